@@ -1,0 +1,3 @@
+"""Learns what normal logs and measurements look like, flags what is not, and says why."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,77 @@
+"""Models and snapshots as bytes: a zip of one JSON document and the arrays and frames that it refers to."""
+
+import io
+import json
+import zipfile
+from typing import Any, TypeVar, cast
+
+import msgspec
+import numpy as np
+import polars as pl
+
+T = TypeVar("T")
+_MEMBER = "§member"
+
+
+class Damaged(Exception):
+    """The bytes are not what `dumps` wrote."""
+
+
+def dumps(value: object, *, compress: bool = False) -> bytes:
+    """Takes JSON values, msgspec structs, dataclasses, bytes, NumPy arrays and Polars frames, nested at will."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+
+        def add(name: str, data: bytes) -> None:
+            # A bare ZipInfo has a fixed date, so equal values give equal bytes.
+            method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+            archive.writestr(zipfile.ZipInfo(name), data, method, compresslevel=1)
+
+        def refer(part: object) -> object:
+            if isinstance(part, np.generic):
+                return part.item()
+            member = io.BytesIO()
+            if isinstance(part, np.ndarray):
+                suffix = "npy"
+                np.save(member, part, allow_pickle=False)
+            elif isinstance(part, pl.DataFrame):
+                suffix = "arrow"
+                part.write_ipc(member, compat_level=pl.CompatLevel.oldest())
+            elif isinstance(part, bytes):
+                suffix = "bin"
+                member.write(part)
+            else:
+                raise TypeError(f"cannot store a {type(part).__name__}")
+            name = f"{len(archive.filelist)}.{suffix}"
+            add(name, member.getvalue())
+            return {_MEMBER: name}
+
+        tree = msgspec.to_builtins(value, builtin_types=(bytes,), enc_hook=refer)
+        add("data.json", json.dumps(tree, default=refer).encode())
+    return buffer.getvalue()
+
+
+def loads(data: bytes) -> Any:
+    """Structs come back as dicts, and tuples as lists: `typed` restores them."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+
+            def resolve(node: dict[str, Any]) -> object:
+                if _MEMBER not in node:
+                    return node
+                name = node[_MEMBER]
+                member = archive.read(name)
+                if name.endswith(".npy"):
+                    return np.load(io.BytesIO(member), allow_pickle=False)
+                return pl.read_ipc(member) if name.endswith(".arrow") else member
+
+            return json.loads(archive.read("data.json"), object_hook=resolve)
+    except Exception as error:  # zip, zlib, JSON, NumPy and Arrow each have errors of their own
+        raise Damaged(str(error)) from error
+
+
+def typed(tree: object, kind: type[T]) -> T:
+    try:
+        return cast(T, msgspec.convert(tree, kind, builtin_types=(bytes,), dec_hook=lambda _, part: part))
+    except msgspec.ValidationError as error:
+        raise Damaged(str(error)) from error

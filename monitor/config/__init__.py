@@ -1,0 +1,15 @@
+"""Typed settings, and how they are read."""
+
+from monitor.config.settings import (
+    Config,
+    Filter,
+    Kafka,
+    ModelSettings,
+    Settings,
+    Svm,
+    Threshold,
+    per_second,
+    seconds,
+)
+
+__all__ = ["Config", "Filter", "Kafka", "ModelSettings", "Settings", "Svm", "Threshold", "per_second", "seconds"]

@@ -1,0 +1,13 @@
+"""The stated limits. docs/reliability.md says what happens past each one."""
+
+CHUNK_BYTES = 1 << 20
+LINE_BYTES = 1 << 20
+RECORD_LINES = 1_000
+JSON_DEPTH = 32
+FIELDS = 4_096
+KEYS = 100_000
+SESSIONS = 200_000
+TEMPLATES = 5_000
+LABEL_CHARACTERS = 128
+INCIDENT_SERIES = 100
+CONFIG_BYTES = 1 << 20
