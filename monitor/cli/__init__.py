@@ -1,0 +1,76 @@
+"""The command line. Each command is a module, imported only when it is used."""
+
+import importlib
+import logging
+import os
+import sys
+
+import click
+
+from monitor import __version__
+from monitor.errors import Failure
+
+COMMANDS = (
+    "demo",
+    "run",
+    "fit",
+    "score",
+    "evaluate",
+    "inspect",
+    "report",
+    "check",
+    "incidents",
+    "label",
+    "pause",
+    "models",
+)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"monitor.cli.{cmd_name}").command
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="anomaly-monitor", message="%(prog)s %(version)s")
+def commands() -> None:
+    """Learns what normal logs and measurements look like, flags what is not, and says why.
+
+    \b
+    Example:
+      tail -F /var/log/nginx/access.log | anomaly-monitor run
+    """
+
+
+class _Stderr(logging.Handler):
+    """Every line has our name in front, which is how we know it if it comes back as input."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from monitor.redact import printable
+
+        try:
+            sys.stderr.write(
+                "".join(f"anomaly-monitor: {printable(line)}\n" for line in self.format(record).split("\n"))
+            )
+        except OSError:
+            self.handleError(record)
+
+
+def main() -> None:
+    # Batches are small enough that more threads cost more CPU and memory than they save in time.
+    for pool in "POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS":
+        os.environ.setdefault(pool, "1")
+    log = logging.getLogger("monitor")
+    log.addHandler(_Stderr())
+    log.setLevel(logging.INFO)
+    try:
+        commands(prog_name="anomaly-monitor")
+    except Failure as error:
+        log.error("%s", error)
+        sys.exit(error.status)

@@ -1,0 +1,43 @@
+"""The options that commands share. This imports nothing heavy, so that --help is quick."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+inputs = click.argument("inputs", nargs=-1, metavar="[INPUT]...")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, also on a terminal.")
+state_dir = click.option("--state-dir", metavar="DIR", help="Where the daemon keeps its state.")
+show_all = click.option("--all", "show_all", is_flag=True, help="Print every sample, not only anomalies.")
+show_incidents = click.option("--incidents", "show_incidents", is_flag=True, help="Print incidents, not samples.")
+
+
+def model(help: str = "A model that `fit` wrote. Without one, learn from the input.", required: bool = False) -> Any:
+    return click.option("--model", "model_file", type=FILE, required=required, help=help)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What --config, --stream and --set said."""
+
+    config: Path | None
+    stream: str | None
+    sets: tuple[str, ...]
+
+
+def configured(function: Callable[..., None]) -> Callable[..., None]:
+    """Adds those three options, and passes them on as `choice`."""
+
+    @click.option("--config", type=FILE, help="A configuration file.")
+    @click.option("--stream", metavar="NAME", help="Which of its streams, where it has several.")
+    @click.option("--set", "sets", metavar="KEY=VALUE", multiple=True, help="One stream setting, such as key=host.")
+    @functools.wraps(function)
+    def wrapper(config: Path | None, stream: str | None, sets: tuple[str, ...], **rest: Any) -> None:
+        function(choice=Choice(config, stream, sets), **rest)
+
+    return wrapper

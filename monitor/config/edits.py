@@ -1,0 +1,82 @@
+"""What a change of settings costs, and which settings a model fixes."""
+
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import Any
+
+import msgspec
+
+from monitor.config.settings import Settings
+from monitor.errors import Misuse
+
+
+class Cost(IntEnum):
+    NOTHING = 0
+    REFIT = 1  # the samples in the history still serve
+    RELEARN = 2  # samples will look different, so the history is of no use
+
+
+_FREE = ("input", "history", "kafka", "encoding", "label", "filter", "adopt_after", "redact", "examples", "model.file")
+_REFIT = ("model", "threshold", "ignore", "timezone", "session_idle")
+
+
+def _under(path: str, sections: tuple[str, ...]) -> bool:
+    return any(f"{path}.".startswith(f"{section}.") for section in sections)
+
+
+def cost(path: str) -> Cost:
+    return Cost.NOTHING if _under(path, _FREE) else Cost.REFIT if _under(path, _REFIT) else Cost.RELEARN
+
+
+def edits(old: msgspec.Struct, new: msgspec.Struct, prefix: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """The path, the old value and the new value of each setting that differs."""
+    for name in old.__struct_fields__:
+        before, after = getattr(old, name), getattr(new, name)
+        if isinstance(before, msgspec.Struct):
+            yield from edits(before, after, f"{prefix}{name}.")
+        elif before != after:
+            yield f"{prefix}{name}", before, after
+
+
+def total_cost(old: Settings, new: Settings) -> Cost:
+    return max((cost(path) for path, _, _ in edits(old, new)), default=Cost.NOTHING)
+
+
+def _is_given(tree: object, path: str) -> bool:
+    for step in path.lower().split("."):
+        tree = {key.lower(): value for key, value in tree.items()}.get(step) if isinstance(tree, dict) else None
+    return bool(tree)
+
+
+def _replaced(settings: Any, path: str, value: object) -> Any:
+    name, _, rest = path.partition(".")
+    return msgspec.structs.replace(
+        settings, **{name: _replaced(getattr(settings, name), rest, value) if rest else value}
+    )
+
+
+def portable(settings: Settings) -> Settings:
+    """Without what belongs to one machine, or may be secret: this is what a model and the state carry."""
+    for path, default, _ in edits(Settings(), settings):
+        if _under(path, ("input", "history", "kafka", "model.file")):
+            settings = _replaced(settings, path, default)
+    return settings
+
+
+def with_model(asked: Settings, given: object, fitted: Settings) -> Settings:
+    """The model's settings, with those that it leaves free as asked. `given` is the tree that `asked` came from."""
+    for path, theirs, ours in edits(fitted, asked):
+        if not _is_given(given, path):
+            asked = _replaced(asked, path, theirs)
+        elif cost(path):
+            raise Misuse(
+                f"{path} is {shown(ours)}, but {asked.model.file} was fitted with {shown(theirs)}. "
+                "Leave the setting out, or fit again with it."
+            )
+    return asked
+
+
+def shown(value: object) -> str:
+    if value in (None, (), {}):
+        return "none"
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()

@@ -1,0 +1,136 @@
+"""From config.yaml and --set to typed settings.
+
+YAML is read with every value as text, and each is then read as its own setting's type. So `1e-5` is a number,
+a field called `no` is not false, and the file and the command line cannot disagree.
+"""
+
+import difflib
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_origin
+
+import msgspec
+import yaml
+
+from monitor import limits
+from monitor.errors import Misuse
+
+Tree: TypeAlias = dict[str, Any]
+S = TypeVar("S", bound=msgspec.Struct)
+_SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_NOTHING = ("", "~", "null")
+
+
+class _Loader(yaml.BaseLoader):
+    """Text only, with `<<` merges, and with no key given twice."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping = super().construct_mapping(node, deep)
+        seen = set()
+        for key, _ in node.value:
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+            seen.add(key.value)
+        merged = mapping.pop("<<", {})
+        for part in merged if isinstance(merged, list) else [merged]:
+            mapping = dict(part) | mapping
+        return mapping
+
+
+def read_tree(path: Path) -> Tree:
+    try:
+        with path.open("rb") as file:
+            text = file.read(limits.CONFIG_BYTES + 1)
+    except OSError as error:
+        raise Misuse(f"Cannot read {path}: {error.strerror}. Name a configuration file with --config.") from None
+    if len(text) > limits.CONFIG_BYTES:
+        raise Misuse(f"{path} is larger than {limits.CONFIG_BYTES:,} bytes. Is it really the configuration?")
+    try:
+        tree = yaml.load(text, _Loader) or {}
+        if sum(1 for _ in zip(_nodes(tree), range(limits.CONFIG_VALUES + 1), strict=False)) > limits.CONFIG_VALUES:
+            raise ValueError(f"it holds more than {limits.CONFIG_VALUES:,} values")
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise Misuse(f"{path}{line}: {error.problem}. Check the indentation and the quotes there.") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise Misuse(f"{path} cannot be read as YAML: {str(error).splitlines()[0]}. Save it as plain UTF-8.") from None
+    if not isinstance(tree, dict):
+        raise Misuse(f"{path} holds no settings. It should have lines such as `streams:`.")
+    return tree
+
+
+def _nodes(tree: object) -> Iterator[object]:
+    """With aliases expanded, for a small file can stand for a huge tree."""
+    yield tree
+    for child in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
+        yield from _nodes(child)
+
+
+def build(kind: type[S], tree: object, path: str = "") -> S:
+    """`path` is where the tree stands in the configuration, for errors."""
+    fields = {field.name.lower(): field for field in msgspec.structs.fields(kind)}
+    values = {}
+    for key, raw in _section(tree, path, f"settings such as {next(iter(fields))}").items():
+        where = f"{path}.{key}".lstrip(".")
+        field = fields.get(key.lower())
+        if field is None:
+            close = difflib.get_close_matches(key.lower(), fields, 1)
+            remedy = f"Did you mean {close[0]}?" if close else f"The settings here are {', '.join(fields)}."
+            raise Misuse(f"{where} is not a setting. {remedy}")
+        if raw not in _NOTHING:
+            values[field.name] = _value(field.type, raw, where)
+    return kind(**values)
+
+
+def _section(tree: object, path: str, holds: str) -> Tree:
+    if tree in _NOTHING:
+        return {}
+    if not isinstance(tree, dict):
+        raise Misuse(f"{path} is {_shown(tree)}. Give {holds} under it.")
+    return tree
+
+
+def _value(kind: Any, raw: object, path: str) -> object:
+    if _is_struct(kind):
+        return build(kind, raw, path)
+    if get_origin(kind) is dict and _is_struct(each := get_args(kind)[1]):
+        return {name: build(each, tree, f"{path}.{name}") for name, tree in _section(raw, path, "names").items()}
+    for reading in _readings(raw):
+        try:
+            return msgspec.convert(reading, kind)
+        except msgspec.ValidationError:
+            continue
+    assert get_origin(kind) is Annotated
+    raise Misuse(f"{path} is {_shown(raw)}. Give {get_args(kind)[-1].description}.")
+
+
+def _is_struct(kind: object) -> bool:
+    return isinstance(kind, type) and issubclass(kind, msgspec.Struct)
+
+
+def _readings(raw: object) -> Iterator[object]:
+    """What the text may mean, most literal first."""
+    yield raw
+    if isinstance(raw, dict):
+        yield {name: _scalar(text) for name, text in raw.items()}
+    elif isinstance(raw, str):
+        yield _scalar(raw)
+        yield [raw]
+
+
+def _scalar(text: object) -> object:
+    if not isinstance(text, str):
+        return text
+    for number in int, float:
+        try:
+            if math.isfinite(value := number(text)):
+                return value
+        except (ValueError, OverflowError):
+            continue
+    return _SWITCHES.get(text.lower(), text.lower().replace(" ", ""))
+
+
+def _shown(raw: object) -> str:
+    text = raw if isinstance(raw, str) else msgspec.json.encode(raw).decode()
+    return text if len(text) <= 80 else f"{text[:77]}..."

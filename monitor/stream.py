@@ -1,0 +1,227 @@
+"""One stream's life: warm-up, history, refits and the model swap. `run`, `score`, `evaluate` and `report` drive it."""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Protocol
+
+from monitor import bundle, codec
+from monitor.bundle import Job, Model
+from monitor.config import Settings
+from monitor.config.edits import portable
+from monitor.data import NO_VERDICTS, Chunk, Health, Incident, Outcome, Samples, State
+from monitor.errors import Failure
+from monitor.history import History
+from monitor.judge import Judge
+from monitor.pipeline import Batch, Pipeline, joined
+from monitor.schedule import Schedule
+
+log = logging.getLogger(__name__)
+
+
+class Fit(Protocol):
+    """A fit under way, such as a `concurrent.futures.Future`."""
+
+    def done(self) -> bool: ...
+    def result(self) -> Model: ...
+    def cancel(self) -> bool: ...
+
+
+Fitter = Callable[[Job], Fit]
+
+
+class Stream:
+    """Given a model it only scores. Without one it learns from its own samples, through `fitter`."""
+
+    def __init__(self, name: str, settings: Settings, fitter: Fitter, model: Model | None = None) -> None:
+        self.name = name
+        self.settings = settings
+        self.learns = model is None
+        self.pipeline = Pipeline(settings, model.layout, model.plan) if model else Pipeline(settings)
+        self.judge = Judge(name, settings)
+        self.history = History()
+        self.schedule = Schedule(settings)
+        self._fitter = fitter
+        self._fitting: tuple[Job, Fit] | None = None
+        self._fits = 0
+        self._fit_failures = 0
+        self._last_fit_failed = False
+        self._unjudged: deque[Samples] = deque()
+        self._model_id: str | None = None
+        if model:
+            self.use(model)
+
+    @property
+    def model(self) -> Model | None:
+        return self.judge.model
+
+    @property
+    def waiting(self) -> bool:
+        """The next sample belongs to a model that is not ready, so reading should pause."""
+        return self._fitting is not None and self.schedule.swap_due and not self._fitting[1].done()
+
+    @property
+    def health(self) -> Health:
+        return Health(
+            model_ready=self.model is not None,
+            warmup_ratio=1.0 if self.model else self.schedule.warmup_ratio,
+            score_threshold=self.judge.score_threshold,
+            open_incidents=self.judge.open_incidents,
+            pending=self.pipeline.pending,
+            fit_failures=self._fit_failures,
+            last_fit_failed=self._last_fit_failed,
+            paused_until=max((until for _, until in self.judge.feedback.pauses), default=0.0),
+        )
+
+    def feed(self, chunk: Chunk) -> Outcome:
+        return self._judged(self.pipeline.feed(chunk), chunk.arrived)
+
+    def resume(self, now: float) -> Outcome:
+        """Goes on with samples that waited for a model."""
+        return self._judged(Batch(), now)
+
+    def tick(self, now: float) -> Outcome:
+        """Time has passed with nothing left to read."""
+        return self._judged(self.pipeline.tick(now), now, lambda: [] if self._unjudged else self.judge.tick(now))
+
+    def finish(self, now: float | None = None) -> Outcome:
+        """Closes all that is open, waiting for a fit if samples need it."""
+        return self._judged(self.pipeline.finish(), now, self.judge.finish, wait=True)
+
+    def _judged(
+        self, batch: Batch, now: float | None, then: Callable[[], list[Incident]] = list, wait: bool = False
+    ) -> Outcome:
+        self._unjudged.extend(batch.samples)
+        verdicts, incidents = [], []
+        while self._keep_schedule(wait and bool(self._unjudged)) and self._unjudged:
+            samples = self._unjudged.popleft()
+            count = self.schedule.take(samples) if self.learns else samples.height
+            if count < samples.height:
+                self._unjudged.appendleft(samples.slice(count))
+            if count:
+                judged = self.judge.judge(samples.head(count), now)
+                verdicts.append(judged.verdicts)
+                incidents += judged.incidents
+                if self.learns:
+                    self.history.add(judged.kept)
+        return Outcome(batch.records, batch.rejected, joined(verdicts, NO_VERDICTS), (*incidents, *then()))
+
+    def _keep_schedule(self, wait: bool) -> bool:
+        """Starts a fit or swaps the model, where one is due. False if the next sample must wait."""
+        if self.learns and self.schedule.fit_due:
+            self._start(self._job())
+            self.schedule.fit_started(first=self.model is None)
+        if self._fitting and self.schedule.swap_due:
+            if self.waiting and not wait:
+                return False
+            self._swap(self._fitting[1])
+        return True
+
+    def _job(self) -> Job:
+        history, layout = self.history.samples(), self.pipeline.layout
+        assert history is not None and layout is not None
+        self._fits += 1
+        return Job(
+            settings=portable(self.settings),
+            layout=layout,
+            plan=self.pipeline.plan,
+            history=history,
+            feedback=self.judge.feedback,
+            previous=self.model,
+            recent=self.judge.recent(),
+        )
+
+    def _start(self, job: Job) -> None:
+        self.close()
+        self._fitting = job, self._fitter(job)
+
+    def _swap(self, fit: Fit) -> None:
+        self._fitting = None
+        try:
+            model = fit.result()
+        except Failure as error:
+            self._fit_failures += 1
+            self._last_fit_failed = True
+            meanwhile = "the last model goes on" if self.model else "the warm-up goes on"
+            log.warning("%s: a fit failed, and %s: %s", self.name, meanwhile, error)
+        else:
+            self._last_fit_failed = False
+            if self.model is None:
+                log.info("%s: warmed up on %s samples, and now scoring", self.name, f"{model.summary['samples']:,}")
+            self.use(model, self.history)
+        self.schedule.fit_ended(worked=not self._last_fit_failed)
+
+    def use(self, model: Model, history: History | None = None) -> None:
+        self.judge.adopt(model, history)
+        self._model_id = None
+
+    def refit(self) -> None:
+        """At once, from the history, if a model has been learnt before."""
+        if self.learns and self.model and (history := self.history.samples()) is not None:
+            self.close()
+            self.schedule.fit_now(history)
+
+    def study(self, chunks: Callable[[Pipeline], Iterable[Chunk]]) -> Iterator[Batch]:
+        """Takes in the `history` setting's input, a batch at a time, and then fits on it."""
+        past = Pipeline(self.settings)
+        for batch in batches(past, chunks(past)):
+            for samples in batch.samples:
+                self.history.add(samples)
+            yield batch
+        if (history := self.history.samples()) is not None:
+            self.pipeline = Pipeline(self.settings, past.layout, past.plan)
+            self.schedule.fit_now(history)
+
+    def close(self) -> None:
+        if self._fitting:
+            self._fitting[1].cancel()
+            self._fitting = None
+
+    @property
+    def model_id(self) -> str | None:
+        if self.model and self._model_id is None:
+            self._model_id = bundle.identity(bundle.to_bytes(self.model))
+        return self._model_id
+
+    def snapshot(self) -> dict[str, object]:
+        """In parts for `codec.dumps`. Only "state" changes: any other name always means the same bytes."""
+        parts: dict[str, object] = {f"history/{name}": block for name, block in self.history.blocks.items()}
+        if self.model:
+            parts[f"model/{self.model_id}"] = self.model
+        if self._fitting:
+            parts[f"job/{self._fits}"] = self._fitting[0]
+        parts["state"] = {
+            "settings": portable(self.settings),
+            "learns": self.learns,
+            "pipeline": self.pipeline.snapshot(),
+            "judge": self.judge.snapshot(),
+            "history": self.history.snapshot(),
+            "schedule": self.schedule.snapshot(),
+            "unjudged": list(self._unjudged),
+            "fits": self._fits,
+            "last_fit_failed": self._last_fit_failed,
+        }
+        return parts
+
+    def restore(self, parts: Mapping[str, Any]) -> None:
+        """From a snapshot's parts, each through `codec.loads`. Its samples must have the shape of ours."""
+        state: State = parts["state"]
+        self.pipeline = Pipeline.restored(self.settings, state["pipeline"])
+        self.history.restore(state["history"], under("history/", parts))
+        self.schedule.restore(state["schedule"])
+        self._unjudged = deque(state["unjudged"])
+        self._fits, self._last_fit_failed = state["fits"], state["last_fit_failed"]
+        self._model_id, model = next(iter(under("model/", parts).items()), (None, None))
+        self.judge.restore(state["judge"], model and codec.typed(model, Model))
+        for job in under("job/", parts).values() if self.learns else ():
+            self._start(codec.typed(job, Job))
+
+
+def under(prefix: str, parts: Mapping[str, Any]) -> dict[str, Any]:
+    return {name.removeprefix(prefix): part for name, part in parts.items() if name.startswith(prefix)}
+
+
+def batches(pipeline: Pipeline, chunks: Iterable[Chunk]) -> Iterator[Batch]:
+    for chunk in chunks:
+        yield pipeline.feed(chunk)
+    yield pipeline.finish()
