@@ -1,0 +1,29 @@
+"""What names a stream and an incident to Prometheus and to Alertmanager alike."""
+
+from monitor import limits
+from monitor.config import Config, Settings
+from monitor.data import Incident
+from monitor.redact import printable
+
+
+def stream_labels(stream: str, config: Config) -> dict[str, str]:
+    """Workers that share a topic name their group, so that rules can take them as one."""
+    settings = config.streams.get(stream, Settings())
+    shared = any(spec.startswith("kafka://") for spec in settings.input)
+    return {"stream": stream, "consumer_group": settings.kafka.group} if shared else {"stream": stream}
+
+
+def incident_labels(incident: Incident, config: Config) -> dict[str, str]:
+    # A session's id may be a secret, and a stream that a reload has removed may have had sessions.
+    settings = config.streams.get(incident.stream)
+    key = incident.key if settings is not None and settings.session is None else None
+    return {
+        **stream_labels(incident.stream, config),
+        "id": incident.id,
+        "key": _label(key or ""),
+        "feature": _label(incident.feature),
+    }
+
+
+def _label(text: str) -> str:
+    return printable(text)[: limits.LABEL_CHARACTERS]

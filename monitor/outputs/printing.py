@@ -1,0 +1,152 @@
+"""Samples and incidents as JSON lines, or as text for a terminal. The caller writes the bytes."""
+
+import io
+import math
+import re
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from monitor.data import Incident, Reason, Verdicts
+from monitor.redact import printable
+
+_EPOCH = datetime(1970, 1, 1)
+_YEARS_1_TO_9999 = (-62135596800.0, 253402300799.0)  # all that RFC 3339 can spell
+_TIME = (
+    (pl.col("time").clip(*_YEARS_1_TO_9999) * 1e6)
+    .round()
+    .cast(pl.Int64, strict=False)
+    .cast(pl.Datetime("us"))
+    .dt.strftime("%Y-%m-%dT%H:%M:%S%.fZ")
+)
+_SAMPLE = ("source", "line", _TIME, "key", "log_p", "score", "anomaly", "reasons", "cluster", "examples")
+# JSON allows these as they are, but terminals obey the first kind, and some readers end a line at the second.
+_RAW_CONTROLS = re.compile(rb"\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]")
+_ENDINGS = {
+    "recovered": "recovered",
+    "adopted": "adopted as the new normal",
+    "ended": "still open when the input ended",
+}
+_EXAMPLE_CHARACTERS = 240
+
+
+def sample_lines(stream: str, verdicts: Verdicts, *, readable: bool) -> bytes:
+    if verdicts.is_empty():
+        return b""
+    if readable:
+        return _text([line for sample in verdicts.iter_rows(named=True) for line in _sample_text(stream, sample)])
+    lines = io.BytesIO()
+    verdicts.select(pl.lit(stream).alias("stream"), *_SAMPLE).write_ndjson(lines)
+    return _escaped(lines.getvalue())
+
+
+def incident_lines(incidents: Sequence[Incident], *, readable: bool) -> bytes:
+    if readable:
+        return _text([line for incident in incidents for line in _incident_text(incident)])
+    return _escaped(msgspec.json.Encoder().encode_lines([_incident_json(incident) for incident in incidents]))
+
+
+def sentence(reason: Reason) -> str:
+    """Such as `status 5xx: 212, expected 3`."""
+    value = "missing" if reason.value is None else number(reason.value)
+    expected = "" if reason.expected is None else f", expected {number(reason.expected)}"
+    return f"{printable(reason.feature)}: {value}{expected}"
+
+
+def number(value: float) -> str:
+    """Three significant digits, but every digit before the point."""
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value + 0.0:.3g}"  # adding 0.0 turns -0 into 0
+
+
+def timestamp(seconds: float) -> str:
+    """RFC 3339 in UTC, spelled as in a sample's JSON."""
+    earliest, latest = _YEARS_1_TO_9999
+    moment = _EPOCH + timedelta(microseconds=round(min(max(seconds, earliest), latest) * 1e6))
+    digits = "microseconds" if moment.microsecond % 1000 else "milliseconds" if moment.microsecond else "seconds"
+    return moment.isoformat(timespec=digits) + "Z"
+
+
+def duration(seconds: float) -> str:
+    """The two largest units, such as `2h 5m`."""
+    minutes, rest = divmod(round(max(seconds, 0)), 60)
+    parts = [(minutes // 1440, "d"), (minutes // 60 % 24, "h"), (minutes % 60, "m"), (rest, "s")]
+    first = next((place for place, (count, _) in enumerate(parts) if count), 3)
+    return " ".join(f"{count}{unit}" for count, unit in parts[first : first + 2] if count) or "0s"
+
+
+def evidence(reasons: Sequence[Reason], examples: Sequence[str]) -> list[str]:
+    """What changed, then the lines behind it."""
+    quoted = [printable(example) for example in examples]
+    cut = [line if len(line) <= _EXAMPLE_CHARACTERS else line[: _EXAMPLE_CHARACTERS - 1] + "…" for line in quoted]
+    return [*map(sentence, reasons), *(f"> {line}" for line in cut)]
+
+
+def _incident_json(incident: Incident) -> dict[str, object]:
+    return {
+        "id": incident.id,
+        "stream": incident.stream,
+        "key": incident.key,
+        "start": None if incident.start is None else timestamp(incident.start),
+        "end": None if incident.end is None else timestamp(incident.end),
+        "score": incident.score,
+        "reasons": incident.reasons,
+        "examples": incident.examples,
+        "outcome": incident.outcome,
+        "keys": incident.keys,
+    }
+
+
+def _sample_text(stream: str, sample: dict[str, Any]) -> Iterator[str]:
+    if sample["anomaly"] is None:
+        verdict = "warming up"
+    else:
+        verdict = f"{'ANOMALY' if sample['anomaly'] else 'normal '}  score {sample['score']:5.1f}"
+    yield _row(_when(sample["time"]), verdict, _who(stream, sample["key"]), _where(sample["source"], sample["line"]))
+    reasons = [Reason(**reason) for reason in sample["reasons"] or ()]
+    yield from (f"    {line}" for line in evidence(reasons, sample["examples"] or ()))
+
+
+def _incident_text(incident: Incident) -> Iterator[str]:
+    state = "opened" if incident.outcome is None else _ENDINGS[incident.outcome]
+    if incident.start is not None and incident.end is not None:
+        state += f", after {duration(incident.end - incident.start)}"
+    yield _row(
+        _when(incident.start),
+        f"INCIDENT {incident.id}",
+        _who(incident.stream, incident.key),
+        f"{incident.keys:,} keys" if incident.keys > 1 else "",
+        f"score {incident.score:.1f}",
+        state,
+        _where(incident.source, incident.line),
+    )
+    yield from (f"    {line}" for line in evidence(incident.reasons, incident.examples))
+    yield ""
+
+
+def _when(time: float | None) -> str:
+    return "" if time is None else timestamp(math.floor(time))
+
+
+def _who(stream: str, key: str | None) -> str:
+    return stream if key is None else f"{stream}/{key}"
+
+
+def _where(source: str | None, line: int | None) -> str:
+    return "" if source is None or line is None else f"({source}, line {line})"
+
+
+def _row(*cells: str) -> str:
+    return printable("  ".join(filter(None, cells)))
+
+
+def _text(lines: list[str]) -> bytes:
+    return "\n".join([*lines, ""]).encode()
+
+
+def _escaped(lines: bytes) -> bytes:
+    if lines.isascii():
+        return lines
+    return _RAW_CONTROLS.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), lines)

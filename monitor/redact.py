@@ -1,0 +1,86 @@
+"""Makes log text safe to keep and to show: secrets are masked, and control characters removed."""
+
+import re
+from collections.abc import Sequence
+
+import polars as pl
+
+from monitor.errors import Misuse
+
+MASK = "***"
+
+# Loggers colour a name apart from its value. JSON and syslog each spell the escape in their own way.
+_COLOUR = r"(?:\x1b|\\u001b|#033)\[[0-9;]*m"
+# A quote is escaped once for each JSON wrapper around it, and nginx writes it as \x22.
+_QUOTE = r"""(?:\\*["']|\\x22)"""
+_IS = rf"(?:{_COLOUR}|{_QUOTE}|[\] \t])*(?:=>|:=|[:=>]|%3d)(?:{_COLOUR}|[\[ \t])*"
+_WORDS = r"password|passwd|passphrase|pwd|secret|token|credential|signature|(?:api|access|private|license)[_-]?key"
+_SHORT = r"(?:(?-u:\b)|_)(?:pass|pw|auth|jwt|otp)|sess(?:ion)?[_-]?id"
+_NAME = rf"(?:(?:{_WORDS})(?:[_-][a-z0-9_-]*|s|key|hash|[0-9]*)|{_SHORT})"
+# Each group is an opening quote. The closing one is left in place, and a cut line need not have one.
+_QUOTED = r"""(")(?:[^"\\\n]|\\.)*|(')(?:[^'\\\n]|\\.|'')*|(\\+"|\\x22)(?:[^\\\n]|\\+[^"\\x])*"""
+_WORD = r"""(?:[^\s"\\]|"[a-z0-9]|\\+[^\s"\\])+"""
+_TOKENS = (
+    r"eyJ[\w-]{8,}\.[\w-]+\.[\w-]*",  # JSON Web Tokens
+    r"A[KS]IA[0-9A-Z]{16}",
+    r"AIza[\w-]{35}",
+    r"(?:gh[opsur]_|github_pat_|glpat-|xox[abeprs]-|hvs\.|npm_|sk-|[sr]k_live_)[\w-]{20,}",
+)
+
+# Whatever a rule's groups match stays, and the rest of its match is masked.
+_RULES = (
+    r"(-----BEGIN [A-Z ]*PRIVATE KEY-----)(?s:.*)",
+    rf"(?i)((?:authorization|cookie){_IS})(?:{_QUOTED}|[^\n]+)",
+    rf"(?i)({_NAME}{_IS}|--[a-z-]*{_NAME} +|curl .*?(?:-u|--user) +)(?:{_QUOTED}|{_WORD})",
+    rf"(?i)((?:password|identified by) +)(?:{_QUOTED})",
+    r"(?i)((?-u:\b)bearer +)[a-z0-9._~+/=-]{8,}",
+    rf"(?-u:\b(?:{'|'.join(_TOKENS)}))",
+    r'([?&][^\s"=&?]*=)(?:[^\s"&\\]|\\+[^\s"\\])+',
+)
+_KEEP_GROUPS = "${1}${2}${3}${4}" + MASK
+_URL_PASSWORD = r"(://[^\s/:@]*:)[^\s/]+@"
+
+_STYLING = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+_BREAKS = re.compile(r"[\t\n\r\u2028\u2029]+")
+# Beside the controls: marks that reorder text, and the surrogates that stand for a file name's bad bytes.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Redactor:
+    """Masks the usual secrets, and all that the user's own patterns match. Time is linear in the text."""
+
+    def __init__(self, patterns: Sequence[str] = ()) -> None:
+        masked = pl.first()
+        for pattern in patterns:
+            _check(pattern)
+            masked = masked.str.replace_all(pattern, MASK)
+        masked = masked.str.replace_all(_URL_PASSWORD, "${1}" + MASK + "@")
+        for rule in _RULES:
+            masked = masked.str.replace_all(rule, _KEEP_GROUPS)
+        self._masked = masked
+
+    def column(self, text: pl.Series) -> pl.Series:
+        return text.cast(pl.String).to_frame().select(self._masked).to_series()
+
+    def text(self, text: str) -> str:
+        return str(self.column(pl.Series([text.encode(errors="replace").decode()])).item())
+
+
+def _check(pattern: str) -> None:
+    try:
+        matches_nothing = pl.Series([""]).str.contains(pattern).item()
+    except pl.exceptions.PolarsError as error:
+        cause = re.search(r"(?m)^error: (.*)", str(error))
+        raise Misuse(
+            f"redact has {pattern!r}: {cause[1] if cause else 'it cannot be compiled'}. "
+            "Give a regular expression without look-around or back-references."
+        ) from error
+    if matches_nothing:
+        raise Misuse(f"redact has {pattern!r}, which matches empty text. Give a pattern that needs a character.")
+
+
+def printable(text: str) -> str:
+    """One line with no control characters or escape sequences."""
+    if text.isprintable():
+        return text
+    return _CONTROLS.sub("\ufffd", _BREAKS.sub(" ", _STYLING.sub("", text)))
