@@ -1,0 +1,62 @@
+"""A fitted model of rows, as plain arrays: it scores them and says why. It needs only NumPy."""
+
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from monitor.data import Floats
+from monitor.models.mixture import Mixture
+from monitor.models.rarity import Rarity
+from monitor.models.scaling import Scaler
+
+_RANGE = 3  # standard deviations on each side of what is expected
+
+
+@dataclass(frozen=True, slots=True)
+class Judgement:
+    """Each is (n,)."""
+
+    log_p: Floats
+    score: Floats
+    anomaly: NDArray[np.bool_]
+    cluster: NDArray[np.intp] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    """Each is (m, d). The first three are in the user's units, and say what was expected given the other features."""
+
+    expected: Floats
+    low: Floats
+    high: Floats
+    weight: Floats  # the feature's part of the squared distance, about 1 in a normal row; 0 where it is missing
+
+
+class Detector(msgspec.Struct, frozen=True, kw_only=True):
+    scaler: Scaler
+    mixture: Mixture
+    rarity: Rarity
+    log_epsilon: float
+    score_threshold: float
+
+    def judge(self, x: Floats, text: pl.Series | None = None) -> Judgement:
+        """x is (n, d), with NaN for missing. Only the string kernel reads `text`, which must be masked already."""
+        z, log_jacobian = self.scaler.forward(x)
+        log_p, group = self.mixture.log_density(z)
+        log_p += log_jacobian
+        anomaly = log_p < self.log_epsilon
+        return Judgement(log_p, self.rarity.score(log_p), anomaly, group if len(self.mixture.weights) > 1 else None)
+
+    def explain(self, x: Floats) -> Explanation:
+        scaler = self.scaler
+        z = scaler.forward(x)[0]
+        mean, deviation, weight = self.mixture.conditionals(z)
+        weight[np.isnan(z)] = 0
+        # One wild value drags along what is expected of its neighbours, but never past what the history held.
+        mean = np.clip(mean, *scaler.forward(np.stack([scaler.lowest, scaler.highest]))[0])
+        deviation *= _RANGE
+        expected = np.clip(scaler.backward(mean), scaler.lowest, scaler.highest)
+        return Explanation(expected, scaler.backward(mean - deviation), scaler.backward(mean + deviation), weight)
