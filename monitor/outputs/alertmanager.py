@@ -124,7 +124,7 @@ class Alertmanager:
 
 def _labels(incident: Incident, config: Config) -> dict[str, str]:
     labels = incident_labels(incident, config)
-    instance = labels.pop("consumer_group", None) or socket.gethostname()
+    instance = "" if "consumer_group" in labels else socket.gethostname()
     named = {"alertname": "AnomalyIncident", "severity": "warning", "instance": instance, **labels}
     return {name: value for name, value in named.items() if value}
 
@@ -138,7 +138,7 @@ def _payload(alert: _Alert, config: Config, now: float) -> dict[str, object]:
     return {
         "labels": labels,
         "annotations": {
-            "summary": f"{who} on {labels['instance']}: {what}",
+            "summary": f"{who} on {labels.get('instance') or labels['consumer_group']}: {what}",
             "description": "\n".join(evidence(incident.reasons, incident.examples)),
             "link": link,
         },

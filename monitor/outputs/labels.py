@@ -13,10 +13,13 @@ def stream_labels(stream: str, config: Config) -> dict[str, str]:
     return {"stream": stream, "consumer_group": settings.kafka.group} if shared else {"stream": stream}
 
 
+def names_keys(stream: str, config: Config) -> bool:
+    """A session's id may be a secret, and a stream that a reload has just removed may have had sessions."""
+    return stream in config.streams and config.streams[stream].session is None
+
+
 def incident_labels(incident: Incident, config: Config) -> dict[str, str]:
-    # A session's id may be a secret, and a stream that a reload has removed may have had sessions.
-    settings = config.streams.get(incident.stream)
-    key = incident.key if settings is not None and settings.session is None else None
+    key = incident.key if names_keys(incident.stream, config) else None
     return {
         **stream_labels(incident.stream, config),
         "id": incident.id,

@@ -14,7 +14,7 @@ from prometheus_client.core import Metric
 from monitor import __version__, limits
 from monitor.config import Config
 from monitor.data import DROPPED_ON_PURPOSE, Floats, Health, Incident, Outcome, Vitals
-from monitor.outputs.labels import incident_labels, stream_labels
+from monitor.outputs.labels import incident_labels, names_keys, stream_labels
 
 PREFIX = "anomaly_monitor_"
 BUCKETS = (0.5, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 8.0, 10.0, 20.0, 50.0, 100.0)
@@ -188,7 +188,7 @@ def _incidents(streams: _Streams, config: Config) -> Iterator[Metric]:
         for incident in meter.paging(time.time()):
             named = {**incident_labels(incident, config), "url": (config.external_url or "").rstrip("/")}
             states.append(("", named, incident.outcome is None))
-            keys.append(("", named, incident.keys))
+            keys.append(("", named, incident.keys if names_keys(meter.stream, config) else 1))
     yield _family("incident_open", "1 while an incident is open, then 0 for two minutes.", "gauge", states)
     yield _family("incident_keys", "How many keys an incident stands for.", "gauge", keys)
 
