@@ -1,0 +1,129 @@
+"""Lists the files that a stream's inputs name, and those that they may have been rotated to."""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from monitor.sources import names
+from monitor.sources.cursor import Position
+from monitor.sources.file import File, Inode, inode_of
+
+COPY_BYTES = 1 << 18
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    path: str  # with no symbolic link in it
+    source: str
+    spec: str
+    home: str  # the path that it was written under, as far as we can tell
+    named: bool  # by an input; if not, it only lies beside a file that is
+    inode: Inode
+    stamp: tuple[int, float]
+
+
+class Excluded:
+    """Our own state and output, which would feed on themselves."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        roots = [os.path.realpath(path) for path in paths]
+        self._inodes = set()
+        for fd in (1, 2):
+            with contextlib.suppress(OSError):
+                self._inodes.add(inode_of(os.fstat(fd)))
+                roots.append(os.readlink(f"/proc/self/fd/{fd}"))
+        self._roots = tuple(root + "/" for root in roots)
+
+    def covers(self, path: str, status: os.stat_result) -> bool:
+        rotated_from = home if path.startswith(home := names.family(path)) else path
+        return inode_of(status) in self._inodes or f"{rotated_from}/".startswith(self._roots)
+
+
+class Listing:
+    def __init__(self, specs: Sequence[str], known: Iterable[Position], excluded: Excluded) -> None:
+        self.entries: dict[Inode, Entry] = {}
+        self.pipes: dict[str, Inode] = {}
+        self.problems: dict[str, str] = {}
+        self.directories: dict[str, bool] = {}  # where changes are to be expected, and whether it holds anything
+        self._excluded = excluded
+        self._real: dict[str, str] = {}
+        self._homes: dict[str, tuple[str, str]] = {}  # the source and the spec
+        for spec in specs:
+            self._add_named(spec)
+        followed = [position for position in known if position.spec in specs]
+        for position in followed:
+            self._homes.setdefault(position.home, (position.source, position.spec))
+        self._add_relatives({position.inode[1]: position.home for position in followed})
+
+    def _add_named(self, spec: str) -> None:
+        root = spec
+        while names.is_glob(root):
+            root = os.path.dirname(root) or "."
+        try:
+            if root != spec or os.path.isdir(spec):
+                self.directories[os.path.realpath(root)] = bool(os.listdir(root))
+            sources = names.expand(spec)
+        except OSError as error:
+            self.problems[spec] = names.cannot_read(root, error)
+            return
+        for source in sources:
+            directory, name = os.path.split(source)
+            if directory not in self._real:
+                self._real[directory] = os.path.realpath(directory)
+                self.directories.setdefault(self._real[directory], False)
+            path = os.path.realpath(source) if os.path.islink(source) else os.path.join(self._real[directory], name)
+            self._homes.setdefault(path, (source, spec))
+            try:
+                self._add(path, path, named=True)
+            except OSError as error:
+                if source == spec or error.errno != errno.ENOENT:
+                    self.problems[source] = names.cannot_read(source, error)
+
+    def _add_relatives(self, inodes: dict[int, str]) -> None:
+        listed = {entry.path for entry in self.entries.values()}
+        for directory in {os.path.dirname(home) for home in self._homes}:
+            try:
+                with os.scandir(directory) as scan:
+                    found = list(scan)
+            except OSError:
+                found = []
+            self.directories[directory] = bool(found)
+            for item in found:
+                if item.path in listed:
+                    continue
+                homes = (item.path, item.path.removesuffix(".gz"), names.family(item.path), inodes.get(item.inode()))
+                if home := next((home for home in homes if home in self._homes), None):
+                    with contextlib.suppress(OSError):
+                        self._add(item.path, home, named=False)
+
+    def _add(self, path: str, home: str, *, named: bool) -> None:
+        status = os.stat(path)
+        source, spec = self._homes[home]
+        if self._excluded.covers(path, status):
+            if named and source == spec:
+                self.problems[source] = f"{source} is not read, since it is our own output or state."
+        elif stat.S_ISREG(status.st_mode):
+            entry = Entry(path, source, spec, home, named, inode_of(status), (status.st_size, status.st_mtime))
+            self.entries.setdefault(entry.inode, entry)
+        elif named and stat.S_ISFIFO(status.st_mode):
+            self.pipes[source] = inode_of(status)
+        elif named and source == spec:
+            self.problems[source] = f"{source} is not a file or a pipe. Pipe it into standard input instead."
+
+
+def is_copy(path: str) -> bool:
+    """Whether this rotated file only repeats the one that it is being copied or compressed from."""
+    for original in {path.removesuffix(".gz"), names.family(path)} - {path}:
+        with contextlib.suppress(OSError):
+            if _head(original).startswith(_head(path)):
+                return True
+    return False
+
+
+def _head(path: str) -> bytes:
+    with contextlib.closing(File(path, inode_of(os.stat(path)))) as file:
+        return file.head(COPY_BYTES)

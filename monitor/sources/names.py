@@ -1,0 +1,67 @@
+"""What an input names, and what the names of rotated files say."""
+
+import errno
+import glob
+import os
+import re
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+
+STDIN = "-"
+JOURNAL = "journal://"
+KAFKA = "kafka://"
+
+# app.log.1, app.log-20240131, 0.log.20240131-120000, app.log.old; or the same before the extension, as in app.1.log
+_ROTATED = re.compile(
+    r"(?P<stem>.+?)(?:\.(?P<number>\d{1,4})|[._-](?P<date>\d{4}-?\d\d-?\d\d[\d._T:-]*?|\d{10})|\.old)"
+    r"(?P<extension>\.[A-Za-z]+)?",
+    re.DOTALL,
+)
+
+
+def is_path(spec: str) -> bool:
+    return spec != STDIN and not spec.startswith((JOURNAL, KAFKA))
+
+
+def is_glob(spec: str) -> bool:
+    return glob.escape(spec) != spec and not os.path.lexists(spec)
+
+
+def expand(spec: str) -> list[str]:
+    """A glob's matches, the entries of a directory but for hidden ones, or else the path itself."""
+    if is_glob(spec):
+        return sorted(glob.glob(spec, recursive=True))
+    if os.path.isdir(spec):
+        return sorted(os.path.join(spec, name) for name in os.listdir(spec) if not name.startswith("."))
+    return [spec]
+
+
+def family(path: str) -> str:
+    """The path that a rotated file was written under; any other path is its own."""
+    directory, slash, name = path.removesuffix(".gz").rpartition("/")
+    if match := _ROTATED.fullmatch(name):
+        name = match["stem"] + (match["extension"] or "")
+    return directory + slash + name
+
+
+def oldest_first(files: Sequence[T], describe: Callable[[T], tuple[str, float]]) -> list[T]:
+    """By path and time of change. Among one log's rotated files the names decide, since copying resets the times."""
+    described = [describe(file) for file in files]
+    newest = {family(path): modified for path, modified in sorted(described, key=lambda pair: pair[1])}
+
+    def age(index: int) -> tuple[object, ...]:
+        path, modified = described[index]
+        match = _ROTATED.fullmatch(os.path.basename(path).removesuffix(".gz"))
+        # Only logrotate's kind of number counts backwards: part.2.csv comes after part.1.csv.
+        number = int(match["number"]) if match and match["number"] and not match["extension"] else 0
+        date = (match and match["date"]) or ""
+        return newest[family(path)], family(path), path == family(path), -number, date, modified, path
+
+    return [files[index] for index in sorted(range(len(files)), key=age)]
+
+
+def cannot_read(path: str, error: OSError) -> str:
+    remedies = {errno.ENOENT: " Check the path.", errno.EACCES: " Let this user read it, as through the group adm."}
+    return f"{path} cannot be read: {error.strerror}.{remedies.get(error.errno or 0, '')}"

@@ -1,0 +1,126 @@
+"""Reads inputs up to their present end, for the commands that do not follow them."""
+
+import contextlib
+import dataclasses
+import os
+import stat
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from monitor.config.settings import Settings
+from monitor.data import Chunk
+from monitor.errors import Failure
+from monitor.sources import names
+from monitor.sources.cursor import Cursor, Position
+from monitor.sources.file import File, inode_of
+from monitor.sources.journal import Journalctl
+from monitor.sources.lines import Lines
+from monitor.sources.listing import Excluded, is_copy
+from monitor.sources.pipe import Pipe
+from monitor.sources.turns import Turns
+
+GATHER_SECONDS = 0.1
+
+
+def read_once(
+    specs: Sequence[str],
+    settings: Settings,
+    reached: Callable[[], Mapping[str, float] | None] = lambda: None,
+    progress: Callable[[int, int | None], None] = lambda done, total: None,
+) -> Iterator[Chunk]:
+    """Oldest file first; or, once `reached` gives event times, the origin that is furthest behind."""
+    with contextlib.ExitStack() as stack:
+        sources = _open(specs, settings, stack)
+        sizes = [source.unread for source in sources if isinstance(source, Cursor)]
+        total = sum(sizes) if len(sizes) == len(sources) else None
+        turns, done = Turns(), 0
+        while sources:
+            times = reached()
+            source = sources[0] if times is None else turns.next(sources, times)
+            unread = source.unread
+            chunk = _read_file(source) if isinstance(source, Cursor) else _read_pipe(source)
+            done += unread - source.unread if isinstance(source, Cursor) else len(chunk.data if chunk else b"")
+            progress(done, total)
+            if chunk:
+                waiting = tuple(other.origin for other in sources if other is not source)
+                if chunk.last:
+                    sources.remove(source)
+                yield dataclasses.replace(chunk, waiting=waiting)
+
+
+def not_followed(history: Sequence[str], inputs: Sequence[str]) -> list[str]:
+    """The history without the files that the inputs name, whose lines would otherwise be learnt twice."""
+    followed = {os.path.realpath(path) for spec in filter(names.is_path, inputs) for path in _existing(spec)}
+    kept = []
+    for spec in history:
+        paths = _existing(spec) if names.is_path(spec) else []
+        others = [path for path in paths if os.path.realpath(path) not in followed]
+        kept += [spec] if others == paths else others
+    return kept
+
+
+def _existing(spec: str) -> list[str]:
+    with contextlib.suppress(OSError):
+        return list(filter(os.path.isfile, names.expand(spec)))
+    return []
+
+
+def _open(specs: Sequence[str], settings: Settings, stack: contextlib.ExitStack) -> list[Cursor | Pipe]:
+    cursors: dict[tuple[int, int], Cursor] = {}
+    pipes: list[Pipe] = []
+    for spec in dict.fromkeys(specs):
+        if spec.startswith(names.JOURNAL):
+            pipes.append(stack.enter_context(contextlib.closing(Journalctl(spec))))
+            continue
+        with _naming(spec):
+            for path in _paths(spec):
+                if path == names.STDIN or not stat.S_ISREG((status := os.stat(path)).st_mode):
+                    source, fd = ("stdin", os.dup(0)) if path == names.STDIN else (path, os.open(path, os.O_RDONLY))
+                    pipes.append(stack.enter_context(contextlib.closing(Pipe(source, fd, settings.encoding))))
+                    continue
+                file = stack.enter_context(contextlib.closing(File(path, inode_of(status))))
+                position = Position(origin=path, source=path, lines=Lines.of(settings.encoding))
+                position.lines.check(path, file.head(16))  # now, not after an hour spent on the other files
+                cursor = cursors.setdefault(file.inode, Cursor(position, file))
+                cursor.closing = True
+                cursor.look()
+    return [*names.oldest_first(list(cursors.values()), lambda cursor: (cursor.origin, cursor.stamp[1])), *pipes]
+
+
+def _paths(spec: str) -> list[str]:
+    if spec == names.STDIN or (paths := names.expand(spec)) == [spec]:
+        return [spec]
+    excluded = Excluded(())
+    files = [path for path in paths if os.path.isfile(path) and not excluded.covers(path, os.stat(path))]
+    if not files:
+        raise Failure(f"{spec} {'matches' if names.is_glob(spec) else 'holds'} no file. Check the path.")
+    listed = set(files)
+    return [path for path in files if not (path.endswith(".gz") and path[:-3] in listed and is_copy(path))]
+
+
+def _read_file(cursor: Cursor) -> Chunk | None:
+    with _naming(cursor.origin):
+        packed = cursor.file.packed
+        cursor.closing = not packed  # gzip marks its own end
+        chunk = cursor.read(None)
+    if not cursor.unread and not cursor.position.ended:
+        raise Failure(f"{cursor.origin} cannot be read: the gzip data is cut short. Copy or compress it again.")
+    return chunk
+
+
+def _read_pipe(pipe: Pipe) -> Chunk | None:
+    with _naming(pipe.origin):
+        pipe.gather(GATHER_SECONDS)
+        chunk = pipe.read(None)
+    if chunk and chunk.first_line == 1:
+        pipe.lines.check(pipe.origin, chunk.data)
+    if pipe.ended and isinstance(pipe, Journalctl):
+        pipe.finish()
+    return chunk
+
+
+@contextlib.contextmanager
+def _naming(source: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Failure(names.cannot_read(error.filename or source, error)) from None

@@ -1,0 +1,154 @@
+"""Standard input, and named pipes. What has been read of them cannot be read again."""
+
+import contextlib
+import fcntl
+import logging
+import os
+import select
+import stat
+import sys
+import termios
+import time
+from collections.abc import Iterator
+
+from monitor import limits
+from monitor.data import Chunk, State
+from monitor.sources.lines import WINDOW, Lines
+
+log = logging.getLogger(__name__)
+
+HALF_LINE_WAIT = 0.5
+
+
+class Pipe:
+    """Ends when its writers have closed it. It owns its descriptor."""
+
+    def __init__(self, source: str, fd: int, encoding: str, saved: State | None = None) -> None:
+        self.origin = source
+        self.fd = fd
+        self.unread = 0
+        self.ended = False
+        self.lines = Lines.of(encoding)
+        self._held = b""
+        self._closed = False
+        status = os.fstat(fd)
+        self._inode = status.st_ino if stat.S_ISFIFO(status.st_mode) else None
+        if saved and self._inode and saved["inode"] == self._inode:
+            self.lines.count, self.lines.skipping = saved["lines"], saved["skipping"]
+        # A larger pipe gives larger chunks, and keeps its writer going while we are busy.
+        with contextlib.suppress(OSError, AttributeError):
+            if fcntl.fcntl(fd, fcntl.F_GETPIPE_SZ) < limits.CHUNK_BYTES:
+                fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, limits.CHUNK_BYTES)
+
+    def look(self) -> None:
+        if not self.ended and not self.unread and self._ready(0):
+            self.unread = max(1, self._buffered())
+
+    def gather(self, seconds: float) -> None:
+        """Blocks until something comes, and then until a chunk is full or the time is up."""
+        if not self.unread:
+            self._ready(None)
+        self._fill(WINDOW, seconds)
+
+    def read(self, now: float | None) -> Chunk | None:
+        self._fill(WINDOW, 0)
+        return self._cut(now, final=self._closed)
+
+    def drain(self, now: float) -> Iterator[Chunk]:
+        """What the pipe holds now, and the rest of a line that is under way."""
+        left = self._buffered() if self._inode else 0
+        while not self.ended:
+            left -= (taken := self._fill(left, 0))
+            held = len(self._held)
+            if chunk := self._cut(now, final=self._closed):
+                yield chunk
+            if not taken and len(self._held) == held:
+                break
+        deadline = time.monotonic() + HALF_LINE_WAIT
+        while self._held and (wait := deadline - time.monotonic()) > 0:
+            self._fill(1, wait)  # a byte at a time, so as not to begin another line
+            if chunk := self._cut(now, final=self._closed):
+                yield chunk
+        if self._held and not self._put_back():
+            log.warning("%s: line %d was only half written when we stopped.", self.origin, self.lines.count + 1)
+            if chunk := self._cut(now, final=True):
+                yield chunk
+
+    def snapshot(self) -> State:
+        return {"inode": self._inode, "lines": self.lines.count, "skipping": self.lines.skipping}
+
+    def close(self) -> None:
+        os.close(self.fd)
+
+    def _writers_left(self) -> None:
+        self._closed = True
+
+    def _fill(self, most: int, seconds: float) -> int:
+        parts, taken = [self._held], 0
+        most = min(most, WINDOW - len(self._held))
+        deadline = time.monotonic() + seconds
+        while taken < most and not self._closed and self._ready(max(0, deadline - time.monotonic())):
+            try:
+                part = os.read(self.fd, most - taken)
+            except BlockingIOError:  # a new writer came just as the last one left
+                break
+            if not part:
+                self._writers_left()
+            parts.append(part)
+            taken += len(part)
+        self._held = b"".join(filter(None, parts))
+        return taken
+
+    def _cut(self, now: float | None, *, final: bool) -> Chunk | None:
+        first_line = self.lines.count + 1
+        data, used = self.lines.cut(self._held, final=final)
+        self._held = self._held[used:]
+        self.ended = self._closed and not self._held
+        self.unread = len(self._held) if self._closed or (used and not data) else 0
+        self.look()
+        return (
+            Chunk(self.origin, self.origin, first_line, data, arrived=now, last=self.ended)
+            if data or self.ended
+            else None
+        )
+
+    def _put_back(self) -> bool:
+        """A pipe that was handed to us for writing too, as systemd does, outlives us: half a line can wait in it."""
+        outlives = self._inode and fcntl.fcntl(self.fd, fcntl.F_GETFL) & os.O_RDWR
+        if not outlives or len(self._held) > select.PIPE_BUF or self._ready(0):
+            return False
+        os.write(self.fd, self._held)
+        self._held = b""
+        return True
+
+    def _ready(self, seconds: float | None) -> bool:
+        # Polled, since O_NONBLOCK on stdin would also change it for the shell that shares it.
+        poll = select.poll()
+        poll.register(self.fd, select.POLLIN)
+        return bool(poll.poll(None if seconds is None else seconds * 1000))
+
+    def _buffered(self) -> int:
+        try:
+            return int.from_bytes(fcntl.ioctl(self.fd, termios.FIONREAD, bytes(4)), sys.byteorder)
+        except OSError:  # /dev/null cannot say
+            return 0
+
+
+class NamedPipe(Pipe):
+    """Outlives its writers."""
+
+    def __init__(self, path: str, encoding: str, saved: State | None = None) -> None:
+        super().__init__(path, os.open(path, os.O_RDONLY | os.O_NONBLOCK), encoding, saved)
+
+    def _writers_left(self) -> None:
+        # A fresh descriptor is quiet until the next writer comes; this one would report the end for ever.
+        try:
+            fresh = os.open(self.origin, os.O_RDONLY | os.O_NONBLOCK)
+        except OSError:
+            self._closed = True
+            return
+        # One that came and went before the fresh descriptor has left its lines in the pipe, and they are still read.
+        self._closed = os.fstat(fresh).st_ino != self._inode
+        if not self._closed:
+            os.dup2(fresh, self.fd, inheritable=False)
+        os.close(fresh)
