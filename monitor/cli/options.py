@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import click
 
+INSTALLED = Path("/etc/anomaly-monitor/config.yaml")
 FILE = click.Path(dir_okay=False, path_type=Path)
 
 inputs = click.argument("inputs", nargs=-1, metavar="[INPUT]...")
@@ -28,6 +29,10 @@ class Choice:
     config: Path | None
     stream: str | None
     sets: tuple[str, ...]
+
+    def or_installed(self) -> "Choice":
+        """For the commands that are about the installed daemon."""
+        return replace(self, config=self.config or INSTALLED)
 
 
 def configured(function: Callable[..., None]) -> Callable[..., None]:

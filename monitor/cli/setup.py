@@ -1,6 +1,6 @@
 """From the command line and the configuration file to each stream's settings and model."""
 
-import sys
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +14,9 @@ from monitor.config.edits import with_model
 from monitor.config.overrides import overridden, placed
 from monitor.config.reading import Tree, build, read_tree
 from monitor.errors import Misuse
+from monitor.features.derive import derived
+from monitor.pipeline import Pipeline
+from monitor.redact import Redactor
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,8 @@ def load(
     *,
     single: bool = False,
     read_models: bool = True,
-    **daemon: str | None,
+    listen: str | None = None,
+    state_dir: str | None = None,
 ) -> tuple[Config, dict[str, Model]]:
     """The configuration with only the chosen streams in it, and the models of those that name one."""
     tree = read_tree(choice.config) if choice.config else {}
@@ -42,7 +46,8 @@ def load(
     streams = _chosen(tree.get("streams") or {choice.stream or "default": {}}, choice)
     if len(streams) > 1 and (single or inputs or model_file or choice.sets):
         raise Misuse(f"{choice.config} has several streams: {', '.join(streams)}. Pick one with --stream.")
-    config = build(Config, tree | {name: value for name, value in daemon.items() if value} | {"streams": {}})
+    flags = {name: value for name, value in {"listen": listen, "state_dir": state_dir}.items() if value}
+    config = build(Config, tree | flags | {"streams": {}})
     settings, models = {}, {}
     for name, given in streams.items():
         given = overridden(given or {}, choice.sets)
@@ -65,13 +70,27 @@ def _chosen(streams: Tree, choice: Choice) -> Tree:
     return {choice.stream: streams[choice.stream]}
 
 
-def with_input(name: str, settings: Settings) -> Settings:
-    """Stdin is the default input, unless it is a terminal."""
-    if not settings.input and sys.stdin is not None and sys.stdin.isatty():
-        raise Misuse(
-            f"Stream {name} has no input. Name a file, or pipe something in: `tail -F LOG | anomaly-monitor run`."
-        )
+def _usable(name: str, settings: Settings, terminal: bool) -> Settings:
+    """With stdin as the default input, and with what only a stage can check (patterns, formats, zones) checked."""
+    if not settings.input and terminal:
+        raise Misuse("There is no input. Name a file, or pipe something in: `tail -F LOG | anomaly-monitor run`.")
+    try:
+        Pipeline(settings)
+        Redactor(settings.redact)
+        derived(settings.derive)
+    except Misuse as error:
+        raise error if name == "default" else Misuse(f"streams.{name}: {error}") from None
     return msgspec.structs.replace(settings, input=settings.input or ("-",))
+
+
+def runnable(config: Config, terminal: bool = False) -> Config:
+    """`terminal`: stdin is one."""
+    streams = {name: _usable(name, settings, terminal) for name, settings in config.streams.items()}
+    if len(readers := [name for name, settings in streams.items() if "-" in settings.input]) > 1:
+        raise Misuse(f"Streams {' and '.join(readers)} would share stdin. Give all but one an `input` of its own.")
+    if not int(config.listen.rpartition(":")[2]) < 1 << 16:
+        raise Misuse(f"listen is {config.listen}. Give a port up to 65535.")
+    return msgspec.structs.replace(config, streams=streams)
 
 
 def one_stream(
@@ -80,4 +99,4 @@ def one_stream(
     """For the commands that read one stream to its end. `fit` passes read_model=False."""
     config, models = load(choice, inputs, model_file, single=True, read_models=read_model)
     [(name, settings)] = config.streams.items()
-    return Chosen(name, with_input(name, settings), models.get(name))
+    return Chosen(name, _usable(name, settings, os.isatty(0)), models.get(name))

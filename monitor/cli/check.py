@@ -1,0 +1,52 @@
+from pathlib import Path
+
+import click
+
+from monitor.cli import options
+
+
+@click.command("check")
+@options.state_dir
+@options.configured
+def command(state_dir: str | None, choice: options.Choice) -> None:
+    """Validate the configuration, and say what applying it would cost.
+
+    Without --config it reads /etc/anomaly-monitor/config.yaml.
+
+    \b
+    Example:
+      anomaly-monitor check --config config.yaml
+    """
+    from monitor import codec
+    from monitor.cli import setup
+    from monitor.config import Settings
+    from monitor.config.edits import Cost, cost, edits, portable, shown
+    from monitor.errors import Failure
+    from monitor.redact import printable
+    from monitor.store import Store
+
+    prices = {
+        Cost.NOTHING: "applies at once, and keeps all that was learnt",
+        Cost.REFIT: "refits from the kept history, while the old model scores",
+        Cost.RELEARN: "changes what a sample is: a new warm-up, while the old model scores",
+    }
+    choice = choice.or_installed()
+    config = setup.runnable(setup.load(choice, state_dir=state_dir)[0])
+    click.echo(f"{choice.config} is valid.")
+    for name, settings in config.streams.items():
+        click.echo(printable(f"{name}: reads {', '.join(settings.input)}"))
+    if not config.state_dir:
+        return
+    try:
+        store = Store(Path(config.state_dir), guest=True)
+    except Failure as error:
+        click.echo(f"What an edit would cost is not known: {error}", err=True)
+        return
+    for name, settings in config.streams.items():
+        if state := store.parts(name).get("state"):
+            changes = list(edits(codec.typed(codec.loads(state)["settings"], Settings), portable(settings)))
+            for path, old, new in changes:
+                click.echo(printable(f"{name}: {path} from {shown(old)} to {shown(new)} {prices[cost(path)]}."))
+            if not changes:
+                click.echo(printable(f"{name}: keeps all that was learnt."))
+    store.close()

@@ -1,0 +1,52 @@
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+
+from monitor.cli import options
+
+
+@click.command("run")
+@options.inputs
+@options.model()
+@click.option("--listen", metavar="HOST:PORT", help="For /metrics and the status page.  [default: 127.0.0.1:10477]")
+@options.state_dir
+@options.show_all
+@options.show_incidents
+@options.configured
+def command(
+    inputs: tuple[str, ...],
+    model_file: Path | None,
+    listen: str | None,
+    state_dir: str | None,
+    show_all: bool,
+    show_incidents: bool,
+    choice: options.Choice,
+) -> None:
+    """Follow the inputs, print anomalies and serve metrics.
+
+    INPUT is a file, a glob, a directory, a named pipe, journal://[UNIT,...], kafka://TOPIC, or - for stdin,
+    which is the default. Nothing is stored unless there is a state directory.
+
+    \b
+    Examples:
+      tail -F /var/log/nginx/access.log | anomaly-monitor run
+      anomaly-monitor run /srv/metrics/ --model server.model --state-dir state
+    """
+    from monitor.daemon.signals import Signals
+
+    signals = Signals()  # before the slow imports, so that an early signal is not fatal
+
+    from monitor.bundle import Model
+    from monitor.cli import setup
+    from monitor.config import Config
+    from monitor.daemon.loop import Daemon
+    from monitor.outputs.selection import Selection
+
+    def load() -> tuple[Config, dict[str, Model]]:
+        config, models = setup.load(choice, inputs, model_file, listen=listen, state_dir=state_dir)
+        return setup.runnable(config, terminal=os.isatty(0)), models
+
+    with ExitStack() as stack:
+        Daemon(load, Selection(show_all, show_incidents, readable=os.isatty(1)), signals, stack).run()

@@ -1,0 +1,182 @@
+"""Runs a stream whose input is on this machine: pipes, files and the journal."""
+
+import dataclasses
+import logging
+from collections.abc import Callable, Iterator
+
+from monitor import bundle, codec
+from monitor.bundle import Model
+from monitor.config import Settings
+from monitor.daemon.runner import Services
+from monitor.daemon.succession import Succession
+from monitor.data import Chunk, Health, Incident, Outcome, State
+from monitor.errors import Failure
+from monitor.pipeline import Batch, Pipeline
+from monitor.sources.inputs import Inputs
+from monitor.sources.once import read_once
+from monitor.store import Change, KeptModel
+from monitor.stream import Stream
+
+log = logging.getLogger(__name__)
+TICK = 0.2
+# A chunk costs a few milliseconds whatever its size, so a trickle is left to gather. A window is in no hurry.
+GATHER_BYTES = 128 << 10
+GATHER_ROWS = 0.2
+GATHER_WINDOWS = 1.0
+
+
+class LocalRunner:
+    def __init__(self, name: str, settings: Settings, model: Model | None, services: Services) -> None:
+        self.name = name
+        self.ended = False
+        self._services = services
+        stored = services.store.parts(name) if services.store else {}
+        self._on_disk = set(stored)
+        self._written: set[str] = set()
+        try:
+            positions = codec.loads(stored.pop("positions")) if stored else None
+            self._begin(settings, model, stored)
+        except (codec.Damaged, KeyError) as error:
+            raise Failure(
+                f"The stored state of stream {name} is damaged ({error}). Restore the state directory, or move it away."
+            ) from None
+        self._inputs = self._open(settings, positions)
+        self._closed: dict[str, Incident] = {}
+        self._obeyed: list[int] = []
+        self._changed = False
+        self._read_at = self._gather_until = 0.0
+
+    def _begin(self, settings: Settings, model: Model | None, stored: dict[str, bytes]) -> None:
+        self._streams = Succession(self.name, settings, self._services.fitter, model, stored)
+        first_start = not stored and not model
+        self._study = self._stream.study(self._history) if first_start and settings.history else None
+
+    def _open(self, settings: Settings, positions: State | None) -> Inputs:
+        return Inputs(
+            settings.input, settings, exclude=self._services.exclude, positions=positions, wake=self._services.wake
+        )
+
+    def _history(self, past: Pipeline) -> Iterator[Chunk]:
+        settings = past.settings
+        try:
+            yield from read_once(settings.history, settings, lambda: past.reached, skip=settings.input)
+        except Failure as error:
+            log.warning("%s: history: %s Warming up on the stream instead.", self.name, error)
+
+    @property
+    def _stream(self) -> Stream:
+        return self._streams.stream
+
+    @property
+    def health(self) -> Health:
+        inputs = self._inputs
+        return dataclasses.replace(
+            self._streams.health, lag_bytes=inputs.lag_bytes, unreadable_inputs=inputs.unreadable
+        )
+
+    def step(self, now: float) -> tuple[float, list[int]]:
+        if self._study:
+            self._study = self._study if isinstance(next(self._study, None), Batch) else None
+            return 0, []
+        self._do(lambda stream: stream.resume(now), now)
+        if self._stream.waiting:
+            return TICK, []
+        if 0 < (gathering := self._gather_until - now) <= GATHER_WINDOWS:
+            return gathering, []
+        if chunk := self._inputs.read(now, self._stream.pipeline.reached):
+            self._feed(chunk, now)
+            self._pace(len(chunk.data), now)
+            if not (self._inputs.lag_bytes or len(chunk.data) >= GATHER_BYTES):
+                self._do(lambda stream: stream.tick(now), now)
+            return 0, []
+        if self._inputs.ended:
+            self._finish(now)
+        else:
+            self._do(lambda stream: stream.tick(now), now)
+        return TICK, self._inputs.fds()
+
+    def _pace(self, size: int, now: float) -> None:
+        """Waits about as long as this producer needs to write a fair chunk."""
+        if size < GATHER_BYTES and not (self._inputs.lag_bytes or self._inputs.ended):
+            windowed = self._stream.model and self._stream.pipeline.reached is not None
+            needed = (now - self._read_at) * GATHER_BYTES / max(size, 1)
+            self._gather_until = now + min(needed, GATHER_WINDOWS if windowed else GATHER_ROWS)
+        self._read_at = now
+
+    def _feed(self, chunk: Chunk, now: float) -> None:
+        self._changed = True
+        self._do(lambda stream: stream.feed(chunk), now)
+
+    def _finish(self, now: float) -> None:
+        self._do(lambda stream: stream.finish(now), now)
+        self.ended = True
+
+    def _do(self, action: Callable[[Stream], Outcome], now: float) -> None:
+        model = self._stream.model
+        self._emit(self._streams.step(action), now)
+        self._changed |= model is not self._stream.model
+
+    def _emit(self, outcome: Outcome, now: float) -> None:
+        self._services.sink.emit(self.name, outcome, now)
+        self._changed |= bool(outcome.records or outcome.verdicts.height or outcome.incidents)
+        if self._services.store:
+            self._closed |= {incident.id: incident for incident in outcome.incidents if incident.outcome}
+
+    def obey(self, now: float) -> None:
+        store = self._services.store
+        assert store
+        self._stream.judge.feedback = store.feedback(self.name)
+        for number, order in store.orders(self.name):
+            if number in self._obeyed:
+                continue
+            self._obeyed.append(number)
+            self._changed = True
+            if order == "forget":
+                self._emit(self._streams.forget(now), now)
+                log.info("%s: forgot what it had learnt, as asked", self.name)
+            for kept in store.models(self.name) if order.startswith("use ") else ():
+                if order == f"use {kept.id}":
+                    self._streams.roll_back(bundle.from_bytes(kept.data, f"Model {kept.id}"))
+
+    def reconfigure(self, settings: Settings, model: Model | None) -> None:
+        old = self._stream.settings
+        stored = {} if self._study else {name: codec.dumps(part) for name, part in self._streams.snapshot().items()}
+        before = self._streams
+        self._begin(settings, model, stored)
+        before.close()
+        if (old.input, old.encoding) != (settings.input, settings.encoding):
+            self._inputs.respecify(settings.input, settings)
+            self.ended = False
+        self._changed = True
+
+    def change(self) -> Change | None:
+        if self._study or not self._changed:
+            return None
+        parts = self._streams.snapshot() | {"positions": self._inputs.snapshot()}
+        fresh = [name for name in parts if name not in self._on_disk or name.endswith(("state", "positions"))]
+        self._written = set(parts)
+        model, model_id = self._stream.model, self._stream.model_id
+        kept = []
+        if model and model_id and self._stream.learns and f"model/{model_id}" in fresh:
+            kept = [KeptModel(model_id, self._read_at, model.summary["samples"], bundle.to_bytes(model))]
+        return Change(
+            parts=dict.fromkeys(self._on_disk - parts.keys()) | {name: codec.dumps(parts[name]) for name in fresh},
+            incidents=[*self._closed.values(), *self._streams.health.open_incidents],
+            models=kept,
+            obeyed=list(self._obeyed),
+        )
+
+    def saved(self) -> None:
+        self._on_disk, self._closed, self._obeyed, self._changed = self._written, {}, [], False
+
+    def stop(self, now: float) -> None:
+        if self.ended or self._study:
+            return
+        for chunk in self._inputs.drain(now):
+            self._feed(chunk, now)
+        if not self._services.store:
+            self._finish(now)
+
+    def close(self) -> None:
+        self._streams.close()
+        self._inputs.close()

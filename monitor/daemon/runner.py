@@ -1,0 +1,51 @@
+"""What the loop asks of a stream's runner, and what it lends it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from monitor.bundle import Model
+from monitor.config import Settings
+from monitor.daemon.sink import Sink
+from monitor.data import Health
+from monitor.store import Change, Store
+from monitor.stream import Fitter
+
+
+@dataclass(frozen=True)
+class Services:
+    sink: Sink
+    fitter: Fitter
+    store: Store | None
+    wake: Callable[[], None]  # from any thread: look at the inputs now
+    exclude: tuple[Path, ...]  # our own files, which are never input
+
+
+class Runner(Protocol):
+    """Moves one stream's input through it and into the sink."""
+
+    @property
+    def ended(self) -> bool: ...
+
+    @property
+    def health(self) -> Health: ...
+
+    def step(self, now: float) -> tuple[float, list[int]]:
+        """A bounded piece of work. Gives the seconds until the next, and descriptors that should bring it forward."""
+
+    def obey(self, now: float) -> None:
+        """A command has written labels, a pause or an order to the store."""
+
+    def reconfigure(self, settings: Settings, model: Model | None) -> None: ...
+
+    def change(self) -> Change | None:
+        """What the next checkpoint should write. It is asked only when all output so far has been delivered."""
+
+    def saved(self) -> None:
+        """That change is on disk."""
+
+    def stop(self, now: float) -> None:
+        """Takes in what could not be read again, and closes whatever will not be saved."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,59 @@
+"""Where the outcomes of every stream go: stdout, the metrics, the pages and Alertmanager."""
+
+from collections.abc import Callable, Sequence
+
+from monitor.config import Config
+from monitor.data import Health, Incident, Outcome, Vitals
+from monitor.outputs.alertmanager import Alertmanager
+from monitor.outputs.metrics import Meter
+from monitor.outputs.rejections import Rejections
+from monitor.outputs.selection import Selection
+from monitor.outputs.stdout import Stdout
+from monitor.redact import Redactor
+
+RECENT_INCIDENTS = 200
+
+
+class Sink:
+    def __init__(self, selection: Selection, config: Callable[[], Config], vitals: Vitals) -> None:
+        self.stdout = Stdout(vitals)
+        # Request threads read these two, so they are replaced and never changed in place.
+        self.meters: dict[str, Meter] = {}
+        self.incidents: dict[str, Incident] = {}
+        self._selection = selection
+        self._rejections: dict[str, Rejections] = {}
+        self._alertmanager = Alertmanager(config, vitals)
+        self._news: list[Incident] = []
+
+    def configure(self, config: Config) -> None:
+        self.meters = {name: self.meters.get(name) or Meter(name) for name in config.streams}
+        self._rejections = {name: Rejections(Redactor(settings.redact)) for name, settings in config.streams.items()}
+
+    def emit(self, stream: str, outcome: Outcome, now: float) -> None:
+        if not (outcome.records or outcome.verdicts.height or outcome.incidents or outcome.rejected.height):
+            return
+        self.stdout.write(self._selection.lines(stream, outcome))
+        self.meters[stream].add(outcome, now)
+        self._rejections[stream].add(outcome.rejected, now)
+        self._remember(outcome.incidents)
+        self._news += outcome.incidents
+
+    def publish(self, healths: dict[str, Health]) -> bool:
+        """After the outcomes of one turn of the loop. True if an incident opened or closed in it."""
+        for stream, health in healths.items():
+            self.meters[stream].health = health
+        still_open = [incident for health in healths.values() for incident in health.open_incidents]
+        self._remember(still_open)
+        news, self._news = self._news, []
+        self._alertmanager.update(still_open, [incident for incident in news if incident.outcome])
+        return bool(news)
+
+    def _remember(self, incidents: Sequence[Incident]) -> None:
+        if incidents:
+            known = self.incidents | {incident.id: incident for incident in incidents}
+            self.incidents = dict(list(known.items())[-RECENT_INCIDENTS:])
+
+    def close(self) -> None:
+        self._alertmanager.close()
+        for rejections in self._rejections.values():
+            rejections.sum_up()

@@ -1,0 +1,80 @@
+"""Writes results from a thread of its own, so that a reader who stalls cannot stall signals or the watchdog."""
+
+import logging
+import os
+import select
+import threading
+import time
+from collections import deque
+
+from monitor.data import Vitals
+
+log = logging.getLogger(__name__)
+BACKLOG_BYTES = 4 << 20
+STALL = 5.0
+
+
+class Stdout:
+    def __init__(self, vitals: Vitals, descriptor: int = 1) -> None:
+        self.closed = False  # the reader has gone for good
+        self._vitals = vitals
+        self._descriptor = descriptor
+        self._backlog: deque[memoryview] = deque()
+        self._bytes = 0
+        self._moved = time.monotonic()
+        self._change = threading.Condition()
+        threading.Thread(target=self._work, name="stdout", daemon=True).start()
+
+    def write(self, data: bytes) -> None:
+        if data and not self.closed:
+            with self._change:
+                if not self._backlog:
+                    self._moved = time.monotonic()
+                self._backlog.append(memoryview(data))
+                self._bytes += len(data)
+                self._change.notify_all()
+
+    def has_room(self, timeout: float) -> bool:
+        return self._falls_to(BACKLOG_BYTES, timeout)
+
+    def flush(self, timeout: float) -> bool:
+        """Whether all is written, after waiting at most this long."""
+        return self._falls_to(0, timeout)
+
+    def _falls_to(self, size: int, timeout: float) -> bool:
+        with self._change:
+            fell = self._change.wait_for(lambda: self._bytes <= size, timeout)
+            flowing = not self._backlog or time.monotonic() - self._moved < STALL
+        if self._vitals.output_ok and not flowing:
+            log.warning(
+                "stdout takes nothing (is its reader stuck, or the disk full?). Results wait, and then input does."
+            )
+        self._vitals.output_ok = flowing and not self.closed
+        return fell
+
+    def _work(self) -> None:
+        while True:
+            with self._change:
+                self._change.wait_for(lambda: self._backlog)
+            written = self._write(self._backlog[0])
+            with self._change:
+                if rest := self._backlog.popleft()[written:]:
+                    self._backlog.appendleft(rest)
+                self._bytes -= written
+                if written:
+                    self._moved = time.monotonic()
+                self._change.notify_all()
+
+    def _write(self, data: memoryview) -> int:
+        try:
+            return len(data) if self.closed else os.write(self._descriptor, data[: 1 << 20])
+        except BlockingIOError:
+            select.select([], [self._descriptor], [])
+        except ConnectionError:
+            self.closed = True
+            log.error(
+                "stdout was closed, so results are no longer printed. Metrics, alerts and stored incidents go on."
+            )
+        except OSError:
+            time.sleep(0.5)  # a full disk may get room again
+        return 0
