@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import socket
 import sys
 import threading
@@ -11,22 +12,24 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import unquote
 
 from monitor.config.settings import Config
 from monitor.data import Incident, Vitals
 from monitor.errors import Failure
+from monitor.outputs.metrics import Meter
+from monitor.outputs.printing import duration
+from monitor.web import views
 from monitor.web.access import Visit, refusal
-
-if TYPE_CHECKING:
-    from monitor.outputs.metrics import Meter
 
 log = logging.getLogger(__name__)
 
 STALLED_SECONDS = 60
 CONNECTIONS = 64
 IDLE_SECONDS = 30
+# Each page narrows this to the one style sheet that it holds.
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; frame-ancestors 'none'"
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +43,10 @@ def _plain(status: HTTPStatus, text: str) -> Reply:
     return Reply(status, f"{text}\n".encode())
 
 
+def _page(view: views.StatusView | views.IncidentView) -> Reply:
+    return Reply(HTTPStatus.OK, views.drawn(view), "text/html; charset=utf-8")
+
+
 class Server:
     """Binds at once, and answers in threads of its own until it is closed."""
 
@@ -47,7 +54,7 @@ class Server:
         self,
         config: Callable[[], Config],
         scrape: Callable[[], bytes],
-        meters: Callable[[], Sequence["Meter"]],
+        meters: Callable[[], Sequence[Meter]],
         vitals: Vitals,
         incidents: Callable[[], Sequence[Incident]],
         incident: Callable[[str], Incident | None],
@@ -76,13 +83,38 @@ class Server:
             return self._health()
         if reason := refusal(visit, self._config()):
             return _plain(HTTPStatus.FORBIDDEN, reason)
+        if path == "/":
+            return _page(self._status())
+        if path.startswith("/incidents/"):
+            return self._incident_page(path.removeprefix("/incidents/"))
         return _plain(HTTPStatus.NOT_FOUND, "There is no such page. Try /, /metrics or /healthz.")
 
     def _health(self) -> Reply:
-        stalled = time.time() - max(self._vitals.heartbeat, self._started)
-        if stalled > STALLED_SECONDS:
-            return _plain(HTTPStatus.SERVICE_UNAVAILABLE, f"The main loop has not gone round for {stalled:.0f} s.")
-        return _plain(HTTPStatus.OK, "ok")
+        stall = self._stall()
+        return _plain(HTTPStatus.SERVICE_UNAVAILABLE, stall[0]) if stall else _plain(HTTPStatus.OK, "ok")
+
+    def _stall(self) -> list[str]:
+        still = time.time() - max(self._vitals.heartbeat, self._started)
+        return [f"The main loop has not gone round for {duration(still)}."] if still > STALLED_SECONDS else []
+
+    def _status(self) -> views.StatusView:
+        now, stored = time.time(), self._incidents()
+        return views.StatusView(
+            now=now,
+            started=self._started,
+            troubles=self._stall() + views.troubles(self._vitals),
+            streams=[views.stream_view(meter, stored, self._started, now) for meter in self._meters()],
+        )
+
+    def _incident_page(self, wanted: str) -> Reply:
+        still_open = (each for meter in self._meters() for each in meter.health.open_incidents if each.id == wanted)
+        incident = next(still_open, None) or self._incident(wanted)
+        if incident is None:
+            return _plain(HTTPStatus.NOT_FOUND, "There is no such incident, or it is no longer kept.")
+        state_dir = self._config().state_dir
+        return _page(
+            views.IncidentView(now=time.time(), incident=incident, state_dir=state_dir and os.path.abspath(state_dir))
+        )
 
 
 class _Listener(ThreadingTCPServer):
@@ -125,6 +157,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Type", reply.kind)
         self.send_header("Content-Length", str(len(reply.body)))
         self.send_header("Cache-Control", "no-store")
+        self.send_header("Content-Security-Policy", _POLICY)
         self.send_header("X-Content-Type-Options", "nosniff")
         self.end_headers()
         if self.command == "GET":

@@ -1,0 +1,52 @@
+"""Fills the templates. Whatever goes into one is escaped, and stripped of control characters."""
+
+import base64
+import hashlib
+import math
+from importlib.resources import files
+
+import jinja2
+
+from monitor import __version__
+from monitor.data import Reason
+from monitor.outputs.printing import duration, number, sentence, timestamp
+from monitor.redact import printable
+
+_STYLE = (files(__package__) / "templates" / "style.css").read_text(encoding="utf-8")
+_STYLE_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
+# It stands in the page itself, so that it also holds for a report that is opened as a file.
+_POLICY = f"default-src 'none'; img-src data:; style-src 'sha256-{_STYLE_HASH}'; base-uri 'none'; form-action 'none'"
+
+
+def _moment(seconds: float) -> str:
+    return timestamp(math.floor(seconds)).replace("T", " ").removesuffix("Z")
+
+
+def _change(reason: Reason) -> str:
+    """Such as `▲ 12×` or `▼ 40%`."""
+    value, expected = reason.value, reason.expected
+    if value is None or expected is None or number(value) == number(expected):
+        return ""
+    arrow = "▲" if value > expected else "▼"
+    ratio = value / expected if expected > 0 else math.inf
+    if not 0 <= ratio < 1000:  # next to nothing was expected, so a ratio says nothing
+        return f"{arrow} by {number(abs(value - expected))}"
+    return f"{arrow} {number(round(ratio, 1))}×" if ratio >= 2 else f"{arrow} {number(round(100 * abs(ratio - 1), 1))}%"
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("monitor.web"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    finalize=lambda value: printable(value) if type(value) is str else value,
+)
+_templates.globals.update(style=_STYLE, policy=_POLICY, version=__version__)
+_templates.filters.update(
+    change=_change, commas="{:,}".format, duration=duration, moment=_moment, number=number, sentence=sentence
+)
+
+
+def render(template: str, **values: object) -> str:
+    return _templates.get_template(template).render(values)

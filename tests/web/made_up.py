@@ -1,0 +1,63 @@
+"""Values such as a daemon would hold, and a server that shows them."""
+
+import contextlib
+import http.client
+import math
+
+from monitor.config import Config
+from monitor.data import Health, Incident, Reason, Trace, Vitals
+from monitor.outputs.metrics import Meter
+from monitor.web.server import Server
+
+START = 1_767_323_045.0  # 2026-01-02 03:04:05 UTC
+
+
+def trace(feature, usual, seen):
+    steps = range(-90, 12)
+    level = [usual * (1 + 0.2 * math.sin(step / 25)) for step in steps]
+    values = [
+        (each if step < 0 else seen) * (1 + 0.1 * math.sin(step**2)) for step, each in zip(steps, level, strict=True)
+    ]
+    times = [START + 60 * step for step in steps]
+    return Trace(feature, times, values, [0.7 * each for each in level], [1.3 * each for each in level])
+
+
+def incident(**changes):
+    usual = {
+        "id": "3f9a61c2",
+        "stream": "web",
+        "key": "host-3",
+        "start": START,
+        "score": 14.25,
+        "feature": "status 5xx",
+        "reasons": [Reason("status 5xx", 212, 4), Reason("bytes", 30_000, 120_000)],
+        "examples": ['"GET /cart?id=*** HTTP/1.1" 502 157', "Traceback (most recent call last):\n\tKeyError: 'price'"],
+        "source": "access.log",
+        "line": 48_211,
+        "traces": [trace("status 5xx", 4, 212), trace("bytes", 120_000, 30_000)],
+    }
+    return Incident(**(usual | changes))
+
+
+def meter(name="web", **health):
+    made = Meter(name)
+    made.health = Health(**({"model_ready": True, "score_threshold": 6.0} | health))
+    return made
+
+
+@contextlib.contextmanager
+def serving(meters=(), stored=(), vitals=None, scrape=lambda: b"up 1\n", **settings):
+    config = Config(**({"listen": "127.0.0.1:0"} | settings))
+    by_id = {each.id: each for each in stored}
+    server = Server(lambda: config, scrape, lambda: meters, vitals or Vitals(), lambda: stored, by_id.get)
+    with contextlib.closing(server):
+        yield server
+
+
+def get(address, path, headers=None, method="GET"):
+    """The response, with its body as `text`."""
+    with contextlib.closing(http.client.HTTPConnection(address, timeout=90)) as connection:
+        connection.request(method, path, headers=headers or {})
+        response = connection.getresponse()
+        response.text = response.read().decode()
+    return response
