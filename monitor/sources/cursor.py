@@ -29,6 +29,7 @@ class Position(msgspec.Struct, kw_only=True):
     head_size: int = 0
     head: int = 0
     tail: int = 0
+    owed: int = 0  # bytes known to lie past the offset
     modified: float = 0.0  # of the file, at the last read
     ended: bool = False  # its last chunk has been handed out
 
@@ -44,8 +45,9 @@ class Position(msgspec.Struct, kw_only=True):
         """Saves unpacking each day's large log, only to find nothing new in it."""
         return self.offset > SKIP_BYTES and file.unpacks_to(self.offset)
 
-    def mark(self, file: File) -> None:
+    def move(self, file: File, offset: int) -> None:
         """Takes the checksums from this file."""
+        self.offset, self.owed = offset, 0
         head = file.head(MARK)
         self.head_size, self.head, self.tail = len(head), crc32(head), crc32(self._behind(file))
 
@@ -55,13 +57,21 @@ class Position(msgspec.Struct, kw_only=True):
 
 
 class Cursor:
-    def __init__(self, position: Position, file: File) -> None:
+    def __init__(self, position: Position, file: File, *, lost: bool = False) -> None:
         self.position = position
         self.origin = position.origin
         self.file = file
         self.unread = 0  # bytes on disk, but for half a line that is waiting
         self.closing = False  # nothing more will be written, so the end of the file ends a line
         self.stamp = (-1, 0.0)  # the size and the time of change, at the last look
+        self.lost = lost  # `file` is not known to hold the bytes that were read
+        self.gone_at: float | None = None  # since when it has been in no directory that we list
+        self.rotated = False  # it is no longer under the name that is written to
+        self.moved = False  # and has yet to be queued
+
+    @property
+    def taken(self) -> int:
+        return self.file.stored(self.position.offset)
 
     def look(self) -> bool:
         """Whether the file has changed since the last look."""
@@ -71,7 +81,8 @@ class Cursor:
             return False
         self.stamp = stamp
         if not (self.position.ended and status.st_mtime == self.position.modified):
-            self.unread = max(1, status.st_size - self.file.stored(self.position.offset))
+            self.unread = max(1, status.st_size - self.taken)
+            self.position.owed = max(self.position.owed, status.st_size - self.taken)
         return True
 
     def read(self, now: float | None) -> Chunk | None:
@@ -97,7 +108,8 @@ class Cursor:
         file.forget(position.offset - MARK)
 
         more = not at_end or (left and used and (final or not data))
-        self.unread = max(1, status.st_size - file.stored(position.offset)) if more else 0
+        self.unread = max(1, status.st_size - self.taken) if more else 0
+        position.owed = self.unread or left
         last = final and not left and not position.ended
         if final and not left:
             position.ended = True

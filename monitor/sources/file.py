@@ -68,6 +68,12 @@ class File:
         """How many bytes on disk have been read, to come to this offset."""
         return self._gzip.taken if self._gzip else offset
 
+    def size(self, *, up_to: int) -> int | None:
+        """Unpacked; None unless it is less than `up_to`."""
+        if self.read(up_to - 1, 1):
+            return None
+        return self._gzip.start if self._gzip else self.status().st_size
+
     def unpacks_to(self, size: int) -> bool:
         """By the trailer of a gzip file, which holds the low 32 bits of its size."""
         trailer = os.pread(self._fd(), 4, max(0, self.status().st_size - 4))

@@ -59,6 +59,10 @@ class Listing:
             self._homes.setdefault(position.home, (position.source, position.spec))
         self._add_relatives({position.inode[1]: position.home for position in followed})
 
+    @property
+    def named(self) -> list[Inode]:
+        return [inode for inode, entry in self.entries.items() if entry.named]
+
     def _add_named(self, spec: str) -> None:
         root = spec
         while names.is_glob(root):

@@ -25,6 +25,15 @@ def is_path(spec: str) -> bool:
     return spec != STDIN and not spec.startswith((JOURNAL, KAFKA))
 
 
+def is_anonymous_pipe(spec: str) -> bool:
+    """Such as the shell's <(command). Unlike a named pipe, it can have no other writer later."""
+    return spec in (STDIN, "/dev/stdin") or (spec.startswith("/dev/fd/") and not os.path.isfile(spec))
+
+
+def shown(path: str) -> str:
+    return os.fsencode(path).decode(errors="replace")
+
+
 def is_glob(spec: str) -> bool:
     return glob.escape(spec) != spec and not os.path.lexists(spec)
 

@@ -14,7 +14,7 @@ from monitor.sources.cursor import Cursor, Position
 from monitor.sources.file import File, inode_of
 from monitor.sources.journal import Journalctl
 from monitor.sources.lines import Lines
-from monitor.sources.listing import Excluded, is_copy
+from monitor.sources.listing import Excluded, Listing, is_copy
 from monitor.sources.pipe import Pipe
 from monitor.sources.turns import Turns
 
@@ -26,10 +26,14 @@ def read_once(
     settings: Settings,
     reached: Callable[[], Mapping[str, float] | None] = lambda: None,
     progress: Callable[[int, int | None], None] = lambda done, total: None,
+    skip: Sequence[str] = (),
 ) -> Iterator[Chunk]:
-    """Oldest file first; or, once `reached` gives event times, the origin that is furthest behind."""
+    """Oldest file first; or, once `reached` gives event times, the origin that is furthest behind.
+
+    The files that `skip` names are left out: history must not hold what is about to be followed.
+    """
     with contextlib.ExitStack() as stack:
-        sources = _open(specs, settings, stack)
+        sources = _open(specs, skip, settings, stack)
         sizes = [source.unread for source in sources if isinstance(source, Cursor)]
         total = sum(sizes) if len(sizes) == len(sources) else None
         turns, done = Turns(), 0
@@ -47,25 +51,11 @@ def read_once(
                 yield dataclasses.replace(chunk, waiting=waiting)
 
 
-def not_followed(history: Sequence[str], inputs: Sequence[str]) -> list[str]:
-    """The history without the files that the inputs name, whose lines would otherwise be learnt twice."""
-    followed = {os.path.realpath(path) for spec in filter(names.is_path, inputs) for path in _existing(spec)}
-    kept = []
-    for spec in history:
-        paths = _existing(spec) if names.is_path(spec) else []
-        others = [path for path in paths if os.path.realpath(path) not in followed]
-        kept += [spec] if others == paths else others
-    return kept
-
-
-def _existing(spec: str) -> list[str]:
-    with contextlib.suppress(OSError):
-        return list(filter(os.path.isfile, names.expand(spec)))
-    return []
-
-
-def _open(specs: Sequence[str], settings: Settings, stack: contextlib.ExitStack) -> list[Cursor | Pipe]:
-    cursors: dict[tuple[int, int], Cursor] = {}
+def _open(
+    specs: Sequence[str], skip: Sequence[str], settings: Settings, stack: contextlib.ExitStack
+) -> list[Cursor | Pipe]:
+    seen = set(Listing(list(filter(names.is_path, skip)), (), Excluded(())).named)
+    cursors: list[Cursor] = []
     pipes: list[Pipe] = []
     for spec in dict.fromkeys(specs):
         if spec.startswith(names.JOURNAL):
@@ -74,16 +64,21 @@ def _open(specs: Sequence[str], settings: Settings, stack: contextlib.ExitStack)
         with _naming(spec):
             for path in _paths(spec):
                 if path == names.STDIN or not stat.S_ISREG((status := os.stat(path)).st_mode):
-                    source, fd = ("stdin", os.dup(0)) if path == names.STDIN else (path, os.open(path, os.O_RDONLY))
-                    pipes.append(stack.enter_context(contextlib.closing(Pipe(source, fd, settings.encoding))))
-                    continue
-                file = stack.enter_context(contextlib.closing(File(path, inode_of(status))))
-                position = Position(origin=path, source=path, lines=Lines.of(settings.encoding))
-                position.lines.check(path, file.head(16))  # now, not after an hour spent on the other files
-                cursor = cursors.setdefault(file.inode, Cursor(position, file))
-                cursor.closing = True
-                cursor.look()
-    return [*names.oldest_first(list(cursors.values()), lambda cursor: (cursor.origin, cursor.stamp[1])), *pipes]
+                    pipes.append(stack.enter_context(contextlib.closing(Pipe.open(path, settings.encoding))))
+                elif inode_of(status) not in seen:
+                    seen.add(inode_of(status))
+                    file = stack.enter_context(contextlib.closing(File(path, inode_of(status))))
+                    cursors.append(_cursor(file, settings))
+    return [*names.oldest_first(cursors, lambda cursor: (cursor.file.path, cursor.stamp[1])), *pipes]
+
+
+def _cursor(file: File, settings: Settings) -> Cursor:
+    source = names.shown(file.path)
+    cursor = Cursor(Position(origin=source, source=source, lines=Lines.of(settings.encoding)), file)
+    cursor.position.lines.check(source, file.head(16))  # now, not after an hour spent on the other files
+    cursor.closing = not file.packed  # gzip marks its own end
+    cursor.look()
+    return cursor
 
 
 def _paths(spec: str) -> list[str]:
@@ -99,8 +94,6 @@ def _paths(spec: str) -> list[str]:
 
 def _read_file(cursor: Cursor) -> Chunk | None:
     with _naming(cursor.origin):
-        packed = cursor.file.packed
-        cursor.closing = not packed  # gzip marks its own end
         chunk = cursor.read(None)
     if not cursor.unread and not cursor.position.ended:
         raise Failure(f"{cursor.origin} cannot be read: the gzip data is cut short. Copy or compress it again.")

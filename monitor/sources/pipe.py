@@ -13,6 +13,8 @@ from collections.abc import Iterator
 
 from monitor import limits
 from monitor.data import Chunk, State
+from monitor.errors import Failure
+from monitor.sources import names
 from monitor.sources.lines import WINDOW, Lines
 
 log = logging.getLogger(__name__)
@@ -32,13 +34,22 @@ class Pipe:
         self._held = b""
         self._closed = False
         status = os.fstat(fd)
-        self._inode = status.st_ino if stat.S_ISFIFO(status.st_mode) else None
-        if saved and self._inode and saved["inode"] == self._inode:
+        self.inode = status.st_ino if stat.S_ISFIFO(status.st_mode) else None
+        if saved and self.inode and saved["inode"] == self.inode:
             self.lines.count, self.lines.skipping = saved["lines"], saved["skipping"]
         # A larger pipe gives larger chunks, and keeps its writer going while we are busy.
         with contextlib.suppress(OSError, AttributeError):
             if fcntl.fcntl(fd, fcntl.F_GETPIPE_SZ) < limits.CHUNK_BYTES:
                 fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, limits.CHUNK_BYTES)
+
+    @staticmethod
+    def open(spec: str, encoding: str, saved: State | None = None) -> "Pipe":
+        try:
+            if spec in (names.STDIN, "/dev/stdin"):
+                return Pipe("stdin", os.dup(0), encoding, saved)
+            return Pipe(names.shown(spec), os.open(spec, os.O_RDONLY), encoding, saved)
+        except OSError as error:
+            raise Failure(names.cannot_read(spec, error)) from None
 
     def look(self) -> None:
         if not self.ended and not self.unread and self._ready(0):
@@ -56,7 +67,7 @@ class Pipe:
 
     def drain(self, now: float) -> Iterator[Chunk]:
         """What the pipe holds now, and the rest of a line that is under way."""
-        left = self._buffered() if self._inode else 0
+        left = self._buffered() if self.inode else 0
         while not self.ended:
             left -= (taken := self._fill(left, 0))
             held = len(self._held)
@@ -75,7 +86,7 @@ class Pipe:
                 yield chunk
 
     def snapshot(self) -> State:
-        return {"inode": self._inode, "lines": self.lines.count, "skipping": self.lines.skipping}
+        return {"inode": self.inode, "lines": self.lines.count, "skipping": self.lines.skipping}
 
     def close(self) -> None:
         os.close(self.fd)
@@ -114,7 +125,7 @@ class Pipe:
 
     def _put_back(self) -> bool:
         """A pipe that was handed to us for writing too, as systemd does, outlives us: half a line can wait in it."""
-        outlives = self._inode and fcntl.fcntl(self.fd, fcntl.F_GETFL) & os.O_RDWR
+        outlives = self.inode and fcntl.fcntl(self.fd, fcntl.F_GETFL) & os.O_RDWR
         if not outlives or len(self._held) > select.PIPE_BUF or self._ready(0):
             return False
         os.write(self.fd, self._held)
@@ -138,17 +149,18 @@ class NamedPipe(Pipe):
     """Outlives its writers."""
 
     def __init__(self, path: str, encoding: str, saved: State | None = None) -> None:
-        super().__init__(path, os.open(path, os.O_RDONLY | os.O_NONBLOCK), encoding, saved)
+        super().__init__(names.shown(path), os.open(path, os.O_RDONLY | os.O_NONBLOCK), encoding, saved)
+        self._path = path
 
     def _writers_left(self) -> None:
         # A fresh descriptor is quiet until the next writer comes; this one would report the end for ever.
         try:
-            fresh = os.open(self.origin, os.O_RDONLY | os.O_NONBLOCK)
+            fresh = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
         except OSError:
             self._closed = True
             return
         # One that came and went before the fresh descriptor has left its lines in the pipe, and they are still read.
-        self._closed = os.fstat(fresh).st_ino != self._inode
+        self._closed = os.fstat(fresh).st_ino != self.inode
         if not self._closed:
             os.dup2(fresh, self.fd, inheritable=False)
         os.close(fresh)
