@@ -151,6 +151,7 @@ class Outcome:
     rejected: Rejected = field(default_factory=lambda: NONE_REJECTED)
     verdicts: Verdicts = field(default_factory=lambda: NO_VERDICTS)
     incidents: tuple[Incident, ...] = ()  # those that opened or closed, in order
+    judged: tuple[tuple[Samples, float], ...] = ()  # the samples behind the verdicts, and the score at ε for each run
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -159,6 +160,7 @@ class Health:
 
     model_ready: bool = False
     warmup_ratio: float = 0.0
+    warmup_left: str = ""  # in words, such as "120 more samples"
     score_threshold: float = 0.0
     open_incidents: tuple[Incident, ...] = ()
     pending: int = 0  # records read that are in no sample yet

@@ -17,6 +17,10 @@ class Schedule:
         return min(1.0, self._seen / WARM_UP)
 
     @property
+    def warmup_left(self) -> str:
+        return f"{max(0, WARM_UP - self._seen):,} more samples"
+
+    @property
     def fit_due(self) -> bool:
         return self._fit_at == self._seen
 

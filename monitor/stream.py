@@ -65,6 +65,7 @@ class Stream:
         return Health(
             model_ready=self.model is not None,
             warmup_ratio=1.0 if self.model else self.schedule.warmup_ratio,
+            warmup_left="" if self.model else self.schedule.warmup_left,
             score_threshold=self.judge.score_threshold,
             open_incidents=self.judge.open_incidents,
             pending=self.pipeline.pending,
@@ -92,19 +93,21 @@ class Stream:
         self, batch: Batch, now: float | None, then: Callable[[], list[Incident]] = list, wait: bool = False
     ) -> Outcome:
         self._unjudged.extend(batch.samples)
-        verdicts, incidents = [], []
+        verdicts, incidents, runs = [], [], []
         while self._keep_schedule(wait and bool(self._unjudged)) and self._unjudged:
             samples = self._unjudged.popleft()
             count = self.schedule.take(samples) if self.learns else samples.height
             if count < samples.height:
                 self._unjudged.appendleft(samples.slice(count))
             if count:
+                runs.append((samples.head(count), self.judge.score_threshold))
                 judged = self.judge.judge(samples.head(count), now)
                 verdicts.append(judged.verdicts)
                 incidents += judged.incidents
                 if self.learns:
                     self.history.add(judged.kept)
-        return Outcome(batch.records, batch.rejected, joined(verdicts, NO_VERDICTS), (*incidents, *then()))
+        incidents += then()
+        return Outcome(batch.records, batch.rejected, joined(verdicts, NO_VERDICTS), tuple(incidents), tuple(runs))
 
     def _keep_schedule(self, wait: bool) -> bool:
         """Starts a fit or swaps the model, where one is due. False if the next sample must wait."""

@@ -173,7 +173,7 @@ class Daemon:
             self._vitals.heartbeat = time.time()
         if not self._wind_down(self._runners, time.time()):
             raise Failure(
-                "Stopped with results not printed, or state not saved. The next start reads files again from the last checkpoint."
+                "Results were not printed, or state not saved. The next start goes on from the last checkpoint."
             )
         if self._failed or self._sink.stdout.closed:
             raise Failure("Stopped, after the errors above.")

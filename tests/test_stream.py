@@ -1,0 +1,115 @@
+"""Results do not depend on how the input was cut, nor on restarts in between."""
+
+import functools
+from concurrent.futures import Future
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from polars.testing import assert_frame_equal
+
+from monitor import codec
+from monitor.config import Settings
+from monitor.config.overrides import overridden
+from monitor.config.reading import build
+from monitor.daemon.succession import Succession
+from monitor.data import Chunk
+from monitor.errors import Failure
+from monitor.stream import Stream
+from monitor.training import train
+from tests import made_up
+
+CASES = {
+    "rows": (lambda: made_up.rows(1500, faults=[1200, 1400]) + "not,a,row\n" + made_up.rows(50, 1, header=False), ()),
+    "series": (lambda: made_up.minutes(2000, faults=[1500, 1800]), ()),
+    "keys": (lambda: made_up.minutes(900, faults=[800], hosts="abc"), ("key=host",)),
+    "access log": (lambda: made_up.shop(16), ()),
+    "text log": (lambda: made_up.service(20_000), ()),
+    "sessions": (lambda: made_up.service(4000), ("extract.id=(\\d{3})\\b", "session=id", "session_idle=2m")),
+}
+
+
+def at_once(job):
+    future = Future()
+    future.set_result(train(job))
+    return future
+
+
+def chunks(text, cuts):
+    lines = text.encode().splitlines(keepends=True)
+    edges = sorted({0, *cuts, len(lines)})
+    for first, end in zip(edges, edges[1:], strict=False):
+        yield Chunk("input", "input", first + 1, b"".join(lines[first:end]), last=end == len(lines))
+
+
+def run(case, cuts=(), restart=False):
+    text, sets = CASES[case][0](), CASES[case][1]
+    chosen = build(Settings, overridden({"timezone": "UTC"}, sets))
+    streams, outcomes = Succession("s", chosen, at_once, None, {}), []
+    for chunk in chunks(text, cuts):
+        outcomes.append(streams.stream.feed(chunk))
+        if restart:
+            stored = {name: codec.dumps(part) for name, part in streams.snapshot().items()}
+            streams = Succession("s", chosen, at_once, None, stored)
+    outcomes.append(streams.stream.finish())
+    incidents = [(i.id, i.start, i.end, i.outcome, i.feature) for outcome in outcomes for i in outcome.incidents]
+    rejected = pl.concat([outcome.rejected for outcome in outcomes]).sort("line")["line", "reason"]
+    verdicts = pl.concat([outcome.verdicts for outcome in outcomes])
+    return verdicts, incidents, rejected, sum(outcome.records for outcome in outcomes)
+
+
+whole = functools.cache(run)
+
+
+@pytest.mark.parametrize("case", CASES)
+@settings(max_examples=4)
+@given(seed=st.integers(0, 1 << 30), restart=st.booleans())
+def test_cutting_the_input_differently_never_changes_a_verdict(case, seed, restart):
+    verdicts, incidents, rejected, records = whole(case)
+    assert verdicts["anomaly"].any() and incidents
+    rng = np.random.default_rng(seed)
+    places = np.r_[0, rng.integers(0, verdicts["line"].max(), 8)]
+    cuts = [int(place + step) for place in places for step in range(rng.integers(1, 4))]
+    got = run(case, cuts, restart)
+    assert_frame_equal(got[0], verdicts, rel_tol=1e-4, abs_tol=1e-4)
+    assert got[1] == incidents
+    assert_frame_equal(got[2], rejected)
+    assert got[3] == records
+
+
+def test_every_record_is_a_sample_or_is_rejected():
+    verdicts, _, rejected, records = whole("rows")
+    assert (records, verdicts.height, rejected["line"].to_list()) == (1551, 1550, [1502])
+
+
+def test_warm_up_samples_have_no_verdict():
+    anomaly = whole("rows")[0]["anomaly"]
+    assert 0 < anomaly.null_count() == anomaly.is_not_null().arg_max() < 1200
+
+
+def test_reading_waits_for_a_model_that_is_due_and_loses_nothing():
+    asked = []
+    stream = Stream("s", Settings(), lambda job: asked.append((job, Future())) or asked[-1][1])
+    [chunk] = chunks(CASES["rows"][0](), ())
+    outcomes = [stream.feed(chunk)]
+    assert stream.waiting and outcomes[0].verdicts["anomaly"].is_null().all()
+    while stream.waiting:
+        asked[-1][1].set_result(train(asked[-1][0]))
+        outcomes.append(stream.resume(0.0))
+    assert_frame_equal(pl.concat([outcome.verdicts for outcome in outcomes]), whole("rows")[0])
+
+
+def test_failed_refit_leaves_the_old_model_scoring():
+    def only_once(job):
+        if job.previous is None:
+            return at_once(job)
+        future = Future()
+        future.set_exception(Failure("out of memory"))
+        return future
+
+    stream = Stream("s", Settings(), only_once)
+    [chunk] = chunks(made_up.rows(5000, faults=[4999]), ())
+    assert stream.feed(chunk).verdicts["anomaly"][-1]
+    assert stream.health.fit_failures >= 1 and stream.health.last_fit_failed and stream.health.model_ready
