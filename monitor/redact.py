@@ -18,7 +18,15 @@ _WORDS = r"password|passwd|passphrase|pwd|secret|token|credential|signature|(?:a
 _SHORT = r"(?:(?-u:\b)|_)(?:pass|pw|auth|jwt|otp)|sess(?:ion)?[_-]?id"
 _NAME = rf"(?:(?:{_WORDS})(?:[_-][a-z0-9_-]*|s|key|hash|[0-9]*)|{_SHORT})"
 # Each group is an opening quote. The closing one is left in place, and a cut line need not have one.
-_QUOTED = r"""(")(?:[^"\\\n]|\\.)*|(')(?:[^'\\\n]|\\.|'')*|(\\+"|\\x22)(?:[^\\\n]|\\+[^"\\x])*"""
+_QUOTED = "|".join(
+    (
+        r'(")(?:[^"\\\n]|\\.)*\\?',
+        r"(')(?:[^'\\\n]|\\.|'')*\\?",
+        r'(\\")(?:\\\\\\.|\\[^"\n]|[^\\\n])*',  # inside one JSON wrapper
+        r'(\\+")[^\n]*',  # inside several
+        r"(\\x22)(?:\\x5c\\x..|\\x[^2]|\\x2[^2]|[^\\\n])*",
+    )
+)
 _WORD = r"""(?:[^\s"\\]|"[a-z0-9]|\\+[^\s"\\])+"""
 _TOKENS = (
     r"eyJ[\w-]{8,}\.[\w-]+\.[\w-]*",  # JSON Web Tokens
@@ -37,8 +45,9 @@ _RULES = (
     rf"(?-u:\b(?:{'|'.join(_TOKENS)}))",
     r'([?&][^\s"=&?]*=)(?:[^\s"&\\]|\\+[^\s"\\])+',
 )
-_KEEP_GROUPS = "${1}${2}${3}${4}" + MASK
-_URL_PASSWORD = r"(://[^\s/:@]*:)[^\s/]+@"
+_KEEP_GROUPS = "${1}${2}${3}${4}${5}${6}" + MASK
+# Here the second group follows the secret: a password in a URL, and a query that is one bare value.
+_BETWEEN_GROUPS = (r"(://[^\s/:@]*:)[^\s/]+(@)", r'(/[^\s"?]*\?)[^\s"=&]+([\s"&]|$)')
 
 _STYLING = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _BREAKS = re.compile(r"[\t\n\r\u2028\u2029]+")
@@ -47,14 +56,15 @@ _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\ud
 
 
 class Redactor:
-    """Masks the usual secrets, and all that the user's own patterns match. Time is linear in the text."""
+    """Masks the usual secrets, and all that the user's own patterns match. Masked text can be masked again."""
 
     def __init__(self, patterns: Sequence[str] = ()) -> None:
         masked = pl.first()
         for pattern in patterns:
             _check(pattern)
             masked = masked.str.replace_all(pattern, MASK)
-        masked = masked.str.replace_all(_URL_PASSWORD, "${1}" + MASK + "@")
+        for rule in _BETWEEN_GROUPS:
+            masked = masked.str.replace_all(rule, "${1}" + MASK + "${2}")
         for rule in _RULES:
             masked = masked.str.replace_all(rule, _KEEP_GROUPS)
         self._masked = masked

@@ -19,6 +19,7 @@ from monitor.outputs.printing import evidence, sentence, timestamp
 
 RESEND = 60.0
 RETRY = 2.0
+GATHER = 0.5  # between posts, so that a storm of incidents is a few posts
 TIMEOUT = 5.0
 VALID = 5 * 60.0
 """How long an open alert outlives its last post. A restart that takes less does not page again."""
@@ -52,7 +53,7 @@ class Alertmanager:
         self._alerts: dict[str, _Alert] = {}
         self._lock = threading.Lock()
         self._news = threading.Event()
-        self._closing = False
+        self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="alertmanager", daemon=True)
         self._thread.start()
 
@@ -79,7 +80,7 @@ class Alertmanager:
 
     def close(self) -> None:
         """Posts once more. What is open stays firing, for the next start to take over."""
-        self._closing = True
+        self._closing.set()
         self._news.set()
         self._thread.join(TIMEOUT)
 
@@ -93,10 +94,11 @@ class Alertmanager:
     def _run(self) -> None:
         while True:
             self._news.clear()
-            last = self._closing
+            last = self._closing.is_set()
             self._deliver()
             if last:
                 return
+            self._closing.wait(GATHER)
             self._news.wait(RESEND if self._vitals.alertmanager_ok else RETRY)
 
     def _deliver(self) -> None:

@@ -50,15 +50,19 @@ def incident_lines(incidents: Sequence[Incident], *, readable: bool) -> bytes:
 
 
 def sentence(reason: Reason) -> str:
-    """Such as `status 5xx: 212, expected 3`."""
-    value = "missing" if reason.value is None else number(reason.value)
-    expected = "" if reason.expected is None else f", expected {number(reason.expected)}"
-    return f"{printable(reason.feature)}: {value}{expected}"
+    """Such as `status 5xx: 212, expected 3`, with enough digits to tell the two apart."""
+    value, expected, digits = reason.value, reason.expected, 3
+    if value is not None and expected is not None:
+        digits = next((more for more in range(3, 10) if number(value, more) != number(expected, more)), 3)
+    said = f"{printable(reason.feature)}: {'missing' if value is None else number(value, digits)}"
+    return said if expected is None else f"{said}, expected {number(expected, digits)}"
 
 
-def number(value: float) -> str:
-    """Three significant digits, but every digit before the point."""
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value + 0.0:.3g}"  # adding 0.0 turns -0 into 0
+def number(value: float, digits: int = 3) -> str:
+    """So many significant digits, but every digit before the point."""
+    if 10 ** (digits - 1) <= abs(value) < 1e15:
+        return f"{value:,.0f}"
+    return f"{value + 0.0:,.{digits}g}"  # adding 0.0 turns -0 into 0
 
 
 def timestamp(seconds: float) -> str:

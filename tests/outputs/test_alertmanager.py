@@ -1,0 +1,96 @@
+import socket
+from contextlib import closing, contextmanager
+
+import pytest
+from msgspec.structs import replace
+
+from monitor.config import Config, Settings
+from monitor.data import Incident, Reason, Vitals
+from monitor.outputs import alertmanager
+from tests import servers
+from tests.harness import until
+
+OPEN = Incident(
+    id="7f3a",
+    stream="web",
+    key="eu",
+    start=100.0,
+    score=7.0,
+    feature="status 5xx",
+    reasons=[Reason("status 5xx", 212.0, 3.0), Reason("bytes", 10.0, 900.0)],
+    examples=["GET /{{ .cart }} \x1b[31m502"],
+)
+CLOSED = replace(OPEN, end=160.0, outcome="recovered")
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    for name, seconds in {"RESEND": 0.2, "RETRY": 0.2, "SHORTEST": 3.0}.items():
+        monkeypatch.setattr(alertmanager, name, seconds)
+    with servers.Alertmanager(tmp_path) as server:
+        yield server
+
+
+@contextmanager
+def posting(url, vitals=None):
+    config = Config(alertmanager=url, external_url="https://monitor.example/", streams={"web": Settings()})
+    with closing(alertmanager.Alertmanager(lambda: config, vitals or Vitals())) as poster:
+        yield poster
+
+
+def test_incident_reaches_the_webhook_with_its_evidence_and_resolves(server):
+    server.start()
+    host = socket.gethostname()
+    with posting(server.url) as poster:
+        poster.update([OPEN, replace(OPEN, id="past", pages=False)], [])
+        (alert,) = until(server.told)
+        poster.update([], [CLOSED])
+        (resolved,) = until(lambda: server.told(status="resolved"))
+    named = {"stream": "web", "id": "7f3a", "key": "eu", "feature": "status 5xx", "instance": host}
+    assert alert["labels"] == resolved["labels"] == {"alertname": "AnomalyIncident", "severity": "warning", **named}
+    assert alert["annotations"] == {
+        "summary": f"web/eu on {host}: status 5xx: 212, expected 3",
+        "description": "status 5xx: 212, expected 3\nbytes: 10, expected 900\n> GET /{{ .cart }} 502",
+        "link": "https://monitor.example/incidents/7f3a",
+    }
+
+
+def test_open_incident_is_sent_again_and_survives_a_restart_without_a_second_page(server):
+    server.start()
+    for _ in range(2):
+        with posting(server.url) as poster:
+            poster.update([OPEN], [])
+            ends = until(server.active)[0]["endsAt"]
+            until(lambda ends=ends: server.active()[0]["endsAt"] > ends)
+            until(server.told)
+    with posting(server.url) as poster:
+        poster.update([], [CLOSED])
+        until(lambda: server.told(status="resolved"))
+    assert len(server.told()) == 1
+
+
+def test_incident_that_came_and_went_while_alertmanager_was_down_still_pages(server, caplog):
+    vitals = Vitals()
+    with posting(server.url, vitals) as poster:
+        poster.update([OPEN], [])
+        poster.update([], [CLOSED])
+        until(lambda: not vitals.alertmanager_ok)
+        server.start()
+        until(lambda: server.told(status="resolved"))
+    assert len(server.told()) == 1 and vitals.alertmanager_ok
+    assert caplog.text.count("cannot post to Alertmanager") == 1
+
+
+def test_update_does_not_wait_for_a_server_that_hangs_and_the_password_goes_only_in_a_header(caplog):
+    vitals = Vitals()
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(60)
+        with posting(f"http://ann:p%40ss@127.0.0.1:{listener.getsockname()[1]}/am/", vitals) as poster:
+            with listener.accept()[0] as connection:
+                request = connection.recv(4096)
+                poster.update([OPEN], [])
+                assert vitals.alertmanager_ok  # so the post that hangs has not yet timed out
+                listener.close()
+            until(lambda: not vitals.alertmanager_ok)
+    assert request.startswith(b"POST /am/api/v2/alerts ") and b"Authorization: Basic YW5uOnBAc3M=\r\n" in request
+    assert "cannot post" in caplog.text and "ann:" not in caplog.text

@@ -1,0 +1,130 @@
+import re
+import subprocess
+import time
+from pathlib import Path
+
+import polars as pl
+import pytest
+from msgspec.structs import replace
+from prometheus_client.parser import text_string_to_metric_families
+
+from monitor import limits
+from monitor.config import Config, Kafka, Settings
+from monitor.data import REJECTED, VERDICTS, Health, Incident, Outcome, Vitals
+from monitor.outputs.metrics import LINGER, Exporter, Meter
+from tests.harness import ROOT, program
+
+GOLDEN = Path(__file__).with_name("scrape.txt")
+OPEN = Incident(id="7f3a", stream="web", key="eu", start=100.0, score=7.0, feature="status 5xx", reasons=[])
+CLOSED = replace(OPEN, end=160.0, outcome="recovered")
+
+
+def scored(*scores):
+    rows = [{"score": score, "anomaly": None if score is None else score > 3} for score in scores]
+    return pl.DataFrame(rows, schema=VERDICTS)
+
+
+def rejected(*reasons):
+    return pl.DataFrame([{"reason": reason} for reason in reasons], schema=REJECTED)
+
+
+def scrape(meter, settings=None, **config):
+    config = Config(streams={"web": settings or Settings()}, **config)
+    return Exporter(lambda: [meter], Vitals(heartbeat=1000.0), lambda: config).scrape().decode()
+
+
+def incidents(text):
+    families = {family.name: family for family in text_string_to_metric_families(text)}
+    return [
+        (each.labels, each.value) for each in families["anomaly_monitor_incident_open"].samples if each.labels["id"]
+    ]
+
+
+def meter_with(*open_incidents):
+    meter = Meter("web")
+    meter.health = Health(open_incidents=open_incidents)
+    return meter
+
+
+@pytest.fixture
+def busy(monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: 1000.0)
+    meter = Meter("web")
+    meter.health = Health(model_ready=True, warmup_ratio=1, score_threshold=3, open_incidents=(OPEN,), lag_bytes=42)
+    meter.add(Outcome(5, rejected("ignored", "late"), scored(None, 0.25, 3.0)), 990.0)
+    meter.add(Outcome(3, rejected("late"), scored(7.0, 500.0), (OPEN,)), 995.0)
+    return scrape(meter, external_url="https://monitor.example/", alertmanager="http://127.0.0.1:9093")
+
+
+def test_whole_scrape_is_the_golden_one(busy):
+    ours = re.sub(r"(?m)^(# \w+ )?process_.*\n", "", busy)
+    assert re.sub(r'(python|version)="[^"]*"', r'\1="X"', ours) == GOLDEN.read_text()
+    assert "\nprocess_resident_memory_bytes " in busy
+
+
+def test_promtool_finds_nothing_to_lint(busy):
+    done = subprocess.run([program("promtool"), "check", "metrics"], input=busy, text=True, capture_output=True)
+    assert (done.returncode, done.stdout + done.stderr) == (0, "")
+
+
+def test_docs_list_every_metric_and_rules_use_no_other(busy):
+    exported = set(re.findall(r"# TYPE anomaly_monitor_(\w+)", busy))
+    rows = re.findall(r"(?m)^\| (`.*?) \| (?:counter|gauge|histogram)", (ROOT / "docs/metrics.md").read_text())
+    assert set(re.findall(r"`(\w+)", " ".join(rows))) == exported
+    assert set(re.findall(r"anomaly_monitor_(\w+)", (ROOT / "prometheus/rules.yml").read_text())) <= exported
+
+
+def test_every_metric_of_a_stream_exists_before_its_first_record(busy):
+    def names(text):
+        return set(re.findall(r'(?m)^anomaly_monitor_(\w+)\{.*stream="web"', text))
+
+    assert names(busy) - names(scrape(Meter("web"))) == {"incident_keys"}
+
+
+def test_highest_score_is_kept_for_a_minute():
+    meter = Meter("web")
+    for now, score in [(0.0, 9.0), (1.0, 1.0), (30.0, 2.0)]:
+        meter.add(Outcome(1, verdicts=scored(score)), now)
+    assert [meter.highest(now) for now in (59, 75, 100)] == [9, 2, 0]
+    assert meter.recent() == [(1, 9), (30, 2)]
+
+
+def test_share_rejected_forgets_the_past_and_what_was_ignored():
+    meter = Meter("web")
+    meter.add(Outcome(1000), 1.0)
+    meter.add(Outcome(8, rejected(*["ignored"] * 4, *["late"] * 3)), 7200.0)
+    assert meter.rejected_share == pytest.approx(0.75)
+
+
+def test_incident_that_fell_between_two_scrapes_is_seen_at_zero_for_a_while():
+    meter, now = Meter("web"), time.time()
+    meter.add(Outcome(incidents=(OPEN, CLOSED)), now)
+    assert incidents(scrape(meter)) == [(incidents(scrape(meter_with(OPEN)))[0][0], 0)]
+    assert meter.incidents == 1
+    assert meter.paging(now + LINGER + 1) == []
+
+
+def test_incident_from_the_past_is_counted_but_not_exported():
+    meter = meter_with(replace(OPEN, pages=False))
+    meter.add(Outcome(incidents=(replace(OPEN, pages=False), replace(CLOSED, id="b", pages=False))), time.time())
+    assert (meter.incidents, incidents(scrape(meter))) == (1, [])
+
+
+def test_past_the_cap_the_oldest_incidents_keep_their_series():
+    meter = meter_with(*(replace(OPEN, id=str(start), start=start) for start in range(500, 0, -1)))
+    assert [int(labels["id"]) for labels, _ in incidents(scrape(meter))] == list(range(1, limits.INCIDENT_SERIES + 1))
+
+
+def test_session_id_is_no_label():
+    text = scrape(meter_with(replace(OPEN, key="s3cr3t")), Settings(session="sid"))
+    assert len(incidents(text)) == 1 and "s3cr3t" not in text
+
+
+def test_odd_key_is_cut_and_does_not_break_the_scrape():
+    ((labels, _),) = incidents(scrape(meter_with(replace(OPEN, key='a"}\n\\\udc80' + "x" * 1000))))
+    assert labels["key"] == 'a"} \\�'.ljust(limits.LABEL_CHARACTERS, "x")
+
+
+def test_kafka_worker_names_its_group_on_every_series_of_the_stream():
+    text = scrape(meter_with(OPEN), Settings(input=("kafka://logs",), kafka=Kafka(group="g")))
+    assert text.count('consumer_group="g"') == text.count('stream="web"') > 0

@@ -1,0 +1,123 @@
+import json
+
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from monitor.data import NO_VERDICTS, VERDICTS, Incident, Reason
+from monitor.outputs.printing import duration, incident_lines, sample_lines, sentence, timestamp
+
+NOON = 1_700_049_600.0
+ANOMALY = {
+    "source": "access.log",
+    "line": 7,
+    "time": NOON + 0.25,
+    "key": "eu",
+    "log_p": -41.5,
+    "score": 7.25,
+    "anomaly": True,
+    "cluster": 2,
+    "reasons": [{"feature": "status 5xx", "value": 212.0, "expected": 3.04}],
+    "examples": ["GET /cart 502"],
+}
+WARMING = dict.fromkeys(ANOMALY) | {"source": "-", "line": 2}
+INCIDENT = {
+    "id": "7f3a",
+    "stream": "web",
+    "key": "eu",
+    "start": NOON,
+    "score": 7.25,
+    "feature": "status 5xx",
+    "reasons": [Reason("status 5xx", 212.0, 3.04)],
+    "examples": ["GET /cart 502"],
+}
+
+
+def printed(*samples, readable=False):
+    return sample_lines("web", pl.DataFrame(list(samples), schema=VERDICTS), readable=readable).decode()
+
+
+def test_samples_are_one_json_object_a_line_with_null_where_nothing_applies():
+    assert [json.loads(line) for line in printed(ANOMALY, WARMING).splitlines()] == [
+        {"stream": "web", **ANOMALY, "time": "2023-11-15T12:00:00.250Z"},
+        {"stream": "web", **WARMING},
+    ]
+
+
+def test_samples_read_as_text():
+    normal = WARMING | {"anomaly": False, "score": 0.31}
+    assert printed(ANOMALY, normal, WARMING, readable=True).splitlines() == [
+        "2023-11-15T12:00:00Z  ANOMALY  score   7.2  web/eu  (access.log, line 7)",
+        "    status 5xx: 212, expected 3.04",
+        "    > GET /cart 502",
+        "normal   score   0.3  web  (-, line 2)",
+        "warming up  web  (-, line 2)",
+    ]
+
+
+@pytest.mark.parametrize("readable", [True, False])
+def test_nothing_to_print_is_no_bytes(readable):
+    assert sample_lines("web", NO_VERDICTS, readable=readable) == incident_lines([], readable=readable) == b""
+
+
+def test_incident_json_has_no_end_while_open_and_none_of_our_bookkeeping():
+    incident = Incident(**INCIDENT, signature={"x": 1})
+    assert json.loads(incident_lines([incident], readable=False)) == {
+        "id": "7f3a",
+        "stream": "web",
+        "key": "eu",
+        "start": "2023-11-15T12:00:00Z",
+        "end": None,
+        "score": 7.25,
+        "reasons": [{"feature": "status 5xx", "value": 212, "expected": 3.04}],
+        "examples": ["GET /cart 502"],
+        "outcome": None,
+        "keys": 1,
+    }
+
+
+def test_closed_incident_says_how_it_ended_and_after_how_long():
+    incident = Incident(**INCIDENT, end=NOON + 750, outcome="recovered", keys=3)
+    assert incident_lines([incident], readable=True).decode().splitlines() == [
+        "2023-11-15T12:00:00Z  INCIDENT 7f3a  web/eu  3 keys  score 7.2  recovered, after 12m 30s",
+        "    status 5xx: 212, expected 3.04",
+        "    > GET /cart 502",
+        "",
+    ]
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(st.text(st.sampled_from('a"\\\n\r\x00\x1b[\x85\x9b\u2028é')))
+def test_any_log_text_stays_text(text):
+    reasons = [{"feature": text, "value": 1.0, "expected": 2.0}]
+    sample = ANOMALY | {"source": text, "key": text, "examples": [text], "reasons": reasons}
+    (line,) = printed(sample).splitlines()
+    assert line.isprintable() and json.loads(line)["examples"] == [text]
+    lines = printed(sample, readable=True).splitlines()
+    assert len(lines) == 3 and all(line.isprintable() for line in lines)
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(st.floats(allow_nan=False, allow_infinity=False) | st.floats(0, 4e9))
+def test_incident_and_its_sample_spell_a_time_alike(time):
+    assert json.loads(printed(ANOMALY | {"time": time}))["time"] == timestamp(time)
+
+
+@pytest.mark.parametrize(
+    ("value", "expected", "said"),
+    [
+        (1234567.8, 0.012345, "x: 1,234,568, expected 0.0123"),
+        (-0.0, 99.96, "x: 0, expected 100"),
+        (3e20, None, "x: 3e+20"),
+        (None, 5.0, "x: missing, expected 5"),
+        (1013.4, 1013.1, "x: 1,013.4, expected 1,013.1"),
+        (0.99991, 0.99999, "x: 0.9999, expected 1"),
+    ],
+)
+def test_reason_has_just_enough_digits_to_tell_the_two_apart(value, expected, said):
+    assert sentence(Reason("x", value, expected)) == said
+
+
+def test_duration_is_its_two_largest_units():
+    assert list(map(duration, [0, 59, 3600, 3661, 90_000])) == ["0s", "59s", "1h", "1h 1m", "1d 1h"]
