@@ -1,4 +1,7 @@
-"""The part of a model that turns samples into a matrix."""
+"""The part of a model that turns samples into a matrix: fields, derived features and the choice of templates."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -6,28 +9,165 @@ import polars as pl
 
 from monitor.config.settings import Settings
 from monitor.data import Floats, Kind, Layout, Samples
+from monitor.features.catalogue import NEW, Catalogue, fit_catalogue, novelty
+from monitor.features.derive import derived
+from monitor.features.evidence import examples_for, reworded
+from monitor.features.samples import (
+    BY_LEVEL,
+    BY_STATUS,
+    CLIENTS,
+    EXAMPLES,
+    LINES,
+    PARTIAL,
+    ROW,
+    STATUS,
+    TEMPLATES,
+    high,
+)
+from monitor.redact import Redactor
+
+_NEW_MESSAGES = "new messages"
+# A window's templates rise and fall together, while a session is told by its rare ones.
+_TEMPLATES_OF_WINDOW = 24
+_TEMPLATES_OF_SESSION = 100
+_ERRORS = (BY_STATUS[-1], *BY_LEVEL[-2:])
 
 
 class Columns(msgspec.Struct, frozen=True):
-    names: tuple[str, ...]
-    labels: tuple[str, ...]
-    kinds: tuple[Kind, ...]
-    fields: tuple[str, ...]
-    derive: dict[str, str]
+    """The features are, in this order: `sources`, `derive`, and what the `catalogue` makes of the messages."""
+
+    names: tuple[str, ...]  # in an operator's words
+    labels: tuple[str, ...]  # the same with no log text, for metric labels
+    kinds: tuple[Kind, ...]  # "lines" is the count that shares are out of
+    sources: tuple[str, ...]  # the columns of a sample that are features as they stand
+    derive: dict[str, str] = {}
+    catalogue: Catalogue | None = None
+    most: tuple[float, ...] = ()  # of each feature, in any window of the history
 
     def matrix(self, samples: Samples) -> Floats:
         """(n, d) in the user's own units, with NaN for what is missing."""
-        columns = [samples.get_column(name) for name in self.fields]
+        x = np.empty((len(samples), len(self.names)), order="F")
+        plain = [samples.get_column(name) for name in self.sources]
         if self.derive:
-            from monitor.features.derive import derived
+            plain += samples.select(derived(self.derive)).get_columns()
+        for i, column in enumerate(plain):
+            x[:, i] = column.to_numpy()
+        if self.catalogue:
+            x[:, len(plain) :] = self._of_messages(self.catalogue, samples)
+        if self.most and samples[PARTIAL].any():
+            # A count from part of a window says nothing, unless it is more than ever already.
+            counted = np.isin(self.kinds, ("count", "share"))
+            x[samples[PARTIAL].to_numpy()[:, None] & counted & (x <= self.most)] = np.nan
+        return x
 
-            columns += samples.select(derived(self.derive)).get_columns()
-        return np.asarray(pl.DataFrame(columns).to_numpy(), dtype=np.float64)
+    def evidence(self, samples: Samples, reasons: pl.Series, redactor: Redactor) -> tuple[pl.Series, pl.Series]:
+        """For anomalies and their reasons: those reasons as worded for users, and masked lines behind them."""
+        if EXAMPLES not in samples:
+            return reasons, pl.Series("examples", dtype=pl.List(pl.String)).clear(len(samples))
+        messages = None
+        if self.catalogue:
+            messages = self.catalogue.messages(samples)
+            features = pl.Series(self.names[-self._width :])[self._places(messages)]
+            messages = messages.with_columns(feature=features)
+        examples = examples_for(samples, reasons, dict(zip(self.sources, self.names, strict=False)), messages, redactor)
+        return reasons if messages is None else reworded(samples, reasons, self.names[-1], messages), examples
 
-    def evidence(self, samples: Samples, reasons: pl.Series, redactor: object) -> tuple[pl.Series, pl.Series]:
-        return reasons, pl.Series("examples", [], pl.List(pl.String)).clear(len(samples))
+    @property
+    def _width(self) -> int:
+        """How many features the messages have: one for each chosen template, one for the rest, one for the new."""
+        return len(self.names) - len(self.sources) - len(self.derive)
+
+    def _places(self, messages: pl.DataFrame) -> np.ndarray:  # type: ignore[type-arg]
+        ranks = messages["rank"].to_numpy()
+        return np.where(ranks == NEW, self._width - 1, ranks.clip(max=self._width - 2))
+
+    def _of_messages(self, catalogue: Catalogue, samples: Samples) -> Floats:
+        messages = catalogue.messages(samples)
+        rows = messages[ROW].to_numpy().astype(np.intp)
+        if LINES in samples:
+            cells = rows * self._width + self._places(messages)
+            x = np.bincount(cells, messages["count"].to_numpy(), len(samples) * self._width).reshape(-1, self._width)
+            x = x.astype(np.float64)
+        else:
+            x = np.full((len(samples), self._width), np.nan)
+            # A new message is rarer than any that is known.
+            shares = np.append(catalogue.shares, catalogue.shares.min(initial=1) / 2)
+            x[rows, 0] = -np.log10(shares[messages["rank"].to_numpy()])
+        x[:, -1] = novelty(messages, len(samples))
+        return x
+
+
+class _Feature(NamedTuple):
+    name: str
+    kind: Kind
+    source: str | None = None
+    label: str | None = None
 
 
 def fit_columns(history: Samples, settings: Settings, layout: Layout) -> Columns:
-    names = (*layout.numeric, *settings.derive)
-    return Columns(names, names, ("gauge",) * len(names), layout.numeric, dict(settings.derive))
+    catalogue = fit_catalogue(history) if TEMPLATES in history else None
+    features = [*_counts(history), *_fields(history, layout), *(_Feature(name, "gauge") for name in settings.derive)]
+    if catalogue:
+        features += _templates(catalogue, history, settings)
+    names = _distinct([feature.name for feature in features])
+    columns = Columns(
+        names=names,
+        labels=tuple(feature.label or name for feature, name in zip(features, names, strict=True)),
+        kinds=tuple(feature.kind for feature in features),
+        sources=tuple(feature.source for feature in features if feature.source),
+        derive=dict(settings.derive),
+        catalogue=catalogue,
+    )
+    if PARTIAL not in history or settings.session:
+        return columns
+    return msgspec.structs.replace(columns, most=tuple(np.fmax.reduce(columns.matrix(history), initial=0).tolist()))
+
+
+def _counts(history: Samples) -> Iterator[_Feature]:
+    if LINES not in history:
+        return
+    yield _Feature("lines", "count", LINES)
+    if CLIENTS not in history:
+        return
+    if history[CLIENTS].sum():
+        yield _Feature("clients", "count", CLIENTS)
+    for group in (BY_STATUS, BY_LEVEL):
+        seen = [source for source in group if history[source].sum()]
+        # Trouble is watched for even where the history has none.
+        for source in group:
+            if seen and (source in seen or source in (*_ERRORS, BY_STATUS[3], BY_LEVEL[2])):
+                yield _Feature(source[1:], "errors" if source in _ERRORS else "share", source)
+
+
+def _fields(history: Samples, layout: Layout) -> Iterator[_Feature]:
+    if STATUS in history and history[STATUS].count():
+        yield _Feature("status", "gauge", STATUS)
+    for field in layout.numeric:
+        if high(field) in history:
+            yield _Feature(f"{field} median", "gauge", field)
+            yield _Feature(f"{field} p95", "gauge", high(field))
+        else:
+            yield _Feature(field, "gauge", field)
+
+
+def _templates(catalogue: Catalogue, history: Samples, settings: Settings) -> Iterator[_Feature]:
+    if LINES in history:
+        for rank in range(
+            min(len(catalogue.shares), _TEMPLATES_OF_SESSION if settings.session else _TEMPLATES_OF_WINDOW)
+        ):
+            wording, number = catalogue.named(rank)
+            yield _Feature(f"message: {wording}", "share", label=f"message {number:08x}")
+        yield _Feature("other messages", "share")
+    else:
+        yield _Feature("message rarity", "gauge")
+    yield _Feature(_NEW_MESSAGES, "new")
+
+
+def _distinct(names: list[str]) -> tuple[str, ...]:
+    """A user's field may be called "lines" too."""
+    taken: dict[str, None] = {}
+    for name in names:
+        while name in taken:
+            name += "'"
+        taken[name] = None
+    return tuple(taken)

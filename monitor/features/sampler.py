@@ -1,43 +1,202 @@
-"""Records in, samples out."""
+"""Records in, samples out: one for each record, window or session."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterable, Mapping
 
+import msgspec
+import numpy as np
 import polars as pl
 
-from monitor.config.settings import Settings
-from monitor.data import KEY, LABEL, LINE, NONE_REJECTED, SOURCE, TEXT, TIME, Layout, Records, Rejected, Samples, State
+from monitor import codec
+from monitor.config.settings import Settings, seconds
+from monitor.data import LABEL, NONE_REJECTED, TIME, Layout, Records, Rejected, Samples, State
+from monitor.features.clock import Clock, Stretch
+from monitor.features.plan import FIRST_RECORDS, UNDATED_LINES, Opening, Plan, plan_windows
+from monitor.features.records import Picker, refused
+from monitor.features.samples import EVIDENCE, LINES, slim
+from monitor.features.sessions import Sessions
+from monitor.features.tally import CLOSING, Tally
+from monitor.features.windows import Windows
 
-EXAMPLES = "§examples"
-EVIDENCE = (EXAMPLES,)
+__all__ = ["EVIDENCE", "LINES", "Sampler", "is_grouped", "slim"]
+log = logging.getLogger(__name__)
+
+_GATHERED_FRAMES = 200
+_GATHERED_ROWS = 4000
+
+
+def is_grouped(settings: Settings, layout: Layout) -> bool:
+    """Whether a sample is a window or a session."""
+    return bool(settings.session) or (settings.window != "none" and (settings.window != "auto" or layout.is_log))
 
 
 class Sampler:
     def __init__(self, settings: Settings, layout: Layout, plan: State | None = None) -> None:
-        self.plan: State | None = plan or {"unit": "record"}
+        self._settings = settings
+        self._picker = Picker(settings, layout)
+        self._grouped = is_grouped(settings, layout)
+        self.plan: State | None = None if self._grouped else {}
         self.width: float | None = None
-        self.reached: Mapping[str, float] | None = None
         self.pending = 0
-        fields = dict.fromkeys([*layout.numeric, *layout.details.get("operands", ())], pl.Float64)
-        self._none = pl.DataFrame(
-            schema={SOURCE: pl.String, LINE: pl.Int64, TIME: pl.Float64, KEY: pl.String, **fields}
-        )
+        self._labelled = False
+        self._opening = Opening()
+        self._groups: Windows | Sessions | None = None
+        self._clock = Clock(0.0)
+        self._ordinal = 0  # stands in for the time of undated lines
+        # Small frames cost as much as large ones, so they gather until something can close.
+        self._gathered: list[pl.DataFrame] = []
+        self._samples: list[Samples] = []
+        self._rejected: list[Rejected] = []
+        self._nothing = self._no_samples().drop(LABEL)
+        if self._grouped and plan:
+            self._begin(codec.typed(plan, Plan))
+
+    @property
+    def reached(self) -> Mapping[str, float] | None:
+        if not self._grouped or (self._groups and not self._groups.timed):
+            return None
+        if not self._groups:
+            return self._opening.reached
+        return {name: origin.clock for name, origin in self._clock.origins.items()}
 
     def extract(self, records: Records) -> tuple[Samples, Rejected]:
-        frame = records.frame
-        names = [*self._none.columns, *(name for name in (LABEL, TEXT) if name in frame)]
-        return pl.DataFrame([frame.get_column(name) for name in names]), NONE_REJECTED
-
-    def tick(self, now: float) -> tuple[Samples, Rejected]:
-        return self._none, NONE_REJECTED
-
-    def finish(self) -> tuple[Samples, Rejected]:
-        return self._none, NONE_REJECTED
+        self._labelled |= LABEL in records.frame
+        if not self._grouped:
+            if records.frame.is_empty():
+                return self._nothing, NONE_REJECTED
+            return self._labels_if_any(self._picker.each_alone(self._picker.pick(records.frame))), NONE_REJECTED
+        frame = self._picker.pick(records.frame) if len(records.frame) else self._picker.nothing
+        self.pending += len(frame)
+        if self._groups:
+            self._read(frame, records.origin, records.waiting)
+        else:
+            self._opening.add(frame, records.origin, records.waiting)
+            if self.pending >= FIRST_RECORDS or (self.pending and self._settings.session):
+                self._decide()
+        return self._hand_over()
 
     def ended(self, origin: str) -> None:
-        pass
+        if not self._groups:
+            self._opening.add(None, origin, ())
+        elif self._groups.timed:
+            self._place(self._clock.end(origin))
+
+    def tick(self, now: float) -> tuple[Samples, Rejected]:
+        if not self._groups and self.pending and self._opening.is_overdue(now, self._settings.window):
+            self._decide()
+        if self._groups and self._groups.timed:
+            self._place(self._clock.tick(now, self._groups.patience))
+            self._close(live=True)
+        return self._hand_over()
+
+    def finish(self) -> tuple[Samples, Rejected]:
+        if not self._groups and self.pending:
+            self._decide()
+        for origin in list(self._clock.origins):
+            self._place(self._clock.end(origin))
+        self._close(last=True)
+        return self._hand_over()
 
     def snapshot(self) -> State:
-        return {}
+        if not self._grouped:
+            return {}
+        self._add_gathered()
+        self._opening.redact(self._picker.redacted)
+        for origin in self._clock.origins.values():
+            origin.held = None if origin.held is None else self._picker.redacted(origin.held)
+        return {
+            "plan": self.plan,
+            "opening": self._opening,
+            "clock": self._clock,
+            "groups": self._groups and self._groups.snapshot(),
+            "counts": (self.pending, self._ordinal, self._labelled),
+            "undelivered": ([self._picker.redacted(part) for part in self._samples], self._rejected),
+        }
 
     def restore(self, state: State) -> None:
-        pass
+        if not self._grouped:
+            return
+        if state["plan"]:
+            self._begin(codec.typed(state["plan"], Plan)).restore(state["groups"])
+            self._clock = codec.typed(state["clock"], Clock)
+            self._clock.ceiling = np.inf  # We may have been stopped for any length of time.
+        self._opening = codec.typed(state["opening"], Opening)
+        self.pending, self._ordinal, self._labelled = state["counts"]
+        self._samples, self._rejected = state["undelivered"]
+
+    def _no_samples(self) -> Samples:
+        if not self._grouped:
+            return self._picker.each_alone(self._picker.nothing)
+        return Tally(self._picker).take(pl.DataFrame(schema=CLOSING))
+
+    def _decide(self) -> None:
+        opening, self._opening = self._opening, Opening()
+        window = self._settings.window
+        if self._settings.session:
+            plan = Plan(seconds(self._settings.session_idle), 0, timed=opening.times().null_count() < self.pending)
+        else:
+            plan = plan_windows(window, opening.times())
+            if not plan.timed and window != "auto":
+                log.warning(f"window is {window}, but the records have no time: each {UNDATED_LINES} make a window.")
+        self._begin(plan)
+        for frame, origin, waiting in opening.pieces:
+            if frame is None:
+                self.ended(origin)
+            else:
+                self._read(frame, origin, waiting)
+
+    def _begin(self, plan: Plan) -> Windows | Sessions:
+        self.plan = msgspec.structs.asdict(plan)
+        if self._settings.session:
+            self._groups = Sessions(self._picker, seconds(self._settings.session_idle), timed=plan.timed)
+        else:
+            self._groups = Windows(self._picker, plan, keyed=bool(self._settings.key))
+            self.width = plan.width if plan.timed else None
+        self._clock = Clock(self._groups.far)
+        return self._groups
+
+    def _read(self, frame: pl.DataFrame, origin: str, waiting: tuple[str, ...]) -> None:
+        assert self._groups
+        if not self._groups.timed:
+            first = max(self._ordinal, self._clock.time)
+            self._ordinal = int(first) + len(frame)
+            frame = frame.with_columns(pl.Series(TIME, np.arange(first, self._ordinal, dtype=np.float64)))
+            origin, waiting = "", ()
+        elif frame.get_column(TIME).has_nulls():
+            detail = "It has no time, unlike the records that this stream began with."
+            self._rejected.append(refused(frame.filter(pl.col(TIME).is_null()), "no_time", detail))
+            frame = frame.drop_nulls(TIME)
+        self._place([self._clock.read(frame, origin, waiting)])
+        self._close()
+
+    def _place(self, stretches: Iterable[Stretch]) -> None:
+        for stretch in stretches:
+            if self._groups and len(stretch.frame):
+                frame, rejected = self._groups.place(stretch)
+                self._gathered.append(frame)
+                self._rejected += rejected
+
+    def _add_gathered(self) -> None:
+        if self._groups and self._gathered:
+            samples, rejected = self._groups.add(pl.concat(self._gathered, rechunk=True), self._clock)
+            self._gathered = []
+            self._samples += samples
+            self._rejected += rejected
+
+    def _close(self, *, live: bool = False, last: bool = False) -> None:
+        if self._groups and (last or self._groups.due(self._clock)):
+            self._add_gathered()
+            self._samples += self._groups.close(self._clock, live=live, last=last)
+        elif len(self._gathered) >= _GATHERED_FRAMES or sum(map(len, self._gathered)) >= _GATHERED_ROWS:
+            self._add_gathered()
+
+    def _hand_over(self) -> tuple[Samples, Rejected]:
+        samples = self._labels_if_any(pl.concat(self._samples)) if self._samples else self._nothing
+        rejected = pl.concat(self._rejected) if self._rejected else NONE_REJECTED
+        if self._samples or self._rejected:
+            self.pending -= int(samples[LINES].sum()) + len(rejected)
+            self._samples, self._rejected = [], []
+        return samples, rejected
+
+    def _labels_if_any(self, samples: Samples) -> Samples:
+        return samples if self._labelled else samples.drop(LABEL)

@@ -1,0 +1,84 @@
+"""The templates that a model knows, and what the messages of a sample come to."""
+
+from functools import cached_property
+
+import msgspec
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from monitor import limits
+from monitor.data import Floats, Samples
+from monitor.features.masks import WILDCARD
+from monitor.features.samples import NO_MESSAGE, ROW, TEMPLATES, TEXTS, flatten
+from monitor.features.templates import Templates
+
+# How much a new message weighs at each level: none, then LEVELS.
+WEIGHTS = np.array([1.0, 1.0, 1.0, 3.0, 10.0, 30.0])
+NEW = -1
+
+
+class Catalogue(msgspec.Struct, frozen=True, dict=True):
+    """For each masked text of the history, commonest first: its id, and the rank of its template or NEW."""
+
+    texts: tuple[str, ...]
+    ids: np.ndarray  # type: ignore[type-arg]
+    ranks: np.ndarray  # type: ignore[type-arg]
+    shares: np.ndarray  # type: ignore[type-arg]  # by rank: the share of samples that had the template
+
+    @cached_property
+    def templates(self) -> Templates:
+        return Templates(pl.Series(self.texts, dtype=pl.String))
+
+    def named(self, rank: int) -> tuple[str, int]:
+        """The wording and the id of a template."""
+        leader = int(np.argmax(self.ranks == rank))
+        return self.templates.wording(leader), int(self.ids[leader])
+
+    def messages(self, samples: Samples) -> pl.DataFrame:
+        """ROW, id, level, count and rank, for each kind of message in each sample."""
+        messages = _messages(samples)
+        ids, index = np.unique(messages["id"].to_numpy(), return_inverse=True)
+        found = _find(ids, self.ids)
+        if (found < 0).any():
+            texts = flatten(samples[TEXTS]).filter(pl.col("id").is_in(pl.Series(ids[found < 0]).implode())).unique("id")
+            found[np.searchsorted(ids, texts["id"].to_numpy())] = self.templates.match(texts["text"])
+        return messages.with_columns(rank=np.append(self.ranks, NEW)[found][index])
+
+
+def novelty(messages: pl.DataFrame, rows: int) -> Floats:
+    """The weight of each sample's new messages. It grows with their variety, and hardly with their number."""
+    new = messages.filter(pl.col("rank") == NEW)
+    cells = new[ROW].to_numpy().astype(np.intp) * len(WEIGHTS) + new["level"].to_numpy()
+    kinds, lines = (np.bincount(cells, by, rows * len(WEIGHTS)) for by in (None, new["count"].to_numpy()))
+    amounts = np.sqrt(kinds) + np.log10(lines.clip(min=1) / kinds.clip(min=1))
+    return np.asarray(amounts.reshape(rows, len(WEIGHTS)) @ WEIGHTS)
+
+
+def fit_catalogue(history: Samples) -> Catalogue | None:
+    messages = _messages(history).select(ROW, "id")
+    if messages.is_empty():
+        return None
+    # By the number of samples, not of lines, so that a flood does not push the steady ones out.
+    seen = messages.unique().group_by("id").len().sort("len", "id", descending=[True, False]).head(limits.TEMPLATES)
+    texts = flatten(history[TEXTS]).drop(ROW).unique("id")
+    seen = seen.join(texts, on="id", how="left", maintain_order="left").with_columns(pl.col("text").fill_null(WILDCARD))
+    seen = seen.with_columns(leader=Templates(seen["text"]).leaders)
+    spread = messages.join(seen, on="id").select(ROW, "leader").unique().group_by("leader").len()
+    # What only one sample had is still new. So the history itself shows how often something new is to be expected.
+    ranked = spread.filter(pl.col("len") > 1).sort("len", "leader", descending=[True, False])
+    ranks = np.full(len(seen), NEW)
+    ranks[ranked["leader"].to_numpy()] = np.arange(len(ranked))
+    shares = ranked["len"].to_numpy() / len(history)
+    return Catalogue(tuple(seen["text"]), seen["id"].to_numpy(), ranks[seen["leader"].to_numpy()], shares)
+
+
+def _messages(samples: Samples) -> pl.DataFrame:
+    return flatten(samples[TEMPLATES]).filter(pl.col("id") != NO_MESSAGE)
+
+
+def _find(ids: NDArray[np.uint32], known: NDArray[np.uint32]) -> NDArray[np.intp]:
+    """Where each is in `known`, or -1."""
+    order = np.argsort(known)
+    at = order[np.searchsorted(known, ids, sorter=order).clip(max=len(known) - 1)]
+    return np.where(known[at] == ids, at, -1)

@@ -1,0 +1,70 @@
+"""Masks the parts of a message that vary. The result depends on that message alone, so nothing is kept."""
+
+import zlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from monitor.redact import MASK, Redactor
+
+WILDCARD = "<*>"
+_MESSAGE_CHARACTERS = 1000
+_TEMPLATE_CHARACTERS = 250
+
+# Until the last step whatever varies is written 0. No other digit is left after this first mask.
+_WORD_WITH_DIGIT = r"[A-Za-z_.-]*[0-9](?:[0-9A-Za-z_.:/+-]*[0-9A-Za-z_])?"
+_EDGE = r"(?-u:\b)"
+_CALENDAR = "Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec"
+_NAME = r"[A-Za-z0_-]+"
+_VARIABLES = (
+    rf"{_EDGE}(?:(?:{_CALENDAR}),? +)+0",
+    rf"0 ?(?:[KMGTk]i?B|B|bytes?|[mnu]?s|secs?|seconds?|minutes?|[AP]M|UTC|GMT|[A-Z]{{1,2}}[SD]T){_EDGE}",
+    r"[a-z]+://[^\s\"']*",
+    r'(?:[A-Z]:)?[A-Za-z0_.~-]*(?:[/\\]+[A-Za-z0_.~%@+$-]+){2,}/?(?:\?[^\s"]*)?|(?-u:\B)\.*/[A-Za-z0_.-]+',  # paths
+    rf"{_NAME}(?:\.{_NAME}){{2,}}|{_NAME}\.[a-z]{{2,3}}{_EDGE}|{_NAME}@[A-Za-z0_.-]+",  # hosts, classes, files, mail
+    rf"{_EDGE}(?:(?:[0a-fA-F]{{1,4}}:+){{1,}}[0a-fA-F]{{1,4}}|[a-f]{{8,}}){_EDGE}",  # hexadecimal that has no digit
+    rf"{_EDGE}(?i-u:true|false|null){_EDGE}",
+    r"(?-u:\B)'[^\s']+'",
+)
+_RULES = (
+    (r"(?s)\n.*|\x1b\[[0;]*", ""),
+    (r"\[(?:[^\[\]]|\[[^\[\]]*\])*\]:? ", "[0] "),  # a thread, a request or a process
+    (r"""=(?:"[^"]*"|[^\s,;)\]}=&]+)""", "=0"),
+    (rf"{_EDGE}user [A-Za-z0_.-]+", "user 0"),
+    ("|".join(_VARIABLES), "0"),
+    (r"0(?:[ ,;:/|#@+*_.-]*0)+", "0"),
+    (r"[\s\p{Cc}]{2,}|\p{Cc}", " "),
+)
+
+
+class Masked(NamedTuple):
+    """Message i has the text texts[index[i]] and the id ids[index[i]]."""
+
+    texts: pl.Series
+    ids: NDArray[np.int64]
+    index: NDArray[np.intp]
+
+
+class Masker:
+    def __init__(self, redact: Sequence[str]) -> None:
+        self._redactor = Redactor(redact)
+        self._has_patterns = bool(redact)
+        text = pl.first().str.replace_all(MASK, "0", literal=True)
+        for pattern, replacement in _RULES:
+            text = text.str.replace_all(pattern, replacement)
+        self._rules = text.str.strip_chars().str.head(_TEMPLATE_CHARACTERS).str.replace_all("0", WILDCARD, literal=True)
+
+    def mask(self, messages: pl.Series) -> Masked:
+        """A null message has a null text and the id 0."""
+        if self._has_patterns:
+            # The user's patterns may count on digits. The built-in ones can wait until few texts are left.
+            messages = self._redactor.column(messages)
+        shapes = messages.str.head(_MESSAGE_CHARACTERS).str.replace_all(_WORD_WITH_DIGIT, "0")
+        _, first, index = np.unique(shapes.hash().to_numpy(), return_index=True, return_inverse=True)
+        texts = self._redactor.column(shapes[first]).to_frame().select(self._rules).to_series()
+        # Ids are stored, so they cannot be Polars' hashes, which may change from one version to the next.
+        ids = np.fromiter(map(zlib.crc32, texts.fill_null("").cast(pl.Binary).to_list()), np.int64, len(texts))
+        return Masked(texts, ids, index)

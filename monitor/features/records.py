@@ -1,0 +1,107 @@
+"""Keeps of each record what samples are made from."""
+
+import polars as pl
+
+from monitor.config.settings import Settings
+from monitor.data import (
+    KEY,
+    LABEL,
+    LEVEL,
+    LEVELS,
+    LINE,
+    MESSAGE,
+    REJECTED,
+    SOURCE,
+    TEXT,
+    TIME,
+    Layout,
+    Rejected,
+    Samples,
+)
+from monitor.features.masks import Masker
+from monitor.features.samples import CLIENTS, EXAMPLES, STATUS, TEMPLATES, TEXTS, fields_of, flatten, nest
+from monitor.redact import Redactor
+
+ID = "§id"  # of the template
+_EXAMPLE_CHARACTERS = 1000
+_KEY_CHARACTERS = 256
+
+
+class Picker:
+    def __init__(self, settings: Settings, layout: Layout) -> None:
+        self.is_log = layout.is_log
+        self.fields = fields_of(layout)
+        self.keeps_text = settings.model.svm.kernel == "string"
+        self._examples = settings.examples
+        self._masker = Masker(settings.redact)
+        self._redactor = Redactor(settings.redact)
+        self._types: dict[str, type[pl.DataType]] = {
+            SOURCE: pl.String,
+            LINE: pl.Int64,
+            TIME: pl.Float64,
+            KEY: pl.String,
+        }
+        self._types |= dict.fromkeys(self.fields, pl.Float64) | {LABEL: pl.Boolean}
+        if self.is_log or self.keeps_text:
+            self._types[TEXT] = pl.String
+        if self.is_log:
+            self._types |= {MESSAGE: pl.String, LEVEL: pl.String, STATUS: pl.Float64, CLIENTS: pl.UInt64}
+        self.nothing = pl.DataFrame(schema=self._types)
+
+    def pick(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Always the columns of `nothing`, whatever the records had."""
+        found = {column.name: column for column in frame.get_columns()}
+        if self.is_log and "status" in found:
+            found[STATUS] = found["status"].cast(pl.Float64, strict=False)
+        if self.is_log and "client" in found and not found["client"].is_null().all():
+            found[CLIENTS] = found["client"].hash().set(found["client"].is_null(), None)
+        if not (self._examples or self.keeps_text):
+            found.pop(TEXT, None)
+        for name in self._types:
+            if name not in found or found[name].dtype == pl.Null:
+                found[name] = self.nothing.get_column(name).clear(len(frame))
+        return pl.DataFrame({name: found[name] for name in self._types})
+
+    def templated(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The records with each template's ID and LEVEL as a number; and the id and text of each template."""
+        texts, ids, index = self._masker.mask(frame[MESSAGE])
+        levels = (frame[LEVEL].cast(pl.Enum(LEVELS), strict=False).to_physical() + 1).fill_null(0).cast(pl.UInt8)
+        frame = frame.with_columns(pl.Series(ID, ids[index], pl.UInt32), levels, texts[index].alias(MESSAGE))
+        return frame, pl.DataFrame({"id": pl.Series(ids, dtype=pl.UInt32), "text": texts})
+
+    def example(self, lines: pl.Series) -> pl.Series:
+        if (lines.str.len_bytes() > _EXAMPLE_CHARACTERS).any():
+            # A secret that is cut in two would no longer be recognised.
+            lines = self._redactor.column(lines).str.head(_EXAMPLE_CHARACTERS)
+        return lines
+
+    def redacted(self, frame: pl.DataFrame) -> pl.DataFrame:
+        if EXAMPLES in frame:
+            examples = flatten(frame[EXAMPLES])
+            examples = examples.with_columns(self._redactor.column(examples["text"]))
+            frame = frame.with_columns(nest(examples, EXAMPLES, len(frame)))
+        return frame.with_columns(self._redactor.column(frame[name]) for name in (TEXT, MESSAGE) if name in frame)
+
+    def each_alone(self, frame: pl.DataFrame) -> Samples:
+        """A sample for each record."""
+        if self.is_log:
+            frame, _ = self.templated(frame)
+            template, count = pl.col(ID).alias("id"), pl.lit(1, pl.UInt32).alias("count")
+            lists = {
+                TEMPLATES: pl.struct(template, pl.col(LEVEL).alias("level"), count),
+                TEXTS: pl.struct(template, text=pl.col(MESSAGE)),
+                EXAMPLES: pl.struct(template, pl.lit(None, pl.String).alias("column"), count, text=pl.col(TEXT)),
+            }
+            frame = frame.with_columns(self.example(frame[TEXT]))
+            frame = frame.with_columns(**{name: pl.concat_list(entry) for name, entry in lists.items()})
+            frame = frame.drop(ID, LEVEL, MESSAGE, CLIENTS, *([] if self.keeps_text else [TEXT]))
+        return self.redacted(frame) if self.keeps_text else frame
+
+
+def short_key() -> pl.Expr:
+    return pl.col(KEY).str.head(_KEY_CHARACTERS)
+
+
+def refused(frame: pl.DataFrame, reason: str, detail: str) -> Rejected:
+    columns = frame[SOURCE], frame[LINE], *(pl.repeat(text, len(frame), eager=True) for text in (reason, detail))
+    return pl.DataFrame(dict(zip(REJECTED, columns, strict=True)))

@@ -1,0 +1,66 @@
+"""The columns that windows, sessions and log records have beside their fields."""
+
+import polars as pl
+
+from monitor import limits
+from monitor.data import LEVELS, Layout, Samples
+
+LINES = "§lines"  # how many records a window or session holds
+PARTIAL = "§partial"  # Boolean: part of the window was not watched, so its counts may be too low
+CLIENTS = "§clients"
+STATUS = "§status"  # of a single record
+BY_STATUS = tuple(f"§status {digit}xx" for digit in range(1, 6))
+BY_LEVEL = tuple(f"§level {level}" for level in LEVELS)
+TEMPLATES = "§templates"  # List of {id, level, count}; level counts from 1 in LEVELS, and 0 is none
+TEXTS = "§texts"  # List of {id, text}: the masked text behind each id
+EXAMPLES = "§examples"  # List of {id, column, count, text}: raw lines, and the template and column that each shows
+EVIDENCE = (EXAMPLES,)
+
+NO_MESSAGE = 0
+ROW = "row"
+
+
+def fields_of(layout: Layout) -> list[str]:
+    """A sample has the mean of each, or for a log the median."""
+    return list(dict.fromkeys([*layout.numeric, *layout.details.get("operands", ())]))
+
+
+def high(field: str) -> str:
+    return f"§p95 {field}"
+
+
+def flatten(lists: pl.Series) -> pl.DataFrame:
+    """A row for each struct in the lists, with the ROW that it came from."""
+    rows = lists.to_frame().with_row_index(ROW).explode(lists.name, empty_as_null=False, keep_nulls=False)
+    return rows.unnest(lists.name)
+
+
+def nest(flat: pl.DataFrame, name: str, rows: int) -> pl.Series:
+    """The reverse of `flatten`. A row that has nothing is null."""
+    grouped = flat.group_by(ROW).agg(pl.struct(pl.exclude(ROW)).alias(name))
+    return spread(grouped, rows).get_column(name)
+
+
+def spread(frame: pl.DataFrame, rows: int) -> pl.DataFrame:
+    """Puts each row where its ROW says, with nulls between."""
+    places = pl.int_range(rows, dtype=pl.UInt32, eager=True).to_frame(ROW)
+    return places.join(frame, on=ROW, how="left", maintain_order="left").drop(ROW)
+
+
+def slim(samples: Samples) -> Samples:
+    """Samples as they are kept for fitting: with no raw lines, and each text only once."""
+    if TEXTS not in samples:
+        return samples
+    # The last, because history is dropped from its old end.
+    texts = flatten(samples[TEXTS]).unique("id", keep="last", maintain_order=True)
+    if len(texts) > limits.TEMPLATES:
+        spread_over = flatten(samples[TEMPLATES]).group_by("id").len()
+        kept = spread_over.top_k(limits.TEMPLATES, by=["len", "id"])
+        texts = texts.join(kept, on="id", how="semi", maintain_order="left")
+    texts = texts.with_columns(copied(pl.col("text")))
+    return samples.drop(EVIDENCE, strict=False).with_columns(nest(texts, TEXTS, len(samples)))
+
+
+def copied(text: pl.Expr) -> pl.Expr:
+    """A few strings picked from a column keep all of its memory alive, until they are copied."""
+    return text + ""

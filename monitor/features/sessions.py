@@ -1,0 +1,102 @@
+"""One sample for each value of a field, once it has been quiet for a while."""
+
+import math
+
+import numpy as np
+import polars as pl
+
+from monitor import limits
+from monitor.data import KEY, TIME, Rejected, Samples, State
+from monitor.features.clock import Clock, Stretch
+from monitor.features.records import Picker, refused, short_key
+from monitor.features.samples import PARTIAL, copied
+from monitor.features.tally import SAMPLE, Tally
+
+UNDATED_IDLE = 100_000  # lines
+# Quiet is measured in steps, so that the open sessions are looked through only now and then.
+_STEPS = 64
+_REFUSED = -1
+
+
+class Sessions:
+    def __init__(self, picker: Picker, idle: float, *, timed: bool) -> None:
+        self.timed = timed
+        self._step = (idle if timed else UNDATED_IDLE) / _STEPS
+        self.far = 8 * self._step
+        self.patience = 0.0
+        self._tally = Tally(picker, frugal=True)
+        self._open = pl.DataFrame(schema={SAMPLE: pl.Int64, KEY: pl.String, TIME: pl.Float64})
+        self._started = 0
+        self._swept = -math.inf
+
+    def place(self, stretch: Stretch) -> tuple[pl.DataFrame, list[Rejected]]:
+        """The records that name a session, ready for `add`. A line counts from when it came, whatever its time."""
+        frame = stretch.frame.with_columns(pl.Series(TIME, np.maximum(stretch.newest, stretch.clock)))
+        if not frame[KEY].has_nulls():
+            return frame, []
+        nameless = frame.filter(pl.col(KEY).is_null())
+        return frame.drop_nulls(KEY), [refused(nameless, "no_session", "It lacks the field that `session` names.")]
+
+    def due(self, clock: Clock) -> bool:
+        return bool(np.floor(clock.time / self._step) > self._swept)
+
+    def add(self, frame: pl.DataFrame, clock: Clock) -> tuple[list[Samples], list[Rejected]]:
+        frame = frame.with_columns(short_key())
+        samples: list[Samples] = []
+        rejected: list[Rejected] = []
+        steps = np.floor(frame[TIME].to_numpy() / self._step)
+        start = 0
+        while start < len(frame):
+            end = len(frame)
+            if len(self._open) + end - start > limits.SESSIONS:
+                # Who finds room depends on who has left by then, so go no further than is sure to be the same.
+                samples += self._take(min(frame[TIME][start], clock.horizon))
+                sure = start + max(1, limits.SESSIONS - len(self._open))
+                end = min([end, *(np.flatnonzero(np.diff(steps[sure - 1 :]))[:1] + sure)])
+            rejected.append(self._enrol(frame[start:end]))
+            start = int(end)
+        return samples, rejected
+
+    def close(self, clock: Clock, *, live: bool = False, last: bool = False) -> list[Samples]:
+        self._swept = float(np.floor(clock.time / self._step))
+        return self._take(math.inf if last else clock.time)
+
+    def snapshot(self) -> State:
+        return {"tally": self._tally.snapshot(), "open": self._open, "started": self._started}
+
+    def restore(self, state: State) -> None:
+        self._tally.restore(state["tally"])
+        self._open, self._started = state["open"], state["started"]
+
+    def _enrol(self, frame: pl.DataFrame) -> Rejected:
+        going_on = self._open[KEY].is_in(frame[KEY].implode())
+        known = self._open.filter(going_on)
+        both = pl.concat([known, frame.select(KEY, TIME)], how="diagonal")
+
+        # With each key's lines side by side, a session starts where the key changes or the time jumps.
+        keys = both[KEY].hash().to_numpy()
+        order = np.argsort(keys, kind="stable")
+        keys, steps = keys[order], np.floor(both[TIME].to_numpy()[order] / self._step)
+        starts = np.append(True, (keys[1:] != keys[:-1]) | (np.diff(steps) > _STEPS)) | (order < len(known))
+        new = np.sort(order[starts & (order >= len(known))])[: limits.SESSIONS - len(self._open)]
+        ids = np.append(known[SAMPLE].to_numpy(), np.full(len(frame), _REFUSED))
+        ids[new] = self._started + np.arange(len(new))
+        self._started += len(new)
+        ids[order] = ids[order[starts]][np.cumsum(starts) - 1]
+
+        admitted = pl.col(SAMPLE) != _REFUSED
+        groups = both.with_columns(pl.Series(SAMPLE, ids)).filter(admitted).group_by(SAMPLE, maintain_order=True)
+        touched = groups.agg(pl.col(KEY).first(), pl.col(TIME).max()).with_columns(copied(pl.col(KEY)))
+        self._open = self._open.filter(~going_on).vstack(touched).rechunk()
+        frame = frame.with_columns(pl.Series(SAMPLE, ids[len(known) :]))
+        self._tally.add(frame.filter(admitted))
+        detail = f"{limits.SESSIONS:,} sessions are open already. Shorten `session_idle`."
+        return refused(frame.filter(~admitted), "too_many_sessions", detail)
+
+    def _take(self, time: float) -> list[Samples]:
+        over = np.floor(time / self._step) - np.floor(self._open[TIME].to_numpy() / self._step) > _STEPS
+        if not over.any():
+            return []
+        closing = self._open.filter(over).sort(TIME, SAMPLE)
+        self._open = self._open.filter(~over).with_columns(copied(pl.col(KEY)))
+        return [self._tally.take(closing.with_columns(pl.when(self.timed).then(TIME), pl.lit(False).alias(PARTIAL)))]

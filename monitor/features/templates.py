@@ -1,0 +1,107 @@
+"""Groups masked messages into templates.
+
+Two messages are alike when masking left the same words. Where several differ in just one word, that word varies too.
+"""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from monitor import limits
+from monitor.features.masks import WILDCARD, Masker
+
+_VARIANTS = 5
+_LEAST_FIXED = 3
+_MOST_VARYING = 3
+_PROGRAM = r"[^ ]+\[<\*>\]"
+# A word keeps the sign that makes it the name of something, and then never varies.
+_NAMING = r"\(|: ?<| ?="
+_WORD = rf"\pL[\pL\pM_]*(?:[.$'-]\pL[\pL\pM_]*)*(?:{_NAMING})?"
+
+Hashes = NDArray[np.uint64]
+Indices = NDArray[np.intp]
+
+
+class _Words:
+    """The words of many texts. A text is known by the sum of its words' hashes, so one is taken out by subtracting."""
+
+    def __init__(self, texts: pl.Series) -> None:
+        lists = texts.str.replace(_PROGRAM, "").str.extract_all(_WORD)
+        self.words = lists.explode(empty_as_null=False)
+        self.counts = lists.list.len().to_numpy().astype(np.intp)
+        self.owners = np.repeat(np.arange(len(texts)), self.counts)
+        self._hashes = self.words.hash().to_numpy()
+        self._fixed = self.words.str.contains(r"[(<=]$").to_numpy().copy()
+        self._before = np.where(np.diff(self.owners, prepend=-1) == 0, np.roll(self._hashes, 1), np.uint64(1))
+        self.sums = np.zeros(len(texts), np.uint64)
+        np.add.at(self.sums, self.owners, self._hashes)
+
+    def gaps(self) -> tuple[Indices, Hashes]:
+        """The words that might vary, and for each what its text is without it, and where it stands."""
+        at = np.flatnonzero(~self._fixed & (self.counts[self.owners] > _LEAST_FIXED))
+        return at, self.sums[self.owners[at]] - self._hashes[at] + 3 * self._before[at]
+
+    def take_out(self, at: Indices) -> Indices:
+        """Takes the first of these words out of each text, and returns those."""
+        owners, first = np.unique(self.owners[at], return_index=True)
+        at = at[first]
+        self.sums[owners] -= self._hashes[at]
+        self.counts[owners] -= 1
+        self._fixed[at] = True
+        return at
+
+
+class Templates:
+    """What some masked texts have in common. Give the commonest first: each template is worded after its first."""
+
+    def __init__(self, texts: pl.Series) -> None:
+        self._texts = texts
+        self._gaps: list[Hashes] = []
+        self._varying: dict[int, list[str]] = {}
+        words = _Words(texts)
+        for _ in range(_MOST_VARYING):
+            at, gaps = words.gaps()
+            variants = pl.DataFrame({"gap": gaps, "text": words.sums[words.owners[at]]}).unique()
+            self._gaps.append(variants.group_by("gap").len().filter(pl.col("len") >= _VARIANTS)["gap"].to_numpy())
+            taken = words.take_out(at[_among(gaps, self._gaps[-1])])
+            for owner, word in zip(words.owners[taken].tolist(), words.words[taken], strict=True):
+                self._varying.setdefault(owner, []).append(word)
+        self._sums, self._firsts, group = np.unique(words.sums, return_index=True, return_inverse=True)
+        self.leaders: Indices = self._firsts[group]
+        """For each text, the first text of its template."""
+
+    def wording(self, leader: int) -> str:
+        text: str = self._texts[leader]
+        for word in self._varying.get(leader, ()):
+            text = re.sub(rf"(?<!\w){re.escape(word)}(?!\w)", WILDCARD, text, count=1)
+        return text
+
+    def match(self, texts: pl.Series) -> Indices:
+        """For each of other texts, the first text of its template, or -1."""
+        words = _Words(texts)
+        for known in self._gaps:
+            if len(known):
+                at, gaps = words.gaps()
+                words.take_out(at[_among(gaps, known)])
+        at = np.searchsorted(self._sums, words.sums).clip(max=len(self._sums) - 1)
+        return np.where(self._sums[at] == words.sums, self._firsts[at], -1)
+
+
+def _among(values: Hashes, known: Hashes) -> NDArray[np.bool_]:
+    return pl.Series(values).is_in(pl.Series(known).implode()).to_numpy()
+
+
+def final_templates(messages: pl.Series, redact: Sequence[str] = ()) -> pl.Series:
+    """The template of each message, once all have been seen."""
+    if messages.null_count() == len(messages):
+        return messages
+    texts, _, index = Masker(redact).mask(messages)
+    texts = texts[index].alias("text")
+    seen = texts.drop_nulls().value_counts().sort("count", "text", descending=[True, False])["text"]
+    templates = Templates(seen.head(limits.TEMPLATES))
+    leaders = templates.match(seen)
+    wordings = {leader: templates.wording(leader) for leader in np.unique(leaders[leaders >= 0]).tolist()}
+    return texts.replace(seen, pl.Series(leaders).replace_strict(wordings, default=seen))
