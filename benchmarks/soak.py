@@ -93,9 +93,8 @@ def soak(folder: Path, lines: int) -> bool:
             daemon.terminate()
     taken, resident = np.array(watcher.seen).T
     read = watcher.metric("anomaly_monitor_records_total")
-    print(
-        f"written {blocks * BLOCK:,}, read {read:,.0f}, rejected {watcher.metric('anomaly_monitor_rejected_total'):,.0f}"
-    )
+    rejected = watcher.metric("anomaly_monitor_rejected_total")
+    print(f"written {blocks * BLOCK:,}, read {read:,.0f}, rejected {rejected:,.0f}")
     print(f"{read / watcher.metric('process_cpu_seconds_total'):,.0f} lines per CPU-second, without the fitting child")
     print("peak MB resident in each fifth:", *(f"{part.max():.0f}" for part in np.array_split(resident, 5)))
     print(f"{len(taken)} scrapes: median {1000 * np.median(taken):.0f} ms, slowest {1000 * taken.max():.0f} ms")

@@ -1,6 +1,7 @@
 """Results do not depend on how the input was cut, nor on restarts in between."""
 
 import functools
+import itertools
 from concurrent.futures import Future
 
 import numpy as np
@@ -8,6 +9,7 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from monitor.training import train
 from polars.testing import assert_frame_equal
 
 from monitor import codec
@@ -18,7 +20,6 @@ from monitor.daemon.succession import Succession
 from monitor.data import Chunk
 from monitor.errors import Failure
 from monitor.stream import Stream
-from monitor.training import train
 from tests import made_up
 
 CASES = {
@@ -40,7 +41,7 @@ def at_once(job):
 def chunks(text, cuts):
     lines = text.encode().splitlines(keepends=True)
     edges = sorted({0, *cuts, len(lines)})
-    for first, end in zip(edges, edges[1:], strict=False):
+    for first, end in itertools.pairwise(edges):
         yield Chunk("input", "input", first + 1, b"".join(lines[first:end]), last=end == len(lines))
 
 

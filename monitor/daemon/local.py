@@ -18,7 +18,7 @@ from monitor.store import Change, KeptModel
 from monitor.stream import Stream
 
 log = logging.getLogger(__name__)
-TICK = 0.2
+TICK = 0.1
 # A chunk costs a few milliseconds whatever its size, so a trickle is left to gather. A window is in no hurry.
 GATHER_BYTES = 128 << 10
 GATHER_ROWS = 0.2
@@ -83,24 +83,25 @@ class LocalRunner:
             return TICK, []
         if 0 < (gathering := self._gather_until - now) <= GATHER_WINDOWS:
             return gathering, []
-        if chunk := self._inputs.read(now, self._stream.pipeline.reached):
+        chunk = self._inputs.read(now, self._stream.pipeline.reached)
+        if chunk:
             self._feed(chunk, now)
-            self._pace(len(chunk.data), now)
-            if not (self._inputs.lag_bytes or len(chunk.data) >= GATHER_BYTES):
-                self._do(lambda stream: stream.tick(now), now)
-            return 0, []
         if self._inputs.ended:
             self._finish(now)
+        elif self._inputs.lag_bytes or (chunk and len(chunk.data) >= GATHER_BYTES):
+            self._read_at = now
+            return (0, []) if chunk else (TICK, [])
         else:
             self._do(lambda stream: stream.tick(now), now)
-        return TICK, self._inputs.fds()
+            if chunk:
+                self._pace(len(chunk.data), now)
+        return (0, []) if chunk else (TICK, self._inputs.fds())
 
     def _pace(self, size: int, now: float) -> None:
         """Waits about as long as this producer needs to write a fair chunk."""
-        if size < GATHER_BYTES and not (self._inputs.lag_bytes or self._inputs.ended):
-            windowed = self._stream.model and self._stream.pipeline.reached is not None
-            needed = (now - self._read_at) * GATHER_BYTES / max(size, 1)
-            self._gather_until = now + min(needed, GATHER_WINDOWS if windowed else GATHER_ROWS)
+        windowed = self._stream.pipeline.reached is not None
+        needed = (now - self._read_at) * GATHER_BYTES / max(size, 1)
+        self._gather_until = now + min(needed, GATHER_WINDOWS if windowed else GATHER_ROWS)
         self._read_at = now
 
     def _feed(self, chunk: Chunk, now: float) -> None:

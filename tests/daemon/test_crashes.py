@@ -1,5 +1,6 @@
 """KILLS=200 runs the long form of the first test."""
 
+import itertools
 import json
 import os
 import random
@@ -32,7 +33,7 @@ def test_after_kills_at_random_moments_the_incidents_are_those_of_an_unbroken_ru
     assert len(unbroken) >= 3
     log.write_bytes(b"")
     edges = [0, *sorted(rng.sample(range(len(data)), KILLS // len(INPUTS) - 1)), len(data)]
-    for start, end in zip(edges, edges[1:], strict=False):
+    for start, end in itertools.pairwise(edges):
         with Daemon(tmp_path, log, "--state-dir", state, "--incidents") as daemon, log.open("ab", 0) as writer:
             # Some kills fall in the start-up, some in a fit or a checkpoint, and some after all is done.
             time.sleep(rng.uniform(0, 1))
