@@ -1,0 +1,221 @@
+"""Speed and memory, side by side with the peers: python -m benchmarks.speed [GROUP...] [--only TEXT] [--scale N]
+
+Every case runs on a small input and on one ten times as large. Its speed is the extra records over the extra CPU
+time, children included, which takes start-up and the loading or fitting of a model out for us and the peers alike.
+`whole run` leaves them in. Memory is the peak of the main process, without the daemon's child that fits.
+
+We use a fitted model unless the case says `learning`, and input comes through a pipe unless it says `file`. Other
+commands than `run` read a file. The daemon keeps a state directory, and is scraped ten times a second to see when it
+is done. The peers are held to one thread, which spares them CPU time; we are not. mtail reads only the file, since
+its one-shot mode does not finish a pipe. Kafka is in benchmarks/kafka.py.
+"""
+
+import argparse
+import os
+import platform
+import re
+import select
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from functools import cache
+from pathlib import Path
+
+from benchmarks import inputs
+from benchmarks.cases import ACCESS, CSV, GOOD_DAY, GROUPS, TARGETS
+from benchmarks.measure import COMMAND, Daemon, Failed, Process
+
+HERE = Path(__file__).parent
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS", "GOMAXPROCS"), "1")
+SCRATCH = tempfile.TemporaryDirectory(prefix="speed-")
+
+
+def fresh(name):
+    return Path(tempfile.mkdtemp(dir=SCRATCH.name)) / name
+
+
+@cache
+def data(kind, first, count):
+    inputs.write(path := fresh("input"), kind, first, count)
+    return path
+
+
+def sets(settings):
+    return [word for setting in settings.split() for word in ("--set", setting)]
+
+
+def once(*words, **more):
+    with Process(words, **more) as process:
+        return process.finish()
+
+
+@cache
+def _fit(kind, count, settings):
+    once(COMMAND, "fit", data(kind, 0, count), "--model", model := fresh("model"), *sets(settings))
+    return model
+
+
+def model_of(case):
+    return _fit(GOOD_DAY.get(case.data, case.data), case.history, case.settings)
+
+
+def run_daemon(case, path, count):
+    how = ["--model", model_of(case)] if case.fitted else sets(case.settings)
+    with Daemon(path if case.way == "file" else "-", *how, "--state-dir", fresh("state")) as daemon:
+        if case.way != "file":
+            daemon.feed(path, line_by_line=case.way == "lines", close=False)
+        total = daemon.reach("records_total", count)
+        cost = daemon.stop()
+    samples, flagged, rejected = (total(f"{name}_total") for name in ("samples", "anomalies", "rejected"))
+    cost.note = f"{samples:,.0f} scored, {flagged:,.0f} flagged, {rejected:,.0f} rejected"
+    return cost
+
+
+def run_command(case, path):
+    words = [COMMAND, *case.way.split(), path]
+    if case.way == "fit":
+        return once(*words, "--model", fresh("model"), *sets(case.settings))
+    if case.way == "inspect":
+        return once(*words, *sets(case.settings))
+    return once(*words, "--model", model_of(case), *(["--out", fresh("report.html")] if case.way == "report" else []))
+
+
+def run_peer(case, path, count):
+    name, way = case.way.split()
+    if name == "mtail":
+        if not shutil.which("mtail"):
+            raise Failed("mtail is not installed")
+        words = ["mtail", "--address=127.0.0.1", "--port=0", "--logtostderr", f"--progs={HERE / 'access.mtail'}"]
+        words += ["--one_shot", "--one_shot_format=prometheus", f"--logs={path}"]
+    else:
+        words = [sys.executable, "-P", HERE / "peers.py", name, case.data, data(case.data, 0, 20_000)]
+        words.append(path if way == "file" else "-")
+    with Process(words, ONE_THREAD, keep_output=True) as process:
+        if way == "pipe":
+            process.feed(path)
+        cost = process.finish()
+    read = sum(map(int, re.findall(r"(?m)^(?:requests_total\S+ )?(\d+)", cost.output)))
+    if read != count:
+        raise Failed(f"it read {read:,} of {count:,} records")
+    return cost
+
+
+def run(case, count):
+    path = data(case.data, case.history, count)
+    if case.way in ("pipe", "file", "lines"):
+        return run_daemon(case, path, count)
+    return run_peer(case, path, count) if case.way.endswith((" pipe", " file")) else run_command(case, path)
+
+
+@cache
+def measure(case, scale):
+    """Records a CPU-second, and the rest of the case's row."""
+    count = round(case.records * scale)
+    small, large = run(case, count // 10), run(case, count)
+    if large.cpu < small.cpu * 1.1:
+        raise Failed(f"start-up hides the work ({small.cpu:.2f} and {large.cpu:.2f} s): raise --scale")
+    speed = (count - count // 10) / (large.cpu - small.cpu)
+    return speed, (
+        f"{count:,} | {speed:,.0f} | {count / large.cpu:,.0f} | {small.cpu:.2f}, {large.cpu:.2f} | "
+        f"{small.megabytes:.0f}, {large.megabytes:.0f} | {large.note}"
+    )
+
+
+def trickle(daemon, lines, seconds):
+    """The share of a core that it takes while the lines come evenly over so many seconds."""
+    time.sleep(1)
+    start, cpu = time.monotonic(), daemon.cpu_so_far()
+    for number, line in enumerate(lines, 1):
+        os.write(daemon.child.stdin.fileno(), line)
+        time.sleep(max(0, start + seconds * number / len(lines) - time.monotonic()))
+    return (daemon.cpu_so_far() - cpu) / (time.monotonic() - start)
+
+
+def lines_of(kind, first, count):
+    return data(kind, first, count).read_bytes().splitlines(keepends=True)
+
+
+def at_rest(scale):
+    """Rows of the figures that are no throughput."""
+    seconds = max(2, round(10 * min(scale, 1)))
+    helps = [once(COMMAND, "--help").wall for _ in range(5)]
+    yield "`--help`, median of 5", f"{statistics.median(helps) * 1000:.0f} ms", "150 ms"
+    fit = once(COMMAND, "fit", data("csv", 0, 100_000), "--model", fresh("model"))
+    yield "fit on 100,000 rows", f"{fit.wall:.1f} s ({fit.cpu:.1f} s of CPU)", "5 s"
+    for case in (CSV, ACCESS):
+        lines = lines_of(case.data, case.history, 100 * seconds + 100)
+        with Daemon("--model", model_of(case), "--state-dir", fresh("state")) as daemon:
+            daemon.reach("model_ready", 1, every=0.01)
+            yield f"{case.data}: ready, with a saved model", f"{time.monotonic() - daemon.started:.2f} s", "1 s"
+            os.write(daemon.child.stdin.fileno(), b"".join(lines[:100]))
+            yield f"{case.data}: at 100 lines a second", f"{trickle(daemon, lines[100:], seconds):.2%} of a core", "1%"
+            yield f"{case.data}: idle", f"{trickle(daemon, [b''], seconds):.2%} of a core", "0.5%"
+            daemon.stop()
+    header, *anomalies = lines_of("anomalous csv", 0, 10)
+    with Daemon("--model", model_of(CSV), "--state-dir", fresh("state"), stdout=subprocess.PIPE) as daemon:
+        daemon.reach("model_ready", 1)
+        os.write(daemon.child.stdin.fileno(), header)
+        waits = []
+        for line in anomalies:
+            time.sleep(0.33)
+            start = time.monotonic()
+            os.write(daemon.child.stdin.fileno(), line)
+            if not select.select([daemon.child.stdout], [], [], 10)[0]:
+                raise Failed("a lone anomaly was not printed")
+            daemon.child.stdout.readline()
+            waits.append(time.monotonic() - start)
+        daemon.stop()
+    yield "a lone record flagged, slowest of 10", f"{max(waits) * 1000:.0f} ms", "250 ms"
+
+
+def row(*cells):
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def table(title, *columns):
+    print(f"\n## {title}\n")
+    row(*columns)
+    print("|" + "---|" * len(columns))
+
+
+def main():
+    groups = [*GROUPS, "at-rest"]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"{', '.join(groups)}; all by default")
+    parser.add_argument("--only", default="", metavar="TEXT", help="only the cases whose names match this pattern")
+    parser.add_argument("--scale", type=float, default=1, metavar="N", help="multiplies the sizes")
+    options = parser.parse_args()
+    if unknown := set(options.groups) - set(groups):
+        parser.error(f"there is no group {unknown.pop()}")
+    processor = re.search(r"model name\s*: (.*)|$", Path("/proc/cpuinfo").read_text())[1] or platform.machine()
+    print(f"{processor}, {len(os.sched_getaffinity(0))} cores, Python {platform.python_version()}")
+
+    speeds, failed = {}, False
+    for group in filter(GROUPS.__contains__, options.groups or groups):
+        table(group, "Case", "Records", "A CPU-second", "Whole run", "CPU s: small, large", "MB: small, large", "Notes")
+        for name, case in GROUPS[group].items():
+            if re.search(options.only, name):
+                try:
+                    speeds[name], cells = measure(case, options.scale)
+                except Failed as error:
+                    failed, cells = True, f"| | | | | FAILED: {error}"
+                row(name, cells)
+    if reached := [target for target in TARGETS if speeds.keys() >= set(target[:2])]:
+        table("targets", "Case", "Against", "Ratio", "Floor", "Goal", "Reached")
+        for ours, other, floor, goal in reached:
+            ratio = speeds[ours] / speeds[other]
+            verdict = "goal" if goal and ratio >= goal else "floor" if ratio >= floor else "MISSED"
+            row(ours, other, f"{ratio:.2f}", str(floor), str(goal or ""), verdict)
+    if "at-rest" in (options.groups or groups):
+        table("at-rest", "What", "Measured", "At most")
+        for cells in at_rest(options.scale):
+            row(*cells)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    with SCRATCH:
+        sys.exit(main())
