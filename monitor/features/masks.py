@@ -59,12 +59,16 @@ class Masker:
 
     def mask(self, messages: pl.Series) -> Masked:
         """A null message has a null text and the id 0."""
+        if messages.null_count() == len(messages):
+            return Masked(messages.clear(1), np.zeros(1, np.int64), np.zeros(len(messages), np.intp))
         if self._has_patterns:
             # The user's patterns may count on digits. The built-in ones can wait until few texts are left.
             messages = self._redactor.column(messages)
         shapes = messages.str.head(_MESSAGE_CHARACTERS).str.replace_all(_WORD_WITH_DIGIT, "0")
-        _, first, index = np.unique(shapes.hash().to_numpy(), return_index=True, return_inverse=True)
-        texts = self._redactor.column(shapes[first]).to_frame().select(self._rules).to_series()
+        distinct, index = np.unique(shapes.hash().to_numpy(), return_inverse=True)
+        one = np.empty(len(distinct), np.intp)
+        one[index] = np.arange(len(index))
+        texts = self._redactor.column(shapes[one]).to_frame().select(self._rules).to_series()
         # Ids are stored, so they cannot be Polars' hashes, which may change from one version to the next.
         ids = np.fromiter(map(zlib.crc32, texts.fill_null("").cast(pl.Binary).to_list()), np.int64, len(texts))
         return Masked(texts, ids, index)

@@ -47,19 +47,20 @@ class Picker:
         if self.is_log:
             self._types |= {MESSAGE: pl.String, LEVEL: pl.String, STATUS: pl.Float64, CLIENTS: pl.UInt64}
         self.nothing = pl.DataFrame(schema=self._types)
+        self._nulls = {name: pl.Series(name, [None], kind) for name, kind in self._types.items()}
 
     def pick(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Always the columns of `nothing`, whatever the records had."""
         found = {column.name: column for column in frame.get_columns()}
         if self.is_log and "status" in found:
-            found[STATUS] = found["status"].cast(pl.Float64, strict=False)
-        if self.is_log and "client" in found and not found["client"].is_null().all():
-            found[CLIENTS] = found["client"].hash().set(found["client"].is_null(), None)
+            found[STATUS] = found["status"]
+        if self.is_log and (clients := found.get("client")) is not None:
+            found[CLIENTS] = clients.hash().set(clients.is_null(), None) if clients.has_nulls() else clients.hash()
         if not (self._examples or self.keeps_text):
             found.pop(TEXT, None)
         for name in self._types:
             if name not in found or found[name].dtype == pl.Null:
-                found[name] = self.nothing.get_column(name).clear(len(frame))
+                found[name] = self._nulls[name].new_from_index(0, len(frame))
         return pl.DataFrame({name: found[name] for name in self._types})
 
     def templated(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -22,7 +22,8 @@ __all__ = ["EVIDENCE", "LINES", "Sampler", "is_grouped", "slim"]
 log = logging.getLogger(__name__)
 
 _GATHERED_FRAMES = 200
-_GATHERED_ROWS = 4000
+_GATHERED_BYTES = 10 << 20
+_TRICKLE = 200  # records; more at once means that more are coming, or else a tick
 
 
 def is_grouped(settings: Settings, layout: Layout) -> bool:
@@ -43,8 +44,9 @@ class Sampler:
         self._groups: Windows | Sessions | None = None
         self._clock = Clock(0.0)
         self._ordinal = 0  # stands in for the time of undated lines
-        # Small frames cost as much as large ones, so they gather until something can close.
+        # Small frames cost as much as large ones, so they gather for as long as that delays nothing.
         self._gathered: list[pl.DataFrame] = []
+        self._gathered_bytes = 0.0
         self._samples: list[Samples] = []
         self._rejected: list[Rejected] = []
         self._nothing = self._no_samples().drop(LABEL)
@@ -84,6 +86,7 @@ class Sampler:
     def tick(self, now: float) -> tuple[Samples, Rejected]:
         if not self._groups and self.pending and self._opening.is_overdue(now, self._settings.window):
             self._decide()
+        self._close()
         if self._groups and self._groups.timed:
             self._place(self._clock.tick(now, self._groups.patience))
             self._close(live=True)
@@ -167,19 +170,24 @@ class Sampler:
             self._rejected.append(refused(frame.filter(pl.col(TIME).is_null()), "no_time", detail))
             frame = frame.drop_nulls(TIME)
         self._place([self._clock.read(frame, origin, waiting)])
-        self._close()
+        full = self._gathered_bytes >= _GATHERED_BYTES or len(self._gathered) >= _GATHERED_FRAMES
+        if full:
+            self._add_gathered()
+        if full or len(frame) < _TRICKLE:
+            self._close()
 
     def _place(self, stretches: Iterable[Stretch]) -> None:
         for stretch in stretches:
             if self._groups and len(stretch.frame):
                 frame, rejected = self._groups.place(stretch)
                 self._gathered.append(frame)
+                self._gathered_bytes += frame.estimated_size()
                 self._rejected += rejected
 
     def _add_gathered(self) -> None:
         if self._groups and self._gathered:
             samples, rejected = self._groups.add(pl.concat(self._gathered, rechunk=True), self._clock)
-            self._gathered = []
+            self._gathered, self._gathered_bytes = [], 0
             self._samples += samples
             self._rejected += rejected
 
@@ -187,8 +195,6 @@ class Sampler:
         if self._groups and (last or self._groups.due(self._clock)):
             self._add_gathered()
             self._samples += self._groups.close(self._clock, live=live, last=last)
-        elif len(self._gathered) >= _GATHERED_FRAMES or sum(map(len, self._gathered)) >= _GATHERED_ROWS:
-            self._add_gathered()
 
     def _hand_over(self) -> tuple[Samples, Rejected]:
         samples = self._labels_if_any(pl.concat(self._samples)) if self._samples else self._nothing

@@ -1,5 +1,6 @@
 """The columns that windows, sessions and log records have beside their fields."""
 
+import numpy as np
 import polars as pl
 
 from monitor import limits
@@ -43,8 +44,9 @@ def nest(flat: pl.DataFrame, name: str, rows: int) -> pl.Series:
 
 def spread(frame: pl.DataFrame, rows: int) -> pl.DataFrame:
     """Puts each row where its ROW says, with nulls between."""
-    places = pl.int_range(rows, dtype=pl.UInt32, eager=True).to_frame(ROW)
-    return places.join(frame, on=ROW, how="left", maintain_order="left").drop(ROW)
+    places = np.full(rows, np.nan)
+    places[frame[ROW].to_numpy()] = np.arange(len(frame))
+    return frame.select(pl.exclude(ROW).gather(pl.Series(places, nan_to_null=True).cast(pl.UInt32)))
 
 
 def slim(samples: Samples) -> Samples:
