@@ -36,7 +36,7 @@ def refusal(visit: Visit, config: Config) -> str | None:
 
 def _is_relayed(visit: Visit) -> bool:
     # A proxy on loopback makes the whole network look local. A bare proxy_pass in nginx adds no header,
-    # but it speaks HTTP/1.0, which no browser does.
+    # but before 1.29.7 it speaks HTTP/1.0, which no browser does.
     return visit.protocol != "HTTP/1.1" or any(name in visit.headers for name in _PROXY_HEADERS)
 
 

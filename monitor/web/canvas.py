@@ -6,7 +6,7 @@ names stand in the page around it, where they are escaped, wrap, and can be sear
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from urllib.parse import quote
@@ -55,6 +55,22 @@ class Plot:
     url: str = ""
 
 
+@dataclass(frozen=True, slots=True)
+class Responsive:
+    """The same plot twice, since a wide one shrunk to a phone cannot be read."""
+
+    wide: Plot
+    narrow: Plot
+
+
+def responsive(draw: Callable[[Axes], None], height: int, **margins: int) -> Responsive:
+    both = Responsive(Plot(920, height), Plot(340, height))
+    for plot in both.wide, both.narrow:
+        with drawing(plot, **margins) as axes:
+            draw(axes)
+    return both
+
+
 @contextmanager
 def drawing(plot: Plot, left: int = 48, bottom: int = 26, top: int = 16) -> Iterator[Axes]:
     """Sizes are CSS pixels. Fixed margins line up plots that stand above one another, and halve the time taken."""
@@ -73,6 +89,10 @@ def drawable(values: ArrayLike) -> Floats:
     """None becomes NaN, which is left out of a plot."""
     clipped: Floats = np.clip(np.array(values, dtype=float), -LARGEST, LARGEST)
     return clipped
+
+
+def ticks_across(axes: Axes) -> int:
+    return 5 if axes.bbox.width < 6 * axes.figure.dpi else 9
 
 
 def number_ticks(axis: Axis) -> None:

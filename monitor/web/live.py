@@ -8,6 +8,7 @@ import numpy as np
 
 from monitor import codec
 from monitor.web import pages, timelines
+from monitor.web.canvas import Responsive
 from monitor.web.views import IncidentView, StatusView, StreamView
 
 
@@ -18,7 +19,7 @@ def page(view: StatusView | IncidentView) -> str:
     return pages.render("incident.html", view=view, plots=timelines.traces(view.incident), command=shlex.join(command))
 
 
-def _recent(stream: StreamView, now: float) -> timelines.Responsive | None:
+def _recent(stream: StreamView, now: float) -> Responsive | None:
     if not stream.recent:
         return None
     times, scores = np.array(stream.recent).T

@@ -11,23 +11,25 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike, NDArray
 
 from monitor.data import Floats, Incident, Trace
-from monitor.web.canvas import AMBER, BLUE, GREEN, GREY, RED, Plot, drawable, drawing, number_ticks
+from monitor.web.canvas import (
+    AMBER,
+    BLUE,
+    GREEN,
+    GREY,
+    RED,
+    Responsive,
+    drawable,
+    number_ticks,
+    responsive,
+    ticks_across,
+)
 
-_WIDE, _NARROW = 920, 340
 _DAY = 86_400
 _FEW = 60  # up to this many points, each gets a dot
 _DATES = (-62e9, 253e9)  # matplotlib knows the years 1 to 9999
 # Dates that nobody has to guess at, for ticks a year, month, day, hour, minute and second apart.
 _TICKS = ["%Y", "%b", "%-d %b", "%H:%M", "%H:%M", "%H:%M:%S"]
 _ROUND_TICKS = ["%Y", "%b %Y", "%-d %b", "%-d %b", "%H:%M", "%H:%M:%S"]
-
-
-@dataclass(frozen=True, slots=True)
-class Responsive:
-    """The same plot twice, since a wide one shrunk to a phone cannot be read."""
-
-    wide: Plot
-    narrow: Plot
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -46,19 +48,11 @@ class Scores:
 
 
 def scores(series: Scores, height: int) -> Responsive:
-    return _responsive(partial(_scores, series), height)
+    return responsive(partial(_scores, series), height)
 
 
 def traces(incident: Incident) -> list[tuple[str, Responsive]]:
-    return [(each.feature, _responsive(partial(_trace, incident, each), 150)) for each in incident.traces if each.times]
-
-
-def _responsive(draw: Callable[[Axes], None], height: int) -> Responsive:
-    both = Responsive(Plot(_WIDE, height), Plot(_NARROW, min(height, 190)))
-    for plot in both.wide, both.narrow:
-        with drawing(plot) as axes:
-            draw(axes)
-    return both
+    return [(each.feature, responsive(partial(_trace, incident, each), 150)) for each in incident.traces if each.times]
 
 
 def _scores(series: Scores, axes: Axes) -> None:
@@ -114,7 +108,7 @@ def _along(axes: Axes, span: tuple[float, float], dated: bool) -> Callable[[Arra
     first, last = place(span)
     margin = max((last - first) / 1000, 5 / _DAY if dated else 1)
     axes.set_xlim(first - margin, last + margin)
-    most = 5 if axes.bbox.width < 6 * axes.figure.dpi else 9
+    most = ticks_across(axes)
     if dated:
         dates = AutoDateLocator(minticks=2, maxticks=most)
         axes.xaxis.set_major_locator(dates)

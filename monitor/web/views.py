@@ -26,6 +26,7 @@ class StreamView(msgspec.Struct, frozen=True, kw_only=True):
     state: Literal["blind", "paused", "warming up", "incident", "watching"]
     notes: list[str]
     warmup_ratio: float | None  # None once there is a model
+    warmup_left: str
     threshold: float
     recent: list[tuple[float, float]]
     last_record: float
@@ -78,6 +79,7 @@ def stream_view(meter: Meter, stored: Sequence[Incident], started: float, now: f
         else "watching",
         notes=notes,
         warmup_ratio=None if health.model_ready else health.warmup_ratio,
+        warmup_left=health.warmup_left,
         threshold=health.score_threshold,
         recent=meter.recent(),
         last_record=meter.last_record,

@@ -61,7 +61,8 @@ def test_bare_nginx_proxy_publishes_the_pages_only_when_asked(tmp_path, settings
     with serving(**settings) as server:
         (tmp_path / "nginx.conf").write_text(
             f"daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {folders}"
-            f"server {{ listen {front}; location / {{ proxy_pass http://{server.address}; }} }} }}"
+            f"server {{ listen {front}; proxy_http_version 1.0;"
+            f"location / {{ proxy_pass http://{server.address}; }} }} }}"
         )
         nginx = subprocess.Popen([program("nginx"), "-p", tmp_path, "-c", "nginx.conf", "-e", "stderr"])
         try:

@@ -1,0 +1,54 @@
+import os
+
+import pytest
+from selenium import webdriver
+
+from tests.harness import program
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    options = webdriver.ChromeOptions()
+    options.binary_location = program("chromium")
+    for flag in "--headless=new", "--disable-background-networking", "--disable-dev-shm-usage":
+        options.add_argument(flag)
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
+    with webdriver.Chrome(options, webdriver.ChromeService(program("chromedriver"))) as driver:
+        yield driver
+
+
+class Browser:
+    def __init__(self, driver):
+        self.driver = driver
+
+    def open(self, url, width=1200):
+        screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": width < 600}
+        self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+        self.driver.get(url)
+        self.check(width)
+
+    def check(self, width=1200):
+        """The console is silent, nothing is fetched, every plot is drawn, and nothing is wider than the screen."""
+        run = self.driver.execute_script
+        assert self.driver.get_log("browser") == []
+        assert run("return performance.getEntriesByType('resource').length") == 0
+        assert run("return [...document.images].filter(image => !image.naturalWidth).length") == 0
+        assert run("return document.documentElement.scrollWidth") <= width
+
+    def all(self, selector):
+        return self.driver.find_elements("css selector", selector)
+
+    def texts(self, selector):
+        return [" ".join(element.text.split()) for element in self.all(selector)]
+
+    def facts(self, within):
+        return dict(zip(self.texts(f"{within} dt"), self.texts(f"{within} dd"), strict=True))
+
+    def plots(self, within="main"):
+        return [image.get_attribute("alt") for image in self.all(f"{within} img")]
+
+
+@pytest.fixture
+def browser(chromium):
+    return Browser(chromium)
