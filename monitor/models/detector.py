@@ -11,6 +11,7 @@ from monitor.data import Floats
 from monitor.models.mixture import Mixture
 from monitor.models.rarity import Rarity
 from monitor.models.scaling import Scaler
+from monitor.models.svm import Machine
 
 _RANGE = 3  # standard deviations on each side of what is expected
 
@@ -41,14 +42,21 @@ class Detector(msgspec.Struct, frozen=True, kw_only=True):
     rarity: Rarity
     log_epsilon: float
     score_threshold: float
+    machine: Machine | None = None
+
+    @property
+    def reads_text(self) -> bool:
+        return self.machine is not None and self.machine.kernel == "string"
 
     def judge(self, x: Floats, text: pl.Series | None = None) -> Judgement:
         """x is (n, d), with NaN for missing. Only the string kernel reads `text`, which must be masked already."""
         z, log_jacobian = self.scaler.forward(x)
         log_p, group = self.mixture.log_density(z)
         log_p += log_jacobian
-        anomaly = log_p < self.log_epsilon
-        return Judgement(log_p, self.rarity.score(log_p), anomaly, group if len(self.mixture.weights) > 1 else None)
+        score, anomaly = self.rarity.score(log_p), log_p < self.log_epsilon
+        if self.machine:
+            anomaly = self.machine.overrule(anomaly, z, log_p, score, text)
+        return Judgement(log_p, score, anomaly, group if len(self.mixture.weights) > 1 else None)
 
     def explain(self, x: Floats) -> Explanation:
         scaler = self.scaler

@@ -1,30 +1,58 @@
-"""Fits a detector."""
+"""History in, detector out: transform, scale, PCA, k-means, Gaussians, ε."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import msgspec
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
-from monitor.config.settings import ModelSettings, Threshold
+from monitor.config.settings import ModelSettings, Threshold, Transform
 from monitor.data import Floats, Kind
+from monitor.errors import Failure
+from monitor.models import dirt
 from monitor.models.detector import Detector
+from monitor.models.gaussians import Recipe, filled, fit_mixture, principal_axes
+from monitor.models.labels import Labelled, best_log_epsilon
 from monitor.models.mixture import Mixture
 from monitor.models.rarity import Rarity
+from monitor.models.recipes import choose
+from monitor.models.scaling import Scaler
 from monitor.models.transforms import fit_scaler, wanted
 
-
-@dataclass(frozen=True, slots=True)
-class Labelled:
-    x: Floats
-    anomalous: NDArray[np.bool_]
-    text: pl.Series | None = None
+FEWEST_SAMPLES = 5
+_FOLDS = 5
+_BLOCKS_IN_TIME = 20
+_WIDEST_PCA = 1024  # the variance of each component is only told for so many features, unless PCA was asked for
 
 
 class Summary(msgspec.Struct, frozen=True, kw_only=True):
+    """What a fit found, for people to read."""
+
     samples: int
+    trimmed: int  # of those, left out as not normal
+    features: list[str]
+    transforms: dict[str, str]
+    covariance: str
+    components: int | None
+    variances: list[float]  # each principal component's share
+    clusters: int | None
+    distortions: list[tuple[int, float]]  # for each k that was tried
+    log_epsilon: float
+    epsilon_from: str
+    svm: str | None = None
+    notes: list[str]  # warnings
+
+
+@dataclass(frozen=True, slots=True)
+class _Density:
+    scaler: Scaler
+    recipe: Recipe
+    mixture: Mixture
+    distortions: dict[int, float]
+    variances: Floats
+    log_p: Floats  # of every row given, fitted on or not
+    held_out: Floats  # the same, from fits that had not seen the row
 
 
 def fit_detector(
@@ -37,22 +65,96 @@ def fit_detector(
     *,
     in_time: bool = False,
 ) -> tuple[Detector, Summary]:
-    scaler = fit_scaler(x, wanted(names, kinds, model))
-    z, log_jacobian = scaler.forward(x)
-    filled = np.nan_to_num(z)
+    """x is (n, d) with NaN for missing. `labelled` picks ε. With `in_time`, neighbouring rows are held out together."""
+    n, d = x.shape
+    if not d:
+        raise Failure("There is no feature to fit on. `anomaly-monitor inspect` shows how each field is read.")
+    if n < FEWEST_SAMPLES:
+        raise Failure(f"There are {n} samples, and a fit needs at least {FEWEST_SAMPLES}. Give more history.")
+    order = np.arange(n) * min(n, _BLOCKS_IN_TIME) // n if in_time else np.random.default_rng(0).permutation(n)
+    density, clean = _cleanly(x, order % _FOLDS, wanted(names, kinds, model), model)
 
-    def fit(rows: Floats) -> Mixture:
-        scatter = np.cov(rows.T, bias=True).reshape(len(names), -1) + 1e-9 * np.eye(len(names))
-        return Mixture.of(
-            np.ones(1), rows.mean(axis=0)[None], (np.diag(scatter) if model.kind == "gaussian" else scatter)[None]
-        )
-
-    fold = np.arange(len(x)) * 20 // len(x) % 5
-    held_out = [fit(filled[fold != f]).log_density(z[fold == f])[0] + log_jacobian[fold == f] for f in range(5)]
-    rarity = Rarity.of(np.concatenate(held_out))
-    log_epsilon = float(np.log(threshold.epsilon)) if threshold.epsilon else rarity.log_p(-np.log10(threshold.rate))
-    score = float(rarity.score(np.array([log_epsilon]))[0])
+    rarity = Rarity.of(density.held_out[clean])
+    # Rows that repeat exactly may all score lower in the final fit than when held out, and must not all be flagged.
+    seen = np.sort(density.log_p[clean])[int(threshold.rate * clean.sum())]
+    log_epsilon, source = min(rarity.log_p(-np.log10(threshold.rate)), float(seen - 1e-6 * (1 + abs(seen)))), "rate"
+    if threshold.epsilon:
+        log_epsilon, source = float(np.log(threshold.epsilon)), "setting"
+    elif labelled and 0 < labelled.anomalous.sum() < len(labelled.x):
+        z, log_jacobian = density.scaler.forward(labelled.x)
+        log_p = density.mixture.log_density(z)[0] + log_jacobian
+        log_epsilon, source = best_log_epsilon(log_p, labelled.anomalous, log_epsilon), "labels"
     detector = Detector(
-        scaler=scaler, mixture=fit(filled), rarity=rarity, log_epsilon=log_epsilon, score_threshold=score
+        scaler=density.scaler,
+        mixture=density.mixture,
+        rarity=rarity,
+        log_epsilon=log_epsilon,
+        score_threshold=float(rarity.score(np.array([log_epsilon]))[0]),
     )
-    return detector, Summary(samples=len(x))
+
+    notes = []
+    if n < 10 * d:
+        notes.append(f"There are fewer than ten samples for each feature ({n:,} for {d:,}). Give more history.")
+    if source == "rate" and n * threshold.rate < 1:
+        notes.append(
+            f"ε is extrapolated: measuring a rate of {threshold.rate:g} takes {1 / threshold.rate:,.0f} samples."
+        )
+    if labelled and source == "rate":
+        notes.append("The labels did not pick ε: that takes both normal samples and anomalies.")
+    if empty := [name for name, spread in zip(names, density.scaler.spread, strict=True) if not spread]:
+        notes.append(f"The history has no value for {', '.join(empty)}, which will be ignored.")
+    groups = len(density.mixture.weights)
+    return detector, Summary(
+        samples=n,
+        trimmed=int((~clean).sum()),
+        features=list(names),
+        transforms={name: formula for index, name in enumerate(names) if (formula := density.scaler.formula(index))},
+        covariance="diagonal" if density.recipe.independent else "full",
+        components=density.recipe.components,
+        variances=(density.variances / (density.variances.sum() or 1)).tolist(),
+        clusters=groups if density.distortions else None,
+        distortions=list(density.distortions.items()),
+        log_epsilon=log_epsilon,
+        epsilon_from=source,
+        notes=notes,
+    )
+
+
+def _cleanly(
+    x: Floats, fold: NDArray[np.intp], transforms: Sequence[Transform | None], model: ModelSettings
+) -> tuple[_Density, NDArray[np.bool_]]:
+    """The density of the rows that are normal, and which those are."""
+    clean = np.ones(len(x), bool)
+    if model.contamination == 0 or (model.contamination is None and model.kind != "auto"):
+        return _density(x, clean, fold, transforms, model), clean
+    clean = ~dirt.glitches(x)
+    if model.contamination:
+        independent = model.kind == "gaussian" or x.shape[1] > _WIDEST_PCA
+        z = filled(fit_scaler(x[clean], transforms).forward(x)[0], independent)
+        clean &= ~dirt.outlying(z, model.contamination, independent)
+    first = _density(x, clean, fold, transforms, model)
+    dirty = dirt.lowest(first.held_out, model.contamination) if model.contamination else dirt.strays(first.held_out)
+    if (dirty == ~clean).all():
+        return first, clean
+    return _density(x, ~dirty, fold, transforms, model), ~dirty
+
+
+def _density(
+    x: Floats,
+    clean: NDArray[np.bool_],
+    fold: NDArray[np.intp],
+    transforms: Sequence[Transform | None],
+    model: ModelSettings,
+) -> _Density:
+    scaler = fit_scaler(x[clean], transforms)
+    z, log_jacobian = scaler.forward(x)
+    wide = x.shape[1] > _WIDEST_PCA and model.pca is None
+    whole, part = filled(z[clean], model.kind == "gaussian" or wide), fold[clean]
+    recipe, distortions = choose(whole, part, model)
+    held_out = log_jacobian.copy()
+    for index in range(_FOLDS):
+        held_out[fold == index] += fit_mixture(whole[part != index], recipe).log_density(z[fold == index])[0]
+    mixture = fit_mixture(whole, recipe)
+    variances = np.empty(0) if wide else principal_axes(whole)[0]
+    log_p = mixture.log_density(z)[0] + log_jacobian
+    return _Density(scaler, recipe, mixture, distortions, variances, log_p, held_out)

@@ -11,7 +11,7 @@ from monitor.models.scaling import LARGEST, Scaler, bend
 
 _POWERS = {"none": 1.0, "sqrt": 0.5, "log": 0.0}
 _WORTHWHILE = 0.05  # the gain in log-likelihood, for each row, that a transform must bring
-_STILL = 1e-3  # the spread of a feature that never moved: so small that any real move counts
+_STILL = 1e-6  # the spread of a feature that never moved: so small that any real move counts
 
 
 def wanted(names: Sequence[str], kinds: Sequence[Kind], model: ModelSettings) -> list[Transform | None]:

@@ -1,0 +1,129 @@
+import json
+import logging
+import math
+import sys
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from monitor.cli import options
+from monitor.errors import Failure
+
+log = logging.getLogger(__name__)
+
+_LISTED = 40
+_EPSILON_FROM = {"rate": "from held-out samples", "setting": "as given", "labels": "the best F1 on the labels"}
+
+
+@click.command("fit")
+@options.inputs
+@options.model("Where to write the model.", required=True)
+@click.option("--validation", metavar="FILE", help="Labelled data, on which ε is picked by F1.")
+@options.as_json
+@options.configured
+def command(
+    inputs: tuple[str, ...], model_file: Path, validation: str | None, as_json: bool, choice: options.Choice
+) -> None:
+    """Learn what is normal from history, and write a model.
+
+    Input with labelled anomalies is split: part trains, part picks ε, and the rest tests.
+
+    \b
+    Examples:
+      anomaly-monitor fit last-month.csv --model server.model
+      anomaly-monitor fit normal.csv --validation labelled.csv --model server.model --set model.svm.kernel=rbf
+    """
+    import msgspec
+
+    from monitor import bundle
+    from monitor.cli.reading import Reading, progress
+    from monitor.cli.setup import one_stream
+    from monitor.config.edits import portable
+    from monitor.features.sampler import slim
+    from monitor.pipeline import Pipeline
+    from monitor.redact import printable
+    from monitor.training import train
+    from monitor.training.evaluation import evaluate, require_labels
+    from monitor.training.gathering import gather, split
+
+    settings = one_stream(choice, inputs, read_model=False).settings
+    bundle.check_replaceable(model_file)
+    reading = Reading(settings.input, Pipeline(settings))
+    samples, seen = gather(reading, settings)
+    layout, plan = reading.pipeline.layout, reading.pipeline.plan
+    if samples is None or layout is None:
+        raise Failure(
+            f"Nothing to fit on, in {reading.records:,} records. `anomaly-monitor inspect` shows what is read."
+        )
+    if seen > len(samples):
+        log.warning("The input has %s samples. To bound memory, %s of them are used.", f"{seen:,}", f"{len(samples):,}")
+    labelled = None
+    if validation:
+        labelled, _ = gather(Reading([validation], Pipeline(settings, layout, plan)), settings)
+        if labelled is None:
+            raise Failure(f"{validation} has no samples. `anomaly-monitor inspect` shows how it is read.")
+        require_labels(labelled, settings)
+    parts = split(samples, labelled, settings)
+    with progress("Fitting"):
+        history = slim(parts.train)
+        model = train(
+            bundle.Job(
+                settings=portable(settings), layout=layout, plan=plan, history=history, validation=parts.validation
+            )
+        )
+        tested = labelled if parts.test is None else parts.test
+        figures = None if tested is None else msgspec.to_builtins(evaluate(model, settings, [tested]).confusion)
+    bundle.save(model, model_file)
+
+    summary = {"features": model.columns.names, "log_epsilon": None, "components": None, "clusters": None}
+    summary |= model.summary | {
+        "validation": figures and figures | {"held_back": parts.test is not None},
+        "records": reading.records,
+        "rejected": dict(reading.rejected),
+        "left_out": layout.left_out,
+    }
+    for note in model.summary.get("notes", ()):
+        log.warning("%s", note)
+    if as_json:
+        click.echo(json.dumps(summary))
+        return
+    for title, text in [*_described(summary), ("Written to", str(model_file))]:
+        width = 100 if sys.stdout.isatty() else sys.maxsize
+        click.echo(textwrap.fill(printable(text), width, initial_indent=f"{title:12}", subsequent_indent=" " * 12))
+
+
+def _described(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    rejected = [f"{count:,} {reason.replace('_', ' ')}" for reason, count in summary["rejected"].items()]
+    yield "Records", f"{summary['records']:,} read; rejected: {_listed(rejected) or 'none'}"
+    trimmed = f", of which {summary['trimmed']:,} left out as not normal" if summary.get("trimmed") else ""
+    yield "Samples", f"{summary['samples']:,} used{trimmed}"
+    yield "Features", f"{len(summary['features']):,}: {_listed(list(summary['features']))}"
+    if summary["left_out"]:
+        yield "Left out", _listed([f"{field} ({why})" for field, why in summary["left_out"].items()])
+    if summary.get("transforms"):
+        yield "Transforms", _listed([f"{feature}: {formula}" for feature, formula in summary["transforms"].items()])
+    if kept := summary["components"]:
+        share = sum(summary["variances"][:kept])
+        yield "PCA", f"{kept} of {len(summary['features'])} components keep {share:.1%} of the variance"
+    if "covariance" in summary:
+        groups = summary["clusters"] or 1
+        gaussians = "one Gaussian" if groups == 1 else f"{groups} k-means groups, each a Gaussian"
+        yield "Model", f"{gaussians} with {summary['covariance']} covariance"
+    if len(summary.get("distortions", ())) > 1:
+        yield "Distortion", ", ".join(f"k={k}: {distortion:.3g}" for k, distortion in summary["distortions"])
+    if (log_epsilon := summary["log_epsilon"]) is not None:
+        epsilon = f"{math.exp(log_epsilon):.4g}, " if abs(log_epsilon) < 700 else ""
+        source = _EPSILON_FROM.get(summary.get("epsilon_from", ""), "from the history")
+        yield "ε", f"{epsilon}log ε = {log_epsilon:.6g} ({source})"
+    if summary.get("svm"):
+        yield "SVM", summary["svm"]
+    if figures := summary["validation"]:
+        title = "Test" if figures["held_back"] else "Validation"
+        yield title, "precision {precision:.3f}, recall {recall:.3f}, F1 {f1:.3f}".format(**figures)
+
+
+def _listed(items: list[str]) -> str:
+    return ", ".join(items[:_LISTED]) + (f" and {len(items) - _LISTED:,} more" if len(items) > _LISTED else "")

@@ -1,0 +1,85 @@
+"""How well a model's verdicts agree with labels, and where they are furthest off."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from monitor.bundle import Model
+from monitor.config import Settings
+from monitor.data import LABEL, NO_VERDICTS, Floats, Samples, Verdicts
+from monitor.errors import Failure
+from monitor.judge import Judge
+from monitor.models.labels import Confusion
+
+WORST = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Evaluation:
+    confusion: Confusion
+    score: Floats
+    anomalous: NDArray[np.bool_]
+    misses: Verdicts  # those that looked most normal
+    false_alarms: Verdicts  # those that scored highest
+
+    def ranking(self) -> dict[str, float | None]:
+        """How well the score orders the samples, whatever ε is."""
+        from sklearn.metrics import average_precision_score, roc_auc_score  # `fit` may do without its import
+
+        both = self.anomalous.any() and not self.anomalous.all()
+        measures = {"roc_auc": roc_auc_score, "average_precision": average_precision_score}
+        return {name: float(of(self.anomalous, self.score)) if both else None for name, of in measures.items()}
+
+
+def require_labels(samples: Samples, settings: Settings) -> None:
+    if LABEL not in samples:
+        raise Failure(
+            f"The labelled input has no field {settings.label!r}. "
+            "Add it, with 1 for an anomaly and 0 for normal, or name another with --set label=FIELD."
+        )
+
+
+def evaluate(model: Model, settings: Settings, parts: Iterable[Samples]) -> Evaluation:
+    """Samples that a series cannot score yet count as not flagged."""
+    judge, explainer = _judge(model, settings), _explainer(model, settings)
+    results = []
+    misses = false_alarms = NO_VERDICTS
+    for samples in parts:
+        require_labels(samples, settings)
+        verdicts = judge.judge(samples, None).verdicts
+        truth, flagged = samples[LABEL].fill_null(False), verdicts["anomaly"].fill_null(False)
+        score = verdicts["score"].fill_null(0)
+        results.append(pl.DataFrame([truth, flagged, score]))
+        false_alarms = _worst(false_alarms, verdicts.filter(flagged & ~truth), descending=True)
+        missed = (truth & ~flagged).arg_true()
+        if len(missed := missed[score[missed].arg_sort()].head(WORST).sort()):
+            found = verdicts[missed]
+            if explainer:
+                found = found.with_columns(explainer.judge(samples[missed], None).verdicts["reasons"])
+            misses = _worst(misses, found, descending=False)
+    if not results:
+        raise Failure("The labelled input has no samples. `anomaly-monitor inspect` shows how it is read.")
+    anomalous, flags, scores = (column.to_numpy() for column in pl.concat(results))
+    return Evaluation(Confusion.of(flags, anomalous), scores, anomalous, misses, false_alarms)
+
+
+def _worst(old: Verdicts, new: Verdicts, *, descending: bool) -> Verdicts:
+    return pl.concat([old, new]).sort("score", descending=descending, maintain_order=True).head(WORST)
+
+
+def _judge(model: Model, settings: Settings) -> Judge:
+    judge = Judge("evaluation", settings)
+    judge.adopt(model, None)
+    return judge
+
+
+def _explainer(model: Model, settings: Settings) -> Judge | None:
+    """Only anomalies get reasons, so the misses go before a judge that flags everything."""
+    if model.detector is None:
+        return None
+    eager = msgspec.structs.replace(model.detector, log_epsilon=np.inf, machine=None)
+    return _judge(msgspec.structs.replace(model, detector=eager), msgspec.structs.replace(settings, filter={}))
