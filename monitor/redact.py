@@ -48,6 +48,7 @@ _RULES = (
 _KEEP_GROUPS = "${1}${2}${3}${4}${5}${6}" + MASK
 # Here the second group follows the secret: a password in a URL, and a query that is one bare value.
 _BETWEEN_GROUPS = (r"(://[^\s/:@]*:)[^\s/]+(@)", r'(/[^\s"?]*\?)[^\s"=&]+([\s"&]|$)')
+_ANY_RULE = "|".join(f"(?:{rule})" for rule in (*_BETWEEN_GROUPS, *_RULES))
 
 _STYLING = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _BREAKS = re.compile(r"[\t\n\r\u2028\u2029]+")
@@ -68,9 +69,15 @@ class Redactor:
         for rule in _RULES:
             masked = masked.str.replace_all(rule, _KEEP_GROUPS)
         self._masked = masked
+        self._has_secret = pl.any_horizontal(pl.first().str.contains(pattern) for pattern in (_ANY_RULE, *patterns))
 
     def column(self, text: pl.Series) -> pl.Series:
-        return text.cast(pl.String).to_frame().select(self._masked).to_series()
+        lines = text.cast(pl.String).to_frame()
+        # Most lines hold no secret, and one pass that finds the rest costs a fraction of a pass for each rule.
+        rows = lines.select(self._has_secret).to_series().arg_true()
+        if rows.is_empty():
+            return lines.to_series()
+        return lines.to_series().clone().scatter(rows, lines[rows].select(self._masked).to_series())
 
     def text(self, text: str) -> str:
         return str(self.column(pl.Series([text.encode(errors="replace").decode()])).item())
