@@ -57,12 +57,14 @@ def novelty(messages: pl.DataFrame, rows: int) -> Floats:
 
 def fit_catalogue(history: Samples) -> Catalogue | None:
     messages = _messages(history).select(ROW, "id")
-    if messages.is_empty():
-        return None
     # By the number of samples, not of lines, so that a flood does not push the steady ones out.
     seen = messages.unique().group_by("id").len().sort("len", "id", descending=[True, False]).head(limits.TEMPLATES)
     texts = flatten(history[TEXTS]).drop(ROW).unique("id")
-    seen = seen.join(texts, on="id", how="left", maintain_order="left").with_columns(pl.col("text").fill_null(WILDCARD))
+    seen = seen.join(texts, on="id", how="left", maintain_order="left")
+    # The text may have gone with a part of the history. What recurs is known all the same.
+    seen = seen.filter(pl.col("text").is_not_null() | (pl.col("len") > 1)).fill_null(WILDCARD)
+    if seen.is_empty():
+        return None
     seen = seen.with_columns(leader=Templates(seen["text"]).leaders)
     spread = messages.join(seen, on="id").select(ROW, "leader").unique().group_by("leader").len()
     # What only one sample had is still new. So the history itself shows how often something new is to be expected.

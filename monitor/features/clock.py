@@ -63,10 +63,11 @@ class Clock(msgspec.Struct):
     def end(self, name: str) -> Iterator[Stretch]:
         origin = self.origins.pop(name, None)
         if origin is not None and origin.held is not None:
-            # Nothing more will bear these out, so they must bear each other out.
-            times = np.sort([*origin.recent, *origin.held[TIME]])
-            believed = max(times[-2:][0], self.time) + DAY
-            yield self._judge(origin, origin.held, believed, last=True)
+            # No more lines will come. A jump stands if none went back after it, unless it is lonely and long.
+            times = origin.held[TIME].to_numpy()
+            second_latest = np.sort([*origin.recent, *times])[-2:][0]
+            believed = np.minimum.accumulate(times[::-1])[::-1].clip(max=second_latest + DAY)
+            yield self._judge(origin, origin.held, believed.clip(min=self.time), last=True)
 
     def tick(self, now: float, patience: float) -> list[Stretch]:
         """While no lines come, event time goes on at the pace of the wall clock, less some `patience`."""
@@ -86,7 +87,7 @@ class Clock(msgspec.Struct):
             self.ceiling = now + _FUTURE if abs(self.lag) < _ZONES else math.inf
         return freed
 
-    def _judge(self, origin: Origin, frame: pl.DataFrame, believed: float, *, last: bool = False) -> Stretch:
+    def _judge(self, origin: Origin, frame: pl.DataFrame, believed: float | Floats, *, last: bool = False) -> Stretch:
         times = frame.get_column(TIME).to_numpy()
         votes = np.concatenate([np.full(_VOTERS - 1 - len(origin.recent), -np.inf), origin.recent, times])
         votes[votes > self.ceiling] = -np.inf
@@ -97,15 +98,16 @@ class Clock(msgspec.Struct):
 
         unsettled = max(0, len(times) - _VOTERS + 1)
         end = len(times)
-        if not origin.recent and not unsettled and believed == -math.inf:
+        if not origin.recent and not unsettled and np.isneginf(believed).all():
             end = 0
         elif not last and ahead[unsettled:].any():
             end = unsettled + int(ahead[unsettled:].argmax())
         if not origin.recent and len(times) > 1:
-            # There is no clock yet that a first line from 1970 could be late for.
+            # There is no clock yet for a first line from 1970 to be late for, or one from 2099 to go by.
             first, second = np.argsort(times[:_VOTERS])[:2]
             if times[second] - times[first] > DAY + self.far:
                 before[first] = times[second]
+            before[ahead] = before[ahead].clip(min=times[second])
 
         origin.held = frame[end:] if end < len(times) else None
         origin.clock = float(clocks[end])
@@ -127,6 +129,6 @@ class Clock(msgspec.Struct):
 
 def _medians(votes: Floats) -> Floats:
     middle = _VOTERS // 2
-    if (votes[1:] >= votes[:-1]).all():
+    if len(votes) < _VOTERS or (votes[1:] >= votes[:-1]).all():
         return votes[middle:-middle]
     return np.sort(sliding_window_view(votes, _VOTERS), axis=1)[:, middle]

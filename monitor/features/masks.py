@@ -16,6 +16,7 @@ _TEMPLATE_CHARACTERS = 250
 
 # Until the last step whatever varies is written 0. No other digit is left after this first mask.
 _WORD_WITH_DIGIT = r"[A-Za-z_.-]*[0-9](?:[0-9A-Za-z_.:/+-]*[0-9A-Za-z_])?"
+_LATER_LINES_AND_COLOURS = r"(?s)\n.*|\x1b\[[0-9;]*m"
 _EDGE = r"(?-u:\b)"
 _CALENDAR = "Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec"
 _NAME = r"[A-Za-z0_-]+"
@@ -30,7 +31,6 @@ _VARIABLES = (
     r"(?-u:\B)'[^\s']+'",
 )
 _RULES = (
-    (r"(?s)\n.*|\x1b\[[0;]*", ""),
     (r"\[(?:[^\[\]]|\[[^\[\]]*\])*\]:? ", "[0] "),  # a thread, a request or a process
     (r"""=(?:"[^"]*"|[^\s,;)\]}=&]+)""", "=0"),
     (rf"{_EDGE}user [A-Za-z0_.-]+", "user 0"),
@@ -52,6 +52,8 @@ class Masker:
     def __init__(self, redact: Sequence[str]) -> None:
         self._redactor = Redactor(redact)
         self._has_patterns = bool(redact)
+        line = pl.first().str.head(_MESSAGE_CHARACTERS).str.replace_all(_LATER_LINES_AND_COLOURS, "")
+        self._shape = line.str.replace_all(_WORD_WITH_DIGIT, "0")
         text = pl.first().str.replace_all(MASK, "0", literal=True)
         for pattern, replacement in _RULES:
             text = text.str.replace_all(pattern, replacement)
@@ -64,7 +66,7 @@ class Masker:
         if self._has_patterns:
             # The user's patterns may count on digits. The built-in ones can wait until few texts are left.
             messages = self._redactor.column(messages)
-        shapes = messages.str.head(_MESSAGE_CHARACTERS).str.replace_all(_WORD_WITH_DIGIT, "0")
+        shapes = messages.to_frame().select(self._shape).to_series()
         distinct, index = np.unique(shapes.hash().to_numpy(), return_inverse=True)
         one = np.empty(len(distinct), np.intp)
         one[index] = np.arange(len(index))

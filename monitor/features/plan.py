@@ -58,7 +58,7 @@ class Opening(msgspec.Struct):
 def plan_windows(window: str, times: pl.Series) -> Plan:
     known = times.head(FIRST_RECORDS).drop_nulls().to_numpy()
     if not len(known):
-        return Plan(UNDATED_LINES, 0.0, timed=False)
+        return Plan(float(UNDATED_LINES), 0.0, timed=False)
     lines, span = _span(known)
     width = next(wide for rate, wide in _WIDTHS if lines / span >= rate) if window == "auto" else seconds(window)
     # How far lines stand from their place in time. Those that no wait would save must not make all the others wait.

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from monitor import limits
-from monitor.data import LEVELS, Layout, Samples
+from monitor.data import INCIDENT, LEVELS, Layout, Samples
 
 LINES = "§lines"  # how many records a window or session holds
 PARTIAL = "§partial"  # Boolean: part of the window was not watched, so its counts may be too low
@@ -50,14 +50,18 @@ def spread(frame: pl.DataFrame, rows: int) -> pl.DataFrame:
 
 
 def slim(samples: Samples) -> Samples:
-    """Samples as they are kept for fitting: with no raw lines, and each text only once."""
+    """Samples as they are kept for fitting: with no raw lines, and few copies of each text."""
     if TEXTS not in samples:
         return samples
-    # The last, because history is dropped from its old end.
-    texts = flatten(samples[TEXTS]).unique("id", keep="last", maintain_order=True)
-    if len(texts) > limits.TEMPLATES:
+    texts = flatten(samples[TEXTS])
+    # At both ends, and outside incidents too, so that one is left when a part of the samples is dropped.
+    place = pl.col("id").cast(pl.Int64)
+    if INCIDENT in samples:
+        place = 2 * place + samples[INCIDENT].fill_null(False).gather(texts[ROW])
+    texts = texts.filter(place.is_first_distinct() | place.is_last_distinct())
+    if texts["id"].n_unique() > limits.TEMPLATES:
         spread_over = flatten(samples[TEMPLATES]).group_by("id").len()
-        kept = spread_over.top_k(limits.TEMPLATES, by=["len", "id"])
+        kept = spread_over.top_k(limits.TEMPLATES, by=["len", "id"], reverse=[False, True])
         texts = texts.join(kept, on="id", how="semi", maintain_order="left")
     texts = texts.with_columns(copied(pl.col("text")))
     return samples.drop(EVIDENCE, strict=False).with_columns(nest(texts, TEXTS, len(samples)))

@@ -13,16 +13,17 @@ from monitor.features.samples import PARTIAL, copied
 from monitor.features.tally import SAMPLE, Tally
 
 UNDATED_IDLE = 100_000  # lines
-# Quiet is measured in steps, so that the open sessions are looked through only now and then.
-_STEPS = 64
 _REFUSED = -1
 
 
 class Sessions:
     def __init__(self, picker: Picker, idle: float, *, timed: bool) -> None:
         self.timed = timed
-        self._step = (idle if timed else UNDATED_IDLE) / _STEPS
-        self.far = 8 * self._step
+        idle = idle if timed else UNDATED_IDLE
+        # Quiet is measured in steps, so that the open sessions are looked through only now and then.
+        self._steps = min(max(int(idle / 2), 8), 64)
+        self._step = idle / self._steps
+        self.far = idle / 8
         self.patience = 0.0
         self._tally = Tally(picker, frugal=True)
         self._open = pl.DataFrame(schema={SAMPLE: pl.Int64, KEY: pl.String, TIME: pl.Float64})
@@ -51,10 +52,10 @@ class Sessions:
             if len(self._open) + end - start > limits.SESSIONS:
                 # Who finds room depends on who has left by then, so go no further than is sure to be the same.
                 samples += self._take(min(frame[TIME][start], clock.horizon))
-                sure = start + max(1, limits.SESSIONS - len(self._open))
-                end = min([end, *(np.flatnonzero(np.diff(steps[sure - 1 :]))[:1] + sure)])
+                same_step = np.append(steps[start:] == steps[start], False).argmin()
+                end = start + max(int(same_step), limits.SESSIONS - len(self._open))
             rejected.append(self._enrol(frame[start:end]))
-            start = int(end)
+            start = end
         return samples, rejected
 
     def close(self, clock: Clock, *, live: bool = False, last: bool = False) -> list[Samples]:
@@ -77,7 +78,7 @@ class Sessions:
         keys = both[KEY].hash().to_numpy()
         order = np.argsort(keys, kind="stable")
         keys, steps = keys[order], np.floor(both[TIME].to_numpy()[order] / self._step)
-        starts = np.append(True, (keys[1:] != keys[:-1]) | (np.diff(steps) > _STEPS)) | (order < len(known))
+        starts = np.append(True, (keys[1:] != keys[:-1]) | (np.diff(steps) > self._steps)) | (order < len(known))
         new = np.sort(order[starts & (order >= len(known))])[: limits.SESSIONS - len(self._open)]
         ids = np.append(known[SAMPLE].to_numpy(), np.full(len(frame), _REFUSED))
         ids[new] = self._started + np.arange(len(new))
@@ -94,7 +95,7 @@ class Sessions:
         return refused(frame.filter(~admitted), "too_many_sessions", detail)
 
     def _take(self, time: float) -> list[Samples]:
-        over = np.floor(time / self._step) - np.floor(self._open[TIME].to_numpy() / self._step) > _STEPS
+        over = np.floor(time / self._step) - np.floor(self._open[TIME].to_numpy() / self._step) > self._steps
         if not over.any():
             return []
         closing = self._open.filter(over).sort(TIME, SAMPLE)

@@ -94,7 +94,7 @@ class Tally:
             STATUS_CLASS: frame[STATUS] // 100,
             CLIENT: frame[CLIENTS] % BUCKETS,
             # Three figures are exact enough for a quantile, and leave few values to count.
-            **{FIELD + i: frame[name].round_sig_figs(3) for i, name in enumerate(self._picker.fields)},
+            **{FIELD + i: frame[name].alias("").round_sig_figs(3) for i, name in enumerate(self._picker.fields)},
         }
         parts = [
             pl.DataFrame({SAMPLE: frame[SAMPLE], "value": values.cast(pl.Float64)})
