@@ -15,6 +15,7 @@ from monitor.sources.file import SKIP_BYTES, File, Inode
 from monitor.sources.lines import WINDOW, Lines
 
 MARK = 4096
+CUT_SHORT = "{} cannot be read to its end: the gzip data is cut short. Copy or compress it again."
 
 
 class Position(msgspec.Struct, kw_only=True):
@@ -68,6 +69,7 @@ class Cursor:
         self.gone_at: float | None = None  # since when it has been in no directory that we list
         self.rotated = False  # it is no longer under the name that is written to
         self.moved = False  # and has yet to be queued
+        self.unfinished = False  # the last read came to the end of a gzip file that is not whole
 
     @property
     def taken(self) -> int:
@@ -110,6 +112,7 @@ class Cursor:
         more = not at_end or (left and used and (final or not data))
         self.unread = max(1, status.st_size - self.taken) if more else 0
         position.owed = self.unread or left
+        self.unfinished = at_end and not final and file.packed
         last = final and not left and not position.ended
         if final and not left:
             position.ended = True

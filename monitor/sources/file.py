@@ -36,6 +36,10 @@ class File:
         return self in _descriptors
 
     @property
+    def deleted(self) -> bool:
+        return self.is_open and not self.status().st_nlink
+
+    @property
     def packed(self) -> bool:
         return os.pread(self._fd(), 2, 0) == b"\x1f\x8b"
 
@@ -54,7 +58,7 @@ class File:
     def read(self, offset: int, size: int) -> bytes:
         if not self.packed:
             return os.pread(self._fd(), size, offset)
-        if self._gzip is None or offset < self._gzip.start:
+        if self._gzip is None or not self._gzip.can_reach(self._fd(), offset):
             # Only the first pass gives way: two readers that rewound each other would never arrive.
             self._gzip = _Gzip(gives_way=self._gzip is None)
         return self._gzip.read(self._fd(), offset, size)
@@ -111,12 +115,18 @@ class _Gzip:
         self.start = 0  # the offset of the buffer
         self.taken = 0
         self._buffer = b""
+        self._last_taken = b""
         self._member = zlib.decompressobj(wbits=31)
         self._gives_way = gives_way
 
     @property
     def whole(self) -> bool:
         return self._member.eof
+
+    def can_reach(self, fd: int, offset: int) -> bool:
+        """It only goes forwards, and only in the file that it began on."""
+        size = len(self._last_taken)
+        return offset >= self.start and os.pread(fd, size, self.taken - size) == self._last_taken
 
     def read(self, fd: int, offset: int, size: int) -> bytes:
         began = self.start
@@ -146,6 +156,8 @@ class _Gzip:
                 data = self._member.decompress(packed, size)
             except zlib.error as error:
                 raise OSError(errno.EBADMSG, "The gzip data is damaged") from error
-            self.taken += len(packed) - len(self._member.unused_data or self._member.unconsumed_tail)
+            used = len(packed) - len(self._member.unused_data or self._member.unconsumed_tail)
+            self.taken += used
+            self._last_taken = (self._last_taken + packed[max(0, used - 64) : used])[-64:]
             if data or not packed:
                 return data

@@ -14,7 +14,7 @@ from monitor import codec
 from monitor.data import Chunk, State
 from monitor.errors import Failure
 from monitor.sources import names
-from monitor.sources.cursor import Cursor, Position
+from monitor.sources.cursor import CUT_SHORT, Cursor, Position
 from monitor.sources.file import File, Inode
 from monitor.sources.lines import Lines
 from monitor.sources.listing import Entry, Excluded, Listing
@@ -53,11 +53,12 @@ class Files:
         self.astray = True
         listing = Listing(self._specs, (cursor.position for cursor in self._cursors), self._excluded)
         search = Search(listing, self._cursors, self._since, self._probes)
-        homeless = sorted(self._cursors, key=lambda cursor: cursor.gone_at is not None)
-        for way in search.same_inode, search.same_bytes, search.shorter_copy:
-            homeless = [cursor for cursor in homeless if not self._settle(cursor, way(cursor))]
+        # Whoever has read most chooses first: one that has read only a header fits many files.
+        cursors = sorted(self._cursors, key=lambda cursor: (cursor.gone_at is not None, -cursor.position.offset))
+        homeless = [c for c in cursors if not self._settle(c, search.same_inode(c) or search.same_bytes(c))]
         for cursor in homeless:
-            self._miss(cursor, now, listing)
+            if not self._settle(cursor, search.shorter_copy(cursor)):
+                self._miss(cursor, now)
         vanished = [cursor for cursor in self._cursors if cursor.lost]
         for cursor in vanished[:-VANISHED]:
             self._forget(cursor)
@@ -65,7 +66,7 @@ class Files:
             self._begin(entry)
         while self._probes:
             self._probes.popitem()[1].close()
-        self.astray = False
+        self.astray = search.overtaken
         self._queue([cursor for cursor in self._cursors if cursor.moved], now)
         self.problems = listing.problems | {cursor.position.source: why for cursor, why in self._refused.items()}
         return listing
@@ -80,22 +81,23 @@ class Files:
 
     def ready(self, unread: list[Cursor]) -> list[Cursor]:
         """Files that were found together are read oldest first, each as far as it went then."""
-        for backlog in self._backlogs:
-            while backlog and not (backlog[0][0].unread and backlog[0][0].taken < backlog[0][1]):
-                backlog.popleft()
-        self._backlogs = [backlog for backlog in self._backlogs if backlog]
+        self._shorten_backlogs()
         later = {cursor for backlog in self._backlogs for cursor, _ in itertools.islice(backlog, 1, None)}
         return [cursor for cursor in unread if cursor not in later] or unread
 
     def read(self, cursor: Cursor, now: float) -> Chunk | None:
         try:
             chunk = cursor.read(now)
+            if cursor.unfinished and now - cursor.stamp[1] > LET_GO_SECONDS[0] and not chunk:
+                raise Failure(CUT_SHORT.format(cursor.position.path))
         except FileNotFoundError:
             self._lose(cursor)
         except (OSError, Failure) as error:
             cursor.unread = 0
             why = names.cannot_read(cursor.position.path, error) if isinstance(error, OSError) else str(error)
             self._refused[cursor] = why
+            if cursor.position.source in self._specs and all(spec.endswith(".gz") for spec in self._specs):
+                raise Failure(why) from None  # such a run is meant to end, and now it never would
         else:
             self._refused.pop(cursor, None)
             return chunk
@@ -108,8 +110,9 @@ class Files:
     @property
     def ended(self) -> bool:
         """Only gzip files that are named one by one ever end."""
-        done = {c.position.spec for c in self._cursors if c.position.ended and c.position.source == c.position.spec}
-        return not self._endings and all(spec in done and spec.endswith(".gz") for spec in self._specs)
+        if self._endings or not all(spec.endswith(".gz") for spec in self._specs):
+            return False
+        return {cursor.position.source for cursor in self._cursors if cursor.position.ended} >= set(self._specs)
 
     def snapshot(self) -> State:
         positions = msgspec.to_builtins([cursor.position for cursor in self._cursors])
@@ -141,7 +144,7 @@ class Files:
             position.spec, position.path, position.inode = entry.spec, entry.path, entry.inode
         return found is not None
 
-    def _miss(self, cursor: Cursor, now: float, listing: Listing) -> None:
+    def _miss(self, cursor: Cursor, now: float) -> None:
         """It is in no listed file. While it is open we can read on, though it is deleted or moved far away."""
         position = cursor.position
         if cursor.gone_at is None:
@@ -153,7 +156,7 @@ class Files:
             cursor.unread = 0
             cursor.file.close()
             cursor.file = File(position.path, position.inode)
-            if now - cursor.gone_at >= FORGET_SECONDS[listing.directories.get(os.path.dirname(position.home), False)]:
+            if now - cursor.gone_at >= FORGET_SECONDS[_directory_is_there(position)]:
                 self._forget(cursor)
 
     def _lose(self, cursor: Cursor) -> None:
@@ -172,12 +175,19 @@ class Files:
             self._endings.append(Chunk(position.source, position.origin, position.lines.count + 1, b"", last=True))
 
     def _queue(self, moved: list[Cursor], now: float) -> None:
-        for cursor in *moved, *self._refused:
+        for cursor in {*moved, *self._refused, *(cursor for cursor in self._cursors if cursor.unfinished)}:
             cursor.moved, cursor.stamp = False, (-1, 0.0)
             self._look(cursor, now)
         behind = [cursor for cursor in moved if cursor.unread]
         ordered = names.oldest_first(behind, lambda cursor: (cursor.position.path, cursor.stamp[1]))
         self._backlogs.append(deque((cursor, cursor.stamp[0]) for cursor in ordered))
+        self._shorten_backlogs()
+
+    def _shorten_backlogs(self) -> None:
+        for backlog in self._backlogs:
+            while backlog and not (backlog[0][0].unread and backlog[0][0].taken < backlog[0][1]):
+                backlog.popleft()
+        self._backlogs = [backlog for backlog in self._backlogs if backlog]
 
     def _look(self, cursor: Cursor, now: float) -> None:
         if cursor.lost:
@@ -192,14 +202,25 @@ class Files:
             return
         quiet = now - self._busy[cursor]
         if cursor.rotated and not cursor.closing and (cursor.position.owed or cursor.gone_at is not None):
-            if quiet >= LET_GO_SECONDS[not _writer_moved_on(cursor)]:
+            deleted = cursor.file.deleted
+            if quiet < LET_GO_SECONDS[not (deleted or _writer_moved_on(cursor.position))]:
+                return
+            if deleted and not cursor.position.owed:
+                self._forget(cursor)
+            else:
                 cursor.closing, cursor.unread = True, 1
         elif quiet > BUSY_SECONDS or now - cursor.stamp[1] > BUSY_SECONDS:
             del self._busy[cursor]
 
 
-def _writer_moved_on(cursor: Cursor) -> bool:
+def _writer_moved_on(position: Position) -> bool:
     with contextlib.suppress(OSError):
-        home = cursor.position.home
-        return not cursor.file.status().st_nlink or cursor.position.path == home or os.path.getsize(home) > 0
+        return os.path.getsize(position.home) > 0
+    return False
+
+
+def _directory_is_there(position: Position) -> bool:
+    """A mount point without its file system does not count."""
+    with contextlib.suppress(OSError):
+        return position.inode[0] in (0, os.stat(os.path.dirname(position.home)).st_dev)
     return False

@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +24,14 @@ class Entry:
     named: bool  # by an input; if not, it only lies beside a file that is
     inode: Inode
     stamp: tuple[int, float]
+
+    @property
+    def stale(self) -> bool:
+        with contextlib.suppress(OSError):
+            status = os.stat(self.path)
+            # A compressed file is given the time of its original once it is whole.
+            return inode_of(status) != self.inode or status.st_mtime < self.stamp[1]
+        return True
 
 
 class Excluded:
@@ -48,7 +56,7 @@ class Listing:
         self.entries: dict[Inode, Entry] = {}
         self.pipes: dict[str, Inode] = {}
         self.problems: dict[str, str] = {}
-        self.directories: dict[str, bool] = {}  # where changes are to be expected, and whether it holds anything
+        self.directories: set[str] = set()  # where changes are to be expected
         self._excluded = excluded
         self._real: dict[str, str] = {}
         self._homes: dict[str, tuple[str, str]] = {}  # the source and the spec
@@ -69,7 +77,8 @@ class Listing:
             root = os.path.dirname(root) or "."
         try:
             if root != spec or os.path.isdir(spec):
-                self.directories[os.path.realpath(root)] = bool(os.listdir(root))
+                os.scandir(root).close()  # a glob would pass over a directory that it cannot read
+                self.directories.add(os.path.realpath(root))
             sources = names.expand(spec)
         except OSError as error:
             self.problems[spec] = names.cannot_read(root, error)
@@ -78,7 +87,7 @@ class Listing:
             directory, name = os.path.split(source)
             if directory not in self._real:
                 self._real[directory] = os.path.realpath(directory)
-                self.directories.setdefault(self._real[directory], False)
+                self.directories.add(self._real[directory])
             path = os.path.realpath(source) if os.path.islink(source) else os.path.join(self._real[directory], name)
             self._homes.setdefault(path, (source, spec))
             try:
@@ -90,12 +99,11 @@ class Listing:
     def _add_relatives(self, inodes: dict[int, str]) -> None:
         listed = {entry.path for entry in self.entries.values()}
         for directory in {os.path.dirname(home) for home in self._homes}:
+            self.directories.add(directory)
             try:
-                with os.scandir(directory) as scan:
-                    found = list(scan)
+                found = list(os.scandir(directory))
             except OSError:
-                found = []
-            self.directories[directory] = bool(found)
+                continue
             for item in found:
                 if item.path in listed:
                     continue
@@ -119,11 +127,11 @@ class Listing:
             self.problems[source] = f"{source} is not a file or a pipe. Pipe it into standard input instead."
 
 
-def is_copy(path: str) -> bool:
+def is_copy(path: str, among: Container[str]) -> bool:
     """Whether this rotated file only repeats the one that it is being copied or compressed from."""
     for original in {path.removesuffix(".gz"), names.family(path)} - {path}:
         with contextlib.suppress(OSError):
-            if _head(original).startswith(_head(path)):
+            if original in among and _head(original).startswith(_head(path)):
                 return True
     return False
 

@@ -1,6 +1,7 @@
 """What an input names, and what the names of rotated files say."""
 
 import errno
+import functools
 import glob
 import os
 import re
@@ -47,6 +48,7 @@ def expand(spec: str) -> list[str]:
     return [spec]
 
 
+@functools.lru_cache(maxsize=8192)
 def family(path: str) -> str:
     """The path that a rotated file was written under; any other path is its own."""
     directory, slash, name = path.removesuffix(".gz").rpartition("/")

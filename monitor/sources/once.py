@@ -10,7 +10,7 @@ from monitor.config.settings import Settings
 from monitor.data import Chunk
 from monitor.errors import Failure
 from monitor.sources import names
-from monitor.sources.cursor import Cursor, Position
+from monitor.sources.cursor import CUT_SHORT, Cursor, Position
 from monitor.sources.file import File, inode_of
 from monitor.sources.journal import Journalctl
 from monitor.sources.lines import Lines
@@ -89,14 +89,14 @@ def _paths(spec: str) -> list[str]:
     if not files:
         raise Failure(f"{spec} {'matches' if names.is_glob(spec) else 'holds'} no file. Check the path.")
     listed = set(files)
-    return [path for path in files if not (path.endswith(".gz") and path[:-3] in listed and is_copy(path))]
+    return [path for path in files if not (path.endswith(".gz") and is_copy(path, listed))]
 
 
 def _read_file(cursor: Cursor) -> Chunk | None:
     with _naming(cursor.origin):
         chunk = cursor.read(None)
-    if not cursor.unread and not cursor.position.ended:
-        raise Failure(f"{cursor.origin} cannot be read: the gzip data is cut short. Copy or compress it again.")
+    if cursor.unfinished:
+        raise Failure(CUT_SHORT.format(cursor.origin))
     return chunk
 
 

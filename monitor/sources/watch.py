@@ -1,8 +1,8 @@
 """Tells when files come, go or are renamed. Writes are left out: each would wake Python, and a look costs less."""
 
 import contextlib
+import os
 from collections.abc import Callable, Collection
-from itertools import islice
 
 from watchdog import events
 from watchdog.observers import Observer
@@ -25,7 +25,7 @@ class Watch(events.FileSystemEventHandler):
     def __init__(self, wake: Callable[[], None]) -> None:
         self.stirred = False
         self._wake = wake
-        self._watches: dict[str, ObservedWatch] = {}
+        self._watches: dict[tuple[str, int], ObservedWatch] = {}
         self._observer = Observer()
         self._observer.start()
 
@@ -37,13 +37,16 @@ class Watch(events.FileSystemEventHandler):
     def cover(self, directories: Collection[str]) -> None:
         # The watch on a directory that was deleted stays dead when the directory is made again.
         alive = {emitter.watch for emitter in self._observer.emitters if emitter.is_alive()}
-        for directory, watch in list(self._watches.items()):
-            if directory not in directories or watch not in alive:
-                self._observer.unschedule(self._watches.pop(directory))
-        for directory in islice(directories, DIRECTORIES):
-            if directory not in self._watches:
-                with contextlib.suppress(OSError):
-                    self._watches[directory] = self._observer.schedule(self, directory, event_filter=_KINDS)
+        wanted = set()
+        for directory in sorted(directories)[:DIRECTORIES]:
+            with contextlib.suppress(OSError):
+                wanted.add((directory, os.stat(directory).st_ino))
+        for key, watch in list(self._watches.items()):
+            if key not in wanted or watch not in alive:
+                self._observer.unschedule(self._watches.pop(key))
+        for key in wanted - self._watches.keys():
+            with contextlib.suppress(OSError):
+                self._watches[key] = self._observer.schedule(self, key[0], event_filter=_KINDS)
 
     def close(self) -> None:
         self._observer.stop()
