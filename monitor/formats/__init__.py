@@ -1,0 +1,1 @@
+"""Chunks in, records out. Start at reader.py."""

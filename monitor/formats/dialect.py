@@ -1,0 +1,39 @@
+"""How one file or pipe is written, and the working columns that the readers share."""
+
+import msgspec
+
+from monitor.data import OURS
+
+FAULT = "§fault"  # String: why the line does not fit its format, or null
+BODY = "§body"  # String: a log line without its header
+HEADED = "§headed"  # Boolean: the line has a header of its own, so it is no bare part of a stack trace
+CONTAINER = "§container"  # String: the name that docker compose puts in front of a line
+
+TABLES = ("csv", "whitespace")
+
+
+def text_of(field: str) -> str:
+    """The column with a field's text. The prefix keeps Polars from taking a name such as * for a pattern."""
+    return f"{OURS}text {field}"
+
+
+def number_of(field: str) -> str:
+    """The column with a field's value, where a parser could read it as a number at once."""
+    return f"{OURS}number {field}"
+
+
+class Dialect(msgspec.Struct, frozen=True, kw_only=True):
+    """The origins of one stream share a layout, but each has its own dialect."""
+
+    format: str
+    wrapper: str | None = None
+    names: tuple[str, ...] = ()  # its fields; for a table, in the order of the header
+    time: tuple[str, ...] = ()  # the field with the time, or those with the date and the time of day
+    spelling: str | None = None  # how that is written: see times.py
+    anchored: bool = True  # in a text log, the time begins the line
+    first_line: int = 1  # the lines above it are a title and a header
+    separator: str = ","
+    decimal: str = "."
+    paths: dict[str, tuple[str, ...]] = {}  # JSON: the keys that lead to each field
+    strings: tuple[str, ...] = ()  # JSON: the fields whose values are in quotes
+    places: dict[str, int] = {}  # access logs: where each unnamed field stands among those after the size

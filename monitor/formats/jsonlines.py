@@ -1,0 +1,147 @@
+"""One JSON object on each line. Nested fields go by their dotted names."""
+
+import json
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from monitor import limits
+from monitor.data import LINE, OURS, TEXT
+from monitor.errors import Failure
+from monitor.formats.dialect import FAULT, Dialect, number_of, text_of
+
+Path = tuple[str, ...]
+_FLAT = r'[^\[\]{}"]|"(?:[^"\\]|\\.)*"'
+_validate = msgspec.json.Decoder(msgspec.defstruct("Anything", [])).decode
+
+
+def _nested(depth: int) -> str:
+    """Matches an object whose quotes and brackets pair up, no deeper than this."""
+    inner = f"(?:{_FLAT})*"
+    for _ in range(depth - 1):
+        inner = rf"(?:{_FLAT}|[\[{{]{inner}[\]}}])*"
+    return rf"^\s*\{{{inner}\}}\s*$"
+
+
+def recognise(lines: pl.DataFrame) -> Dialect:
+    """Names the fields that these lines have."""
+    seen: Counter[Path] = Counter()
+    strings = set()
+    for line in _mended(lines[TEXT]).drop_nulls():
+        leaves = dict(_leaves(json.loads(line, parse_int=float), ()))
+        if len(leaves) > limits.FIELDS:
+            raise Failure(
+                f"a record has {len(leaves):,} fields, and the limit is {limits.FIELDS:,}. Cut it down first."
+            )
+        seen.update(leaves.keys())
+        strings.update(path for path, value in leaves.items() if isinstance(value, str))
+    kept = dict(seen.most_common(limits.FIELDS))
+    parents = {path[:length] for path in kept for length in range(len(path))}
+    paths = {".".join(path).lstrip(OURS): path for path in seen if path in kept and path not in parents}
+    return Dialect(
+        format="journald" if "__REALTIME_TIMESTAMP" in paths else "json",
+        names=tuple(paths),
+        paths=paths,
+        strings=tuple(name for name, path in paths.items() if path in strings),
+    )
+
+
+def _leaves(node: dict[str, Any], path: Path) -> Iterator[tuple[Path, object]]:
+    for key, value in node.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, (*path, key))
+        elif key.isprintable():
+            yield (*path, key), value
+
+
+def cells(lines: pl.DataFrame, dialect: Dialect, fields: Collection[str], numeric: Collection[str]) -> pl.DataFrame:
+    as_text = {text_of(name): dialect.paths[name] for name in fields}
+    as_numbers = {number_of(name): dialect.paths[name] for name in numeric if name not in dialect.strings}
+    wanted = {column: path for column, path in as_text.items() if path not in as_numbers.values()} | as_numbers
+    text = lines[TEXT]
+    brackets = text.str.count_matches(r"[\[{]") > limits.JSON_DEPTH
+    if not brackets.any() or text.filter(brackets).str.contains(_nested(limits.JSON_DEPTH)).all():
+        if (found := _read(text, wanted, as_numbers)) is not None:
+            return lines.hstack(found).with_columns(pl.lit(None, pl.String).alias(FAULT))
+
+    sound = lines.select(LINE, _mended(text).alias(TEXT)).drop_nulls()
+    found = _read_apart(sound, wanted, as_numbers)
+    # A number that came out null may be missing, in quotes or some other text.
+    if as_numbers and len(gaps := found.filter(pl.any_horizontal(pl.col(*as_numbers).is_null()))):
+        again = {column: path for column, path in as_text.items() if column not in wanted}
+        found = found.join(_read_apart(sound.join(gaps, LINE, "semi"), again, ()), LINE, "left")
+    fault = pl.lit(f"it is no JSON object, or nested more than {limits.JSON_DEPTH} deep")
+    return lines.join(found, LINE, "left", maintain_order="left").with_columns(
+        pl.when(~pl.col(LINE).is_in(found[LINE].implode())).then(fault).alias(FAULT)
+    )
+
+
+def _mended(text: pl.Series) -> pl.Series:
+    """The lines that are JSON objects, or nearly so: Python writes NaN, and an array puts commas after them."""
+    text = text.str.strip_chars_end(", \t")
+    shaped = text.str.contains(_nested(limits.JSON_DEPTH))
+    text = pl.select(pl.when(shaped).then(text)).to_series()
+    if len(at := _invalid(text)):
+        pattern = r'("(?:[^"\\]|\\.)*"\s*:\s*)(NaN|-?Infinity)'
+        again = text.gather(at).str.replace_all(pattern, '${1}"${2}"').str.replace_all(r",\s*\}$", "}")
+        text.scatter(at, again.scatter(_invalid(again), None))
+    return text
+
+
+def _invalid(text: pl.Series) -> list[int]:
+    # Polars gives up on a whole batch for one bad line, and does not say which.
+    bad = []
+    for row, line in enumerate(text.fill_null("{}").to_list()):
+        try:
+            _validate(line)
+        except msgspec.DecodeError:
+            bad.append(row)
+    return bad
+
+
+def _read_apart(lines: pl.DataFrame, wanted: Mapping[str, Path], numbers: Collection[str]) -> pl.DataFrame:
+    """Leaves out the rare line that is valid JSON and yet too much for Polars, such as one with 1e999."""
+    if (found := _read(lines[TEXT], wanted, numbers, lenient=True)) is not None:
+        return lines.select(LINE).hstack(found)
+    halves = [lines.head(len(lines) // 2), lines.slice(len(lines) // 2)] if len(lines) > 1 else [lines.clear()]
+    return pl.concat([_read_apart(half, wanted, numbers) for half in halves])
+
+
+def _read(
+    text: pl.Series, wanted: Mapping[str, Path], numbers: Collection[str], *, lenient: bool = False
+) -> list[pl.Series] | None:
+    types = {column: pl.Float64() if column in numbers else pl.String() for column in wanted}
+    if text.is_empty():
+        return [pl.Series(column, dtype=kind) for column, kind in types.items()]
+    tree: dict[str, Any] = {}
+    for column, path in wanted.items():
+        node = tree
+        for key in path[:-1]:
+            node = node.setdefault(key, {})
+        node[path[-1]] = types[column]
+    data = b"\n" + text.str.join("\n").cast(pl.Binary).item()  # see lines.split
+    try:
+        frame = pl.read_ndjson(data, schema=_schema(tree or {OURS: pl.String()}), ignore_errors=lenient)
+    except pl.exceptions.PolarsError:
+        return None
+    return [_field(frame, path).alias(column) for column, path in wanted.items()] if len(frame) == len(text) else None
+
+
+def _schema(tree: dict[str, Any]) -> dict[str, pl.DataType]:
+    return {key: pl.Struct(_schema(node)) if isinstance(node, dict) else node for key, node in tree.items()}
+
+
+def _field(frame: pl.DataFrame, path: Path) -> pl.Series:
+    column = frame.get_column(path[0])
+    return column if len(path) == 1 else _field(column.struct.unnest(), path[1:])
+
+
+def journal_text(message: pl.Series) -> pl.Series:
+    """journalctl writes a text that has escapes or invalid UTF-8 as an array of its bytes."""
+    byte = "(?:1?[0-9]?[0-9]|2[0-4][0-9]|25[0-5])"
+    at = message.str.contains(rf"^\[{byte}(?:, ?{byte})+\]$").arg_true()
+    texts = [bytes(map(int, array[1:-1].split(","))).decode(errors="replace") for array in message.gather(at)]
+    return message.clone().scatter(at, texts) if texts else message

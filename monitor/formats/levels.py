@@ -1,0 +1,51 @@
+"""A log record's level, from a field or from the words at its start."""
+
+import polars as pl
+
+_NAMES = {
+    "debug": "trace debug dbg verbose fine finer finest",
+    "info": "info information informational inf notice",
+    "warning": "warn warning wrn",
+    "error": "error err severe",
+    "critical": "fatal critical crit alert emerg emergency panic dpanic",
+}
+WORDS = "|".join(sorted(" ".join(_NAMES.values()).split(), key=len, reverse=True))
+_SYSLOG = ("critical", "critical", "critical", "error", "warning", "info", "info", "debug")
+_BY_WORD = {word: level for level, words in _NAMES.items() for word in words.split()} | {"log": "info"}
+_BY_FIELD = (
+    _BY_WORD
+    | dict(zip("vdiwef", ("debug", "debug", "info", "warning", "error", "critical"), strict=True))
+    | dict(zip(("10", "20", "30", "40", "50", "60"), ("debug", "debug", *list(_NAMES)[1:]), strict=True))  # pino
+    | {str(number): level for number, level in enumerate(_SYSLOG)}
+)
+_BY_PRIORITY = {str(number): _SYSLOG[number % 8] for number in range(192)}
+
+# "error" in the middle of a sentence is no level: it must shout, stand in brackets, or come first.
+_EDGE = r"(?-u:\b)"
+_IN_TEXT = (
+    rf"{_EDGE}(?:{WORDS.upper()}){_EDGE}|{_EDGE}LOG:|(?:\[|\[[a-z_]+:|<|level=)(?:{WORDS})(?: *[\]>]| )"
+    rf"|^[\],\s]*(?:(?i:{WORDS})(?::|\t|  )|(?:{WORDS.title()}) +[-|\[])"
+)
+_TAG = r"(?:[0-9]+|\[[^\]]*\])"
+_GAP = r"[\]\s,:|-]*"
+_HEADER = rf"^{_GAP}(?:(?:{_TAG}{_GAP})*?\[?(?i:{WORDS}) *[\]\s:|]{_GAP}(?:\[[^\]]*\]{_GAP})?)?"
+_HEAD = 120
+
+
+def from_field(field: pl.Expr, name: str) -> pl.Expr:
+    known = _BY_PRIORITY | _BY_WORD if name.lower() == "priority" else _BY_FIELD
+    return field.str.to_lowercase().replace_strict(known, default=None, return_dtype=pl.String)
+
+
+def from_text(text: pl.Series) -> pl.Series:
+    found = text.str.head(_HEAD).str.extract(_IN_TEXT, 0)
+    seen = found.drop_nulls().unique()
+    words = seen.str.to_lowercase().str.extract(r"([a-z]+)[^a-z]*$")
+    return found.replace_strict(
+        seen, words.replace_strict(_BY_WORD, default=None), default=None, return_dtype=pl.String
+    )
+
+
+def without_header(text: pl.Expr) -> pl.Expr:
+    """Drops the process id, the level and the thread that follow the time in most logs."""
+    return text.str.strip_prefix(text.str.extract(_HEADER, 0))

@@ -1,0 +1,96 @@
+"""Finds the dialect in which a further origin gives the fields of a stream's layout."""
+
+import logging
+
+import msgspec
+import polars as pl
+
+from monitor.config.settings import Settings
+from monitor.data import DROPPED_ON_PURPOSE, LINE, TEXT, TIME, Chunk, Layout
+from monitor.errors import Failure
+from monitor.formats import jsonlines, patterns
+from monitor.formats.dialect import TABLES, Dialect
+from monitor.formats.layout import listed
+from monitor.formats.lines import Refusals, first_lines, split
+from monitor.formats.names import Names
+from monitor.formats.origin import Origin, Place
+from monitor.formats.recognition import Opening
+
+log = logging.getLogger(__name__)
+
+_UP_TO_FIRST_RECORD = 3  # lines: a header may have two
+
+
+class Matcher:
+    def __init__(self, settings: Settings, layout: Layout) -> None:
+        self._settings, self._layout = settings, layout
+        self._usual = msgspec.structs.replace(msgspec.convert(layout.details["dialect"], Dialect), first_line=1)
+
+    def at_once(self, chunk: Chunk) -> Dialect | None:
+        """The stream's usual dialect, if the very first record reads well in it. That spares it the wait."""
+        first, _ = first_lines(chunk, _UP_TO_FIRST_RECORD)
+        if not (dialect := self._likely(split(first, Refusals("")).head(1))):
+            return None
+        trial = self._trial(dialect)
+        records = trial.read(first, release=True)
+        rejected = records.rejected.filter(~pl.col("reason").is_in(DROPPED_ON_PURPOSE))["line"]
+        if records.frame.is_empty() or (len(rejected) and rejected[0] < records.frame[LINE][0]):
+            return None
+        if self._layout.time and (records.frame[TIME][0] is None or not trial.place.dated):
+            return None
+        self._check_features(trial, chunk.source)
+        return dialect
+
+    def _likely(self, line: pl.DataFrame) -> Dialect | None:
+        usual = self._usual
+        if line.is_empty():
+            return None
+        is_json = line[TEXT][0].startswith("{")
+        if usual.wrapper:
+            return usual
+        if self._layout.is_log:
+            # Anything can be read as text, so that says nothing.
+            return None if usual.format == "text" and (is_json or patterns.guess(line) != "text") else usual
+        if not is_json:
+            return usual if usual.format != "json" else msgspec.structs.replace(usual, format="csv", names=())
+        found = jsonlines.recognise(line)
+        names = Names(found.names)
+        paths = {name: usual.paths.get(name, (name,)) for name in usual.names if not names.find(name)} | found.paths
+        return msgspec.structs.replace(found, names=tuple(paths), paths=paths, time=usual.time, spelling=usual.spelling)
+
+    def from_opening(self, chunk: Chunk) -> Dialect:
+        """Raises Failure where the features are not to be had."""
+        opening = Opening(chunk, self._settings)
+        dialect = opening.dialect
+        if self._layout.is_log:
+            return max(self._usual, dialect, key=lambda each: self._merit(each, chunk))
+        # Only rows with no names of their own may be taken to be in the usual order.
+        if dialect.format not in ("json", "logfmt") and dialect.first_line == 1:
+            dialect = max(self._usual, dialect, key=lambda each: self._merit(each, chunk))
+        trial = self._trial(dialect)
+        if not any(trial.binding.numbers.values()) or (dialect is self._usual and not self._merit(dialect, chunk)):
+            raise Failure(
+                f"it has none of the features {listed(list(trial.binding.numbers))}. It is read as "
+                f"{opening.dialect.format}, with the fields: {listed(list(opening.columns))}."
+            )
+        self._check_features(trial, chunk.source)
+        return dialect
+
+    def until_it_fits(self) -> Dialect:
+        """For an origin that cannot be read now: it rejects lines until they are again what the stream knows."""
+        return msgspec.structs.replace(self._usual, names=()) if self._usual.format in TABLES else self._usual
+
+    def _check_features(self, trial: Origin, source: str) -> None:
+        lacking = [name for name, field in trial.binding.numbers.items() if not field]
+        if lacking and not self._layout.is_log:
+            log.warning("%s lacks %s, so it is scored on the other features.", source, listed(lacking))
+
+    def _trial(self, dialect: Dialect) -> Origin:
+        return Origin(self._settings, self._layout, Place(dialect=dialect))
+
+    def _merit(self, dialect: Dialect, chunk: Chunk) -> int:
+        """How much of what the layout wants this dialect gets out of the lines."""
+        trial = self._trial(dialect)
+        frame = trial.read(chunk, release=True).frame
+        values = sum(frame.get_column(name).count() for name in trial.binding.numbers)
+        return values + (len(frame) * (1 + bool(trial.place.dated)) if self._layout.is_log else 0)

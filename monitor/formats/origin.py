@@ -1,0 +1,143 @@
+"""Reads one file or pipe whose dialect is known."""
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from monitor import limits
+from monitor.config.settings import Settings
+from monitor.data import LINE, TEXT, TIME, Chunk, Layout, Records
+from monitor.formats import cells, dating, delimited, times, traces, wrappers
+from monitor.formats.calendar import Context, zone_named
+from monitor.formats.dialect import CONTAINER, FAULT, HEADED, TABLES, Dialect, text_of
+from monitor.formats.lines import Refusals, split
+from monitor.formats.records import Binding
+from monitor.redact import Redactor
+
+_ARRIVED = "§arrived"
+
+
+class Place(msgspec.Struct, kw_only=True):
+    """All that reading an origin has to remember from one chunk to the next."""
+
+    dialect: Dialect
+    pieces: pl.DataFrame | None = None  # of a container's lines that have not ended
+    record: pl.DataFrame | None = None  # the lines of the last record, which a stack trace may follow
+    dated: tuple[int, float] | None = None  # the last line that had a time, and that time
+
+    @property
+    def held(self) -> int:
+        return (self.record is not None) + (0 if self.pieces is None else len(self.pieces))
+
+    def masked(self, redactor: Redactor) -> "Place":
+        """Itself, where there is nothing to mask."""
+        changes = {}
+        for name, lines in ("pieces", self.pieces), ("record", self.record):
+            if lines is not None and not (text := redactor.column(lines[TEXT])).equals(lines[TEXT]):
+                changes[name] = lines.with_columns(text)
+        return msgspec.structs.replace(self, **changes) if changes else self
+
+
+class Origin:
+    def __init__(self, settings: Settings, layout: Layout, place: Place, *, everything: bool = False) -> None:
+        self.place = place
+        self._settings, self._layout, self._everything = settings, layout, everything
+        self._zone = zone_named(settings.timezone)
+        self._bind(place.dialect)
+
+    def _bind(self, dialect: Dialect) -> None:
+        self.place.dialect = dialect
+        self.binding = Binding(self._settings, self._layout, dialect, everything=self._everything)
+
+    def read(self, chunk: Chunk, *, release: bool) -> Records:
+        refusals = Refusals(chunk.source)
+        dialect, settings = self.place.dialect, self._settings
+        if dialect.format == "csv" and not (
+            dialect.wrapper or self._layout.is_log or settings.ignore or settings.extract
+        ):
+            if (rows := delimited.read_clean(chunk, dialect, self.binding.numeric)) is not None:
+                return Records(self._finished(rows, chunk, refusals), refusals.frame)
+        lines = split(chunk, refusals)
+        if dialect.wrapper:
+            lines, self.place.pieces = wrappers.unwrap(
+                lines, dialect.wrapper, self.place.pieces, refusals, release=release
+            )
+        if dialect.format not in TABLES:
+            return Records(self._records(lines, chunk, refusals, release=release), refusals.frame)
+        frames = []
+        for under, rows in delimited.sections(
+            lines, dialect, () if self._layout.is_log else list(self.binding.numbers)
+        ):
+            if under is not self.place.dialect:
+                self._bind(under)
+            frames.append(self._records(rows, chunk, refusals, release=True))
+        return Records(pl.concat([each for each in frames if len(each)] or frames[-1:], how="diagonal"), refusals.frame)
+
+    def _records(self, lines: pl.DataFrame, chunk: Chunk, refusals: Refusals, *, release: bool) -> pl.DataFrame:
+        binding, dialect, is_log = self.binding, self.place.dialect, self._layout.is_log
+        joins = is_log and dialect.format not in (*TABLES, "access")
+        if joins:
+            lines = lines.with_columns(pl.lit(chunk.arrived, pl.Float64).alias(_ARRIVED))
+            lines = lines if self.place.record is None else pl.concat([self.place.record, lines])
+        rows = cells.read(lines, dialect, self._settings.extract, binding.fields, binding.numeric)
+        if is_log:
+            rows = binding.with_bodies(rows)
+        if joins:
+            rows, held = traces.join(rows, self._continues(rows), refusals, release=release)
+            self.place.record = held[lines.columns] if len(held) else None
+        for pattern in self._settings.ignore:
+            rows = refusals.without(rows, rows[TEXT].str.contains(pattern), "ignored", pl.col(TEXT))
+        if is_log:
+            rows = refusals.without(rows, binding.own(rows), "own_message", pl.col(TEXT))
+        # A container prints more than its log, and its wrapper has vouched for the line.
+        if not (joins and dialect.wrapper):
+            rows = refusals.without(rows, rows[FAULT].is_not_null(), "malformed", pl.col(FAULT) + ": " + pl.col(TEXT))
+        return self._finished(rows, chunk, refusals)
+
+    def _continues(self, rows: pl.DataFrame) -> pl.Series:
+        program = self.binding.roles.get("program")
+        writer = CONTAINER if CONTAINER in rows else program and text_of(program)
+        return traces.continues(rows, writer, dated=bool(self.place.dialect.time))
+
+    def _finished(self, rows: pl.DataFrame, chunk: Chunk, refusals: Refusals) -> pl.DataFrame:
+        if self._layout.time and (self.binding.time or TIME in rows):
+            rows = self._dated(rows, chunk, refusals)
+        else:
+            arrived = pl.col(_ARRIVED) if _ARRIVED in rows else pl.lit(chunk.arrived, pl.Float64)
+            rows = rows.with_columns(pl.when(self._goes_by_arrival()).then(arrived).alias(TIME))
+        return self.binding.frame(rows, chunk.source, refusals)
+
+    def _goes_by_arrival(self) -> bool:
+        settings = self._settings
+        is_live_table = self.place.dialect.format == "whitespace" and settings.time != "none"
+        return self._layout.is_log or is_live_table or settings.window not in ("auto", "none")
+
+    def _dated(self, rows: pl.DataFrame, chunk: Chunk, refusals: Refusals) -> pl.DataFrame:
+        fields, spelling, above = self.binding.time, self.place.dialect.spelling, self.place.dated
+        time = rows[TIME].to_numpy() if TIME in rows else np.full(len(rows), np.nan)
+        detail = pl.lit("it has no time")
+        if fields and spelling and np.isnan(time).any():
+            stamps = dating.stamps([rows[text_of(name)] for name in fields], fields)
+            context = Context(self._zone, chunk.modified or chunk.arrived, above and above[1])
+            time = np.where(np.isnan(time), times.parse(stamps, spelling, context), time)
+            rows = rows.with_columns(stamps.alias(FAULT))
+            detail = pl.coalesce(
+                pl.format(f"the time is not written like {spelling.replace('{', '')}: {{}}", FAULT), detail
+            )
+        known, numbers = ~np.isnan(time), rows[LINE].to_numpy()
+        if known.any():
+            last = np.flatnonzero(known)[-1]
+            self.place.dated = int(numbers[last]), float(time[last])
+        if known.all():
+            return rows.with_columns(pl.Series(TIME, time))
+        bad = ~known
+        if self._layout.is_log and HEADED in rows:
+            # A stray line, such as a crash's last words, happened when the line above it did.
+            line_above, time_above = above or (0, chunk.arrived or np.nan)
+            nearest = np.maximum.accumulate(np.arange(1, len(time) + 1) * known)
+            time = np.r_[time_above, time][nearest]
+            lost = numbers - np.r_[line_above, numbers][nearest] > limits.RECORD_LINES
+            bad &= rows[HEADED].to_numpy() | (lost & (nearest > 0 if above is None else True))
+        return refusals.without(
+            rows.with_columns(pl.Series(TIME, time, nan_to_null=True)), pl.Series(bad), "bad_time", detail
+        )

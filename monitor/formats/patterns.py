@@ -1,0 +1,176 @@
+"""Log formats that a regular expression describes. To add one, add an entry to PATTERNS."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import polars as pl
+
+from monitor import limits
+from monitor.data import TEXT
+from monitor.formats import spellings
+from monitor.formats.dialect import BODY, FAULT, HEADED, Dialect, text_of
+from monitor.formats.levels import WORDS
+
+
+@dataclass(frozen=True)
+class Pattern:
+    header: str  # its named groups are the fields, and the rest of the line is the message
+    sure: str = ""  # what most lines look like, where the header alone would match other logs too
+    strict: bool = True  # a line without the header is rejected, rather than taken as a message
+    details: str = ""  # more fields, in place of the message
+
+
+_QUOTED = r'"(?:[^"\\]|\\.)*"'
+_ISO = r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[^ ]+"
+_SYSLOG_TIME = rf"[A-Z][a-z]{{2}} +[0-9]{{1,2}} [0-9:]{{8}}(?:\.[0-9]+)?|{_ISO}"
+_SYSLOG = (
+    rf"(?:<(?P<priority>[0-9]{{1,3}})>)?(?P<time>{_SYSLOG_TIME}) (?:(?P<host>[^ ]*[^ :]) )? *"
+    r"(?:(?P<program>[^ :\[]+)(?:\[(?P<pid>[0-9]+)\])?:(?: |$))?"
+)
+_SYSLOG_SURE = rf"(?:<[0-9]+>)?(?:{_SYSLOG_TIME}) [A-Za-z0-9][\w.:-]* [^ :]+: "
+
+# The first that fits most lines is taken.
+PATTERNS = {
+    "access": Pattern(
+        r"(?:(?P<host>[^ ]+) )??(?P<client>[^ ]+) [^ ]+ [^ ]+ \[(?P<time>[^\]]+)\] "
+        r'"(?:(?P<method>[A-Z]+) (?P<path>[^ "\\]*))?(?:[^"\\]|\\.)*" (?P<status>[0-9]{3}) (?P<bytes>[0-9]+|-)'
+    ),
+    "haproxy": Pattern(
+        _SYSLOG,
+        sure=rf"(?:<[0-9]+>)?(?:{_SYSLOG_TIME}) [^ ]+ haproxy\[",
+        details=r"(?P<client>[^ ]+):[0-9]+ \[[^\]]+\] (?P<frontend>[^ ]+) (?P<backend>[^ ]+) "
+        r"(?:-?[0-9]+/){4}\+?(?P<total_ms>[0-9]+) (?P<status>-?[0-9]+) \+?(?P<bytes>[0-9]+) ",
+    ),
+    "rfc5424": Pattern(
+        r"(?:<(?P<priority>[0-9]{1,3})>)?[0-9]{1,2} (?P<time>[^ ]+) (?P<host>[^ ]+) (?P<program>[^ ]+) "
+        rf'(?P<pid>[^ ]+) (?P<msgid>[^ ]+) (?:-|(?:\[(?:[^\]"]|{_QUOTED})*\])+)(?: |$)'
+    ),
+    "syslog": Pattern(_SYSLOG, sure=_SYSLOG_SURE),
+    "glog": Pattern(r"(?P<level>[IWEF])(?P<time>[0-9]{4} [0-9:.]{8,}) +(?P<pid>[0-9]+) ", strict=False),
+    "logcat": Pattern(
+        r"(?P<time>[0-9]{2}-[0-9]{2} [0-9:.]{12}) +(?P<pid>[0-9]+) +[0-9]+ (?P<level>[VDIWEF]) ", strict=False
+    ),
+}
+
+_PAIR = rf'[^\s="]+=(?:{_QUOTED}|[^\s"]*)'
+_TOKEN = rf"{_PAIR}|{_QUOTED}|\S+"
+# Where nginx and Apache users put their own fields, the first numbers are nearly always these.
+_UNNAMED = ("request_time", "upstream_time")
+
+
+def share(lines: pl.DataFrame, pattern: str) -> float:
+    return float(lines[TEXT].str.contains(f"^(?:{pattern})").sum()) / max(1, len(lines))
+
+
+def guess(lines: pl.DataFrame) -> str:
+    # "12:00:00 INFO main: ..." has the shape of syslog, with a level for a host.
+    if share(lines, rf"(?:{_SYSLOG_TIME}) (?i:{WORDS}):? ") <= 0.5:
+        for name, pattern in PATTERNS.items():
+            if share(lines, pattern.sure or pattern.header) > 0.5:
+                return name
+    return "logfmt" if share(lines, rf"{_PAIR}(?:\s+{_PAIR})+\s*$") > 0.5 else "text"
+
+
+def recognise(lines: pl.DataFrame, name: str) -> Dialect:
+    if name == "text":
+        return Dialect(format=name)
+    if name == "logfmt":
+        return Dialect(format=name, names=_keys(lines[TEXT]))
+    pattern = PATTERNS[name]
+    groups = re.findall(r"\(\?P<(\w+)>", pattern.header + pattern.details)
+    if name != "access":
+        return Dialect(format=name, names=tuple(groups))
+    found = cells(lines, Dialect(format=name), ["host"], rest=True).filter(HEADED)
+    if 2 * found[text_of("host")].count() <= len(found):
+        groups.remove("host")
+    tokens = found[BODY].str.extract_all(_TOKEN)
+    decimals, places = list(_UNNAMED), {}
+    for place in range(min(16, max(tokens.list.len(), default=0))):
+        values = tokens.list.get(place, null_on_oob=True).str.strip_chars('"').drop_nulls()
+        if values.str.contains(r"^[0-9]+\.[0-9]+$").any() and decimals:
+            places[decimals.pop(0)] = place
+        elif values.str.contains(r"^[0-9.]+$").any():
+            places[f"extra_{place + 1}"] = place
+    return Dialect(format=name, names=tuple(dict.fromkeys([*groups, *places, *_keys(found[BODY])])), places=places)
+
+
+def _keys(text: pl.Series) -> tuple[str, ...]:
+    tokens = text.str.extract_all(_TOKEN).explode()
+    seen = Counter(tokens.str.extract(r"^([\w.@/-]+)=").drop_nulls().to_list())
+    return tuple(key for key, _ in seen.most_common(limits.FIELDS))
+
+
+def cells(lines: pl.DataFrame, dialect: Dialect, fields: Collection[str], *, rest: bool) -> pl.DataFrame:
+    """Adds the fields, FAULT and HEADED; with `rest`, also BODY."""
+    text = pl.col(TEXT)
+    if dialect.format == "text":
+        return _text_cells(lines, dialect)
+    if dialect.format == "logfmt":
+        headed = text.str.contains(rf"^{_PAIR}(?:\s|$)")
+        fault = pl.when(~headed).then(pl.lit("it does not begin with key=value"))
+        return lines.hstack(_values(lines[TEXT], fields, {})).with_columns(headed.alias(HEADED), fault.alias(FAULT))
+    pattern = PATTERNS[dialect.format]
+    trailing = [name for name in fields if f"(?P<{name}>" not in pattern.header + pattern.details]
+    header = pattern.header
+    if dialect.names and "host" not in dialect.names:
+        header = header.removeprefix("(?:(?P<host>[^ ]+) )??")
+    found = _groups(lines[TEXT], f"(?P<all>{header})" if rest or trailing else header, (*fields, "time", "all"))
+    headed = pl.col(text_of("time")).is_not_null()
+    fault = pl.when(~headed & pattern.strict).then(pl.lit(f"it is no {dialect.format} line"))
+    lines = lines.hstack(found).with_columns(headed.alias(HEADED), fault.alias(FAULT))
+    if rest or trailing:
+        body = text.str.strip_prefix(pl.col(text_of("all")).fill_null(""))
+        lines = lines.with_columns(body.alias(BODY)).drop(text_of("all"))
+    if pattern.details:
+        lines = lines.hstack(_groups(lines[BODY], pattern.details, (*fields, "status")))
+        lines = lines.with_columns(pl.when(pl.col(text_of("status")).is_null()).then(BODY).alias(BODY))
+    return lines.hstack(_values(lines[BODY], trailing, dialect.places)) if trailing else lines
+
+
+def _groups(text: pl.Series, pattern: str, fields: tuple[str, ...]) -> list[pl.Series]:
+    found = text.str.extract_groups(_capturing(pattern, fields)).struct.unnest()
+    return [column.alias(text_of(column.name)) for column in found]
+
+
+@functools.cache
+def _capturing(pattern: str, fields: tuple[str, ...]) -> str:
+    """Each group costs time, and one that is optional and unused can make the search many times slower."""
+    if "method" not in fields and "path" not in fields:
+        pattern = pattern.replace(r'(?:(?P<method>[A-Z]+) (?P<path>[^ "\\]*))?', "")
+    return "^" + re.sub(r"\(\?P<(\w+)>", lambda group: group[0] if group[1] in fields else "(?:", pattern)
+
+
+def _values(text: pl.Series, fields: Collection[str], places: dict[str, int]) -> list[pl.Series]:
+    """The values of key=value pairs, and of tokens that go by their place."""
+    tokens = text.str.extract_all(_TOKEN)
+    flat = tokens.to_frame("token").with_row_index().explode("token")
+    columns = []
+    for name in fields:
+        if name in places:
+            column = tokens.list.get(places[name], null_on_oob=True)
+        else:
+            pairs = flat.filter(pl.col("token").str.starts_with(f"{name}="))
+            column = text.clear(len(text)).scatter(pairs["index"], pairs["token"].str.slice(len(name) + 1))
+        column = column.str.strip_prefix('"').str.strip_suffix('"').str.replace_all(r"\"", '"', literal=True)
+        columns.append(column.alias(text_of(name)))
+    return columns
+
+
+def stamp_pattern(spelling: str, *, anchored: bool) -> str:
+    edge = r"(?-u:\b)"
+    return (r"^\[?" if anchored else edge) + spellings.within_line(spelling) + edge
+
+
+def _text_cells(lines: pl.DataFrame, dialect: Dialect) -> pl.DataFrame:
+    """Any other text: the only field is the time, wherever it stands."""
+    text, stamp = pl.col(TEXT), pl.col(text_of("time"))
+    lines = lines.with_columns(pl.lit(None, pl.String).alias(FAULT))
+    if not dialect.spelling or dialect.time != ("time",) or "time" not in dialect.names:
+        return lines.with_columns(text.alias(BODY), pl.lit(False).alias(HEADED))
+    pattern = stamp_pattern(dialect.spelling, anchored=dialect.anchored)
+    lines = lines.with_columns(text.str.extract(pattern, 0).alias(text_of("time")))
+    body = text.str.strip_prefix(stamp.fill_null("")) if dialect.anchored else text.str.replace(pattern, "")
+    return lines.with_columns(body.alias(BODY), stamp.is_not_null().alias(HEADED), stamp.str.strip_prefix("["))

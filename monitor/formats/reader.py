@@ -1,0 +1,181 @@
+"""Chunks in, records out, for all the files and pipes of one stream."""
+
+import codecs
+import logging
+from dataclasses import replace
+
+import msgspec
+import polars as pl
+
+from monitor import codec
+from monitor.config.settings import Settings
+from monitor.data import MESSAGE, TEXT, Chunk, Layout, Records, State
+from monitor.errors import Failure
+from monitor.formats import delimited, recognition
+from monitor.formats.dialect import TABLES, Dialect
+from monitor.formats.layout import decide
+from monitor.formats.lines import first_lines
+from monitor.formats.matching import Matcher
+from monitor.formats.origin import Origin, Place
+from monitor.redact import Redactor
+
+log = logging.getLogger(__name__)
+
+OPENING_LINES = 1_000
+# How many seconds a live stream's lines are held for what may follow them.
+_FOR_TRACE = 0.5
+_FOR_OPENING = 2.0
+_FOR_ROWS = 900.0  # a header alone says too little
+
+
+class _Saved(msgspec.Struct, frozen=True):
+    place: Place | None
+    held: Chunk | None
+
+
+class Reader:
+    """With `everything`, records also carry the text of the fields that nothing needs."""
+
+    def __init__(self, settings: Settings, layout: Layout | None = None, *, everything: bool = False) -> None:
+        recognition.check(settings)
+        self.layout = layout
+        self._settings, self._everything = settings, everything
+        self._redactor = Redactor(settings.redact)
+        self._origins: dict[str, Origin] = {}
+        # An origin's first lines, until its dialect is known; after that no lines, only that its Place holds some.
+        self._held: dict[str, Chunk] = {}
+        self._headers: dict[str, str] = {}
+        self._reads_well = False
+        self._waiting: tuple[str, ...] = ()
+
+    @property
+    def pending(self) -> int:
+        return sum(
+            self._origins[name].place.held if name in self._origins else chunk.data.count(b"\n")
+            for name, chunk in self._held.items()
+        )
+
+    def parse(self, chunk: Chunk) -> list[Records]:
+        self._waiting = chunk.waiting
+        if chunk.origin not in self._origins:
+            chunk = self._after_earlier_lines(chunk)
+            self._open(chunk, at_end=chunk.last)
+        parsed = self._read(chunk, release=chunk.last)
+        if chunk.last:
+            self._origins.pop(chunk.origin, None)
+        return parsed
+
+    def flush(self, now: float | None) -> list[Records]:
+        parsed = []
+        for name, chunk in list(self._held.items()):
+            known = name in self._origins
+            wait = _FOR_TRACE if known else _FOR_ROWS if delimited.awaits_rows(chunk.data) else _FOR_OPENING
+            if now is None or (chunk.arrived is not None and abs(now - chunk.arrived) >= wait):
+                if not known:
+                    self._open(self._held.pop(name), at_end=now is None, overdue=True)
+                parsed += self._read(chunk, release=known or now is None)
+                if not known and now is not None and name in self._held:
+                    self._held[name] = replace(self._held[name], arrived=now)
+        return parsed
+
+    def _after_earlier_lines(self, chunk: Chunk) -> Chunk:
+        if held := self._held.pop(chunk.origin, None):
+            since = chunk.arrived if delimited.awaits_rows(held.data) else held.arrived
+            return replace(chunk, first_line=held.first_line, data=held.data + chunk.data, arrived=since)
+        if (header := self._headers.pop(chunk.origin, None)) and chunk.first_line > 1:
+            return replace(chunk, first_line=chunk.first_line - 1, data=header.encode() + chunk.data)
+        return chunk
+
+    def _open(self, chunk: Chunk, *, at_end: bool, overdue: bool = False) -> None:
+        """Settles a new origin's dialect, or holds its lines until there are enough to tell."""
+        opening, enough = first_lines(chunk, OPENING_LINES)
+        matcher = Matcher(self._settings, self.layout) if self.layout else None
+        if not opening.data.removeprefix(codecs.BOM_UTF8).strip() and opening.data == chunk.data:
+            return
+        if not (dialect := matcher.at_once(opening) if matcher else None):
+            if not (enough or at_end or overdue):
+                self._held[chunk.origin] = replace(chunk, position=None, waiting=())
+                return
+            if at_end and opening.data.strip().count(b"\n") == 0 and delimited.awaits_rows(opening.data):
+                return
+            dialect = self._recognised(opening, matcher)
+        self._start(chunk.origin, Place(dialect=dialect))
+
+    def _recognised(self, opening: Chunk, matcher: Matcher | None) -> Dialect:
+        try:
+            if matcher:
+                return matcher.from_opening(opening)
+            found = recognition.Opening(opening, self._settings)
+            self.layout = decide(found, self._settings)
+            return found.dialect
+        except Failure as failure:
+            message = f"{opening.source}: {self._redactor.text(str(failure))}"
+            if not (matcher and self._reads_well):
+                raise Failure(message) from failure
+            log.warning("%s", message)
+            return matcher.until_it_fits()
+
+    def _start(self, name: str, place: Place) -> None:
+        assert self.layout
+        self._origins[name] = Origin(self._settings, self.layout, place, everything=self._everything)
+
+    def _read(self, chunk: Chunk, *, release: bool) -> list[Records]:
+        if not (origin := self._origins.get(chunk.origin)):
+            return []
+        self._held.pop(chunk.origin, None)
+        records = origin.read(chunk, release=release)
+        self._reads_well |= not records.frame.is_empty()
+        # A window must not close while a record that belongs in it is held here.
+        waiting = tuple(name for name in dict.fromkeys([*self._waiting, *self._held]) if name != chunk.origin)
+        if origin.place.held:
+            self._held[chunk.origin] = replace(chunk, data=b"", position=None, waiting=())
+        return [replace(records, origin=chunk.origin, waiting=waiting)]
+
+    def snapshot(self) -> State:
+        origins = {name: self._saved(name) for name in {**self._origins, **self._held}}
+        return {"origins": origins, "headers": dict(self._headers), "reads_well": self._reads_well}
+
+    def restore(self, state: State) -> None:
+        self._headers, self._reads_well = dict(state["headers"]), state["reads_well"]
+        for name, saved in state["origins"].items():
+            self._resume(name, codec.typed(saved, _Saved))
+
+    def inherit(self, state: State) -> None:
+        """Takes over the headers in another reader's snapshot, since a file or pipe will not give them again."""
+        self._headers = dict(state["headers"])
+        for name, saved in state["origins"].items():
+            place = codec.typed(saved, _Saved).place
+            if place and place.dialect.format in TABLES and not place.dialect.wrapper:
+                self._headers[name] = delimited.header(place.dialect)
+
+    def _resume(self, name: str, saved: _Saved) -> None:
+        if saved.place:
+            self._start(name, msgspec.structs.replace(saved.place))
+        if saved.held:
+            self._held[name] = saved.held
+
+    def _saved(self, name: str) -> _Saved:
+        """Held text is masked, unless that would change what is read from it."""
+        origin, held = self._origins.get(name), self._held.get(name)
+        saved = _Saved(msgspec.structs.replace(origin.place) if origin else None, held)
+        if not held:
+            return saved
+        if origin:
+            masked = _Saved(origin.place.masked(self._redactor), held)
+        else:
+            lines = pl.Series(held.data.decode(errors="replace").split("\n"))
+            masked = _Saved(None, replace(held, data="\n".join(self._redactor.column(lines)).encode()))
+        unchanged = masked.held == held and (not origin or masked.place is origin.place)
+        return saved if unchanged or self._outcome(name, masked) != self._outcome(name, saved) else masked
+
+    def _outcome(self, name: str, saved: _Saved) -> object:
+        trial = Reader(self._settings, self.layout)
+        trial._resume(name, saved)
+        try:
+            parsed = trial.flush(None)
+        except Failure:
+            return None
+        return [
+            (each.frame.drop(TEXT, MESSAGE, strict=False).to_dict(as_series=False), each.rejected["line"].to_list())
+            for each in parsed
+        ]

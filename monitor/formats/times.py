@@ -1,0 +1,95 @@
+"""Time stamps as seconds since 1970."""
+
+import re
+
+import numpy as np
+import polars as pl
+
+from monitor.data import Floats
+from monitor.formats import calendar, spellings
+from monitor.formats.spellings import EPOCH, ISO, SERIAL
+
+_PLAUSIBLE = (-5e9, 1e10)  # 1811 to 2286; a cut stamp can parse as the year 203
+_SERIAL_OF_1970 = 25_569
+
+
+def parse(stamps: pl.Series, spelling: str, context: calendar.Context) -> Floats:
+    """NaN where a stamp cannot be read. Whatever the spelling, ISO 8601 is read too."""
+    written, offset = _read(stamps, spelling)
+    if spelling != SERIAL and not spellings.has_year(spelling):
+        written = calendar.with_years(written, context)
+    if spelling != ISO and np.isnan(written).sum() > stamps.null_count():
+        at = np.flatnonzero(np.isnan(written))
+        written[at], offset[at] = _read(stamps.gather(at), ISO)
+    written[(written < _PLAUSIBLE[0]) | (written > _PLAUSIBLE[1])] = np.nan
+    return calendar.in_utc(written, offset, context)
+
+
+def _read(stamps: pl.Series, spelling: str) -> tuple[Floats, Floats]:
+    """The time as it is written, and the offset of its zone: NaN where it names none."""
+    nowhere = np.full(len(stamps), np.nan)
+    if spelling in (EPOCH, SERIAL):
+        number = stamps.str.strip_chars().cast(pl.Float64, strict=False).to_numpy()
+        if spelling == SERIAL:
+            return np.round((number - _SERIAL_OF_1970) * calendar.DAY), nowhere
+        return number / 1000.0 ** np.digitize(number, [1e11, 1e14, 1e17]), np.zeros(len(stamps))
+    if not (parts := spellings.parts(spelling)):
+        zoned = re.search("%[:#]*z|%[s+]", spelling)
+        return _strptime(stamps.str.strip_chars(), spelling), np.zeros(len(stamps)) if zoned else nowhere
+    written, offset = _like_the_first(stamps, *parts) or (nowhere, nowhere.copy())
+    if np.isnan(written).sum() > stamps.null_count():
+        at = np.flatnonzero(np.isnan(written) & stamps.is_not_null().to_numpy())
+        written[at], offset[at] = _part_by_part(stamps.gather(at), *parts)
+    return written, offset
+
+
+def _like_the_first(stamps: pl.Series, pattern: str, date: str) -> tuple[Floats, Floats] | None:
+    """Reads the stamps that have the first one's very shape and zone. A fixed shape parses ten times as fast."""
+    first = next(filter(None, (re.fullmatch(pattern, stamp) for stamp in stamps.drop_nulls().head(5))), None)
+    if not first or first["half"]:
+        return None
+    directives = {"date": date.removesuffix(" %Y") if first["year"] else date, "year": " %Y"}
+    directives |= {"hour": "%H", "minute": "%M", "second": "%S"}
+    if fraction := first["fraction"]:
+        directives["fraction"] = f"{fraction[0]}%{len(fraction) - 1}f" if len(fraction) in (4, 7, 10) else "%.f"
+    exact = first.string
+    for name in sorted(filter(first.group, directives), key=first.start, reverse=True):
+        exact = exact[: first.start(name)] + directives[name] + exact[first.end(name) :]
+    written = _strptime(stamps, exact)
+    written[stamps.str.len_bytes().to_numpy() != len(first.string)] = np.nan
+    return written, np.full(len(stamps), _offset(first["zone"]))
+
+
+def _part_by_part(stamps: pl.Series, pattern: str, date: str) -> tuple[Floats, Floats]:
+    runs = stamps.rle().struct.unnest()
+    found = runs["value"].str.strip_chars().str.extract_groups(f"^{pattern}$").struct.unnest()
+    hour, minute, second, fraction = (
+        pl.col(name).str.replace(",", ".", literal=True).cast(pl.Float64).fill_null(0)
+        for name in ("hour", "minute", "second", "fraction")
+    )
+    half = pl.col("half")
+    hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * half.str.ends_with("PM"))
+    clock = pl.when(hour < 24, minute < 60, second <= 60).then(3600 * hour + 60 * minute + second)
+    offsets = {zone: _offset(zone) for zone in found["zone"].drop_nulls().unique()}
+    found = found.select(
+        day=pl.col("date") + pl.col("year"),
+        micros=clock * 1e6 + (fraction * 1e9).round() // 1000,
+        offset=pl.col("zone").replace_strict(offsets, default=None).cast(pl.Float64),
+    )
+    written = (_strptime(found["day"], date) * 1e6 + found["micros"].to_numpy()) / 1e6
+    return np.repeat(written, runs["len"]), np.repeat(found["offset"].to_numpy(), runs["len"])
+
+
+def _strptime(stamps: pl.Series, pattern: str) -> Floats:
+    if not spellings.has_year(pattern):
+        stamps, pattern = f"{calendar.LEAP_YEAR} " + stamps, "%Y " + pattern
+    moments = stamps.str.to_datetime(pattern, time_unit="us", strict=False, cache=False)
+    seconds: Floats = moments.to_physical().to_numpy() / 1e6
+    return seconds
+
+
+def _offset(zone: str | None) -> float:
+    if digits := re.search(r"([-+])(\d\d):?(\d\d)?", zone or ""):
+        return int(digits[1] + "1") * (3600 * int(digits[2]) + 60 * int(digits[3] or 0))
+    hours = spellings.ZONES.get((zone or "").strip())
+    return np.nan if hours is None else 3600 * hours
