@@ -24,7 +24,7 @@ _VARIABLES = (
     rf"{_EDGE}(?:(?:{_CALENDAR}),? +)+0",
     rf"0 ?(?:[KMGTk]i?B|B|bytes?|[mnu]?s|secs?|seconds?|minutes?|[AP]M|UTC|GMT|[A-Z]{{1,2}}[SD]T){_EDGE}",
     r"[a-z]+://[^\s\"']*",
-    r'(?:[A-Z]:)?[A-Za-z0_.~-]*(?:[/\\]+[A-Za-z0_.~%@+$-]+){2,}/?(?:\?[^\s"]*)?|(?-u:\B)\.*/[A-Za-z0_.-]+',  # paths
+    r"(?:[A-Z]:)?[A-Za-z0_.~-]*(?:[/\\]+[A-Za-z0_.~%@+$-]+){2,}/?|(?-u:\B)\.*/[A-Za-z0_.-]+",  # paths
     rf"{_NAME}(?:\.{_NAME}){{2,}}|{_NAME}\.[a-z]{{2,3}}{_EDGE}|{_NAME}@[A-Za-z0_.-]+",  # hosts, classes, files, mail
     rf"{_EDGE}(?:(?:[0a-fA-F]{{1,4}}:+){{1,}}[0a-fA-F]{{1,4}}|[a-f]{{8,}}){_EDGE}",  # hexadecimal that has no digit
     rf"{_EDGE}(?i-u:true|false|null){_EDGE}",
@@ -32,6 +32,7 @@ _VARIABLES = (
 )
 _RULES = (
     (r"\[(?:[^\[\]]|\[[^\[\]]*\])*\]:? ", "[0] "),  # a thread, a request or a process
+    (r'\?[A-Za-z0_-]+=[^\s"]*', "0"),  # a query
     (r"""=(?:"[^"]*"|[^\s,;)\]}=&]+)""", "=0"),
     (rf"{_EDGE}user [A-Za-z0_.-]+", "user 0"),
     ("|".join(_VARIABLES), "0"),

@@ -27,11 +27,16 @@ _EXAMPLE_CHARACTERS = 1000
 _KEY_CHARACTERS = 256
 
 
+def is_grouped(settings: Settings, layout: Layout) -> bool:
+    """Whether a sample is a window or a session."""
+    return bool(settings.session) or (settings.window != "none" and (settings.window != "auto" or layout.is_log))
+
+
 class Picker:
     def __init__(self, settings: Settings, layout: Layout) -> None:
         self.is_log = layout.is_log
         self.fields = fields_of(layout)
-        self.keeps_text = settings.model.svm.kernel == "string"
+        self._keeps_text = settings.model.svm.kernel == "string" and not is_grouped(settings, layout)
         self._examples = settings.examples
         self._masker = Masker(settings.redact)
         self._redactor = Redactor(settings.redact)
@@ -42,7 +47,7 @@ class Picker:
             KEY: pl.String,
         }
         self._types |= dict.fromkeys(self.fields, pl.Float64) | {LABEL: pl.Boolean}
-        if self.is_log or self.keeps_text:
+        if self.is_log or self._keeps_text:
             self._types[TEXT] = pl.String
         if self.is_log:
             self._types |= {MESSAGE: pl.String, LEVEL: pl.String, STATUS: pl.Float64, CLIENTS: pl.UInt64}
@@ -56,7 +61,7 @@ class Picker:
             found[STATUS] = found["status"]
         if self.is_log and (clients := found.get("client")) is not None:
             found[CLIENTS] = clients.hash().set(clients.is_null(), None) if clients.has_nulls() else clients.hash()
-        if not (self._examples or self.keeps_text):
+        if not (self._examples or self._keeps_text):
             found.pop(TEXT, None)
         for name in self._types:
             if name not in found or found[name].dtype == pl.Null:
@@ -95,8 +100,8 @@ class Picker:
             }
             frame = frame.with_columns(self.example(frame[TEXT]))
             frame = frame.with_columns(**{name: pl.concat_list(entry) for name, entry in lists.items()})
-            frame = frame.drop(ID, LEVEL, MESSAGE, CLIENTS, *([] if self.keeps_text else [TEXT]))
-        return self.redacted(frame) if self.keeps_text else frame
+            frame = frame.drop(ID, LEVEL, MESSAGE, CLIENTS, *([] if self._keeps_text else [TEXT]))
+        return self.redacted(frame) if self._keeps_text else frame
 
 
 def short_key() -> pl.Expr:

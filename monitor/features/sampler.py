@@ -12,7 +12,7 @@ from monitor.config.settings import Settings, seconds
 from monitor.data import LABEL, NONE_REJECTED, TIME, Layout, Records, Rejected, Samples, State
 from monitor.features.clock import Clock, Stretch
 from monitor.features.plan import FIRST_RECORDS, UNDATED_LINES, Opening, Plan, plan_windows
-from monitor.features.records import Picker, refused
+from monitor.features.records import Picker, is_grouped, refused
 from monitor.features.samples import EVIDENCE, LINES, slim
 from monitor.features.sessions import Sessions
 from monitor.features.tally import CLOSING, Tally
@@ -24,11 +24,6 @@ log = logging.getLogger(__name__)
 _GATHERED_FRAMES = 200
 _GATHERED_BYTES = 10 << 20
 _TRICKLE = 200  # records; more at once means that more are coming, or else a tick
-
-
-def is_grouped(settings: Settings, layout: Layout) -> bool:
-    """Whether a sample is a window or a session."""
-    return bool(settings.session) or (settings.window != "none" and (settings.window != "auto" or layout.is_log))
 
 
 class Sampler:

@@ -23,7 +23,6 @@ class Tally:
         self._picker = picker
         self._frugal = frugal
         self._averaged = [] if picker.is_log else picker.fields
-        self._firsts = [SOURCE, LINE, *([TEXT] if picker.keeps_text else [])]
         nothing = picker.nothing.with_columns(pl.Series(SAMPLE, [], pl.Int64))
         self._heads = self._heads_of(nothing)
         self._counts, self._texts = self._counts_of(nothing) if picker.is_log else (pl.DataFrame(), pl.DataFrame())
@@ -47,10 +46,8 @@ class Tally:
         means = [
             (heads[f"sum {i}"] / heads[f"n {i}"]).fill_nan(None).alias(name) for i, name in enumerate(self._averaged)
         ]
-        result = heads.select(*self._firsts, LABEL, pl.col(LINES).fill_null(0).cast(pl.Float64), *means)
+        result = heads.select(SOURCE, LINE, LABEL, pl.col(LINES).fill_null(0).cast(pl.Float64), *means)
         result = result.hstack(samples.select(TIME, KEY, PARTIAL))
-        if self._picker.keeps_text:
-            result = self._picker.redacted(result)
         if self._picker.is_log:
             counts = self._merged_counts(self._counts.filter(closing)).join(places, on=SAMPLE, maintain_order="left")
             self._counts = self._counts.filter(~closing)
@@ -61,7 +58,7 @@ class Tally:
 
     def snapshot(self) -> State:
         self._merge()
-        self._heads, self._counts = self._picker.redacted(self._heads), self._picker.redacted(self._counts)
+        self._counts = self._picker.redacted(self._counts)
         return {"heads": self._heads, "counts": self._counts, "texts": self._texts}
 
     def restore(self, state: State) -> None:
@@ -75,17 +72,17 @@ class Tally:
         # Fields go by their place, since a name could be taken for a pattern.
         values = [pl.nth(frame.get_column_index(name)) for name in self._averaged]
         heads = frame.group_by(SAMPLE, maintain_order=True).agg(
-            pl.col(self._firsts).first(),
+            pl.col(SOURCE, LINE).first(),
             pl.col(LABEL).max(),
             pl.len().cast(pl.Int64).alias(LINES),
             *(value.sum().alias(f"sum {i}") for i, value in enumerate(values)),
             *(value.count().cast(pl.Int64).alias(f"n {i}") for i, value in enumerate(values)),
         )
-        return heads.with_columns(copied(pl.col(pl.String)))
+        return heads.with_columns(copied(pl.col(SOURCE)))
 
     def _merged_heads(self, heads: pl.DataFrame) -> pl.DataFrame:
-        sums = pl.exclude(SAMPLE, LABEL, *self._firsts).sum()
-        return heads.group_by(SAMPLE, maintain_order=True).agg(pl.col(self._firsts).first(), pl.col(LABEL).max(), sums)
+        sums = pl.exclude(SAMPLE, LABEL, SOURCE, LINE).sum()
+        return heads.group_by(SAMPLE, maintain_order=True).agg(pl.col(SOURCE, LINE).first(), pl.col(LABEL).max(), sums)
 
     def _counts_of(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         frame, texts = self._picker.templated(frame)
@@ -134,7 +131,7 @@ class Tally:
         return counts.with_columns(pl.when(self._worth_showing()).then(TEXT))
 
     def _merge(self) -> None:
-        self._heads = self._merged_heads(self._heads).with_columns(copied(pl.col(pl.String)))
+        self._heads = self._merged_heads(self._heads).with_columns(copied(pl.col(SOURCE)))
         if self._picker.is_log:
             self._counts = self._merged_counts(self._counts).with_columns(copied(pl.col(TEXT)))
             used = (self._counts.filter(pl.col("aspect") == TEMPLATE)["value"] % LEVEL_STEP).cast(pl.UInt32)

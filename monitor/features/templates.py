@@ -16,8 +16,9 @@ from monitor.features.masks import WILDCARD, Masker
 _VARIANTS = 5
 _LEAST_FIXED = 3
 _MOST_VARYING = 3
-_PROGRAM = r"[^ ]+\[<\*>\]"
-# A word keeps the sign that makes it the name of something, and then never varies.
+# The same sentence is the same event, whichever program wrote it.
+_PROGRAM = r"^[^ ]+: (\S+ \S+ \S)|[^ ]+\[<\*>\]"
+# A word with one of these after it is the name of something, and never varies.
 _NAMING = r"\(|: ?<| ?="
 _WORD = rf"\pL[\pL\pM_]*(?:[.$'-]\pL[\pL\pM_]*)*(?:{_NAMING})?"
 
@@ -29,12 +30,13 @@ class _Words:
     """The words of many texts. A text is known by the sum of its words' hashes, so one is taken out by subtracting."""
 
     def __init__(self, texts: pl.Series) -> None:
-        lists = texts.str.replace(_PROGRAM, "").str.extract_all(_WORD)
-        self.words = lists.explode(empty_as_null=False)
+        lists = texts.str.replace(_PROGRAM, "${1}").str.extract_all(_WORD)
+        signed = lists.explode(empty_as_null=False)
+        self.words = signed.str.strip_chars_end("(: <=")
         self.counts = lists.list.len().to_numpy().astype(np.intp)
         self.owners = np.repeat(np.arange(len(texts)), self.counts)
         self._hashes = self.words.hash().to_numpy()
-        self._fixed = self.words.str.contains(r"[(<=]$").to_numpy().copy()
+        self._fixed = (signed != self.words).to_numpy().copy()
         self._before = np.where(np.diff(self.owners, prepend=-1) == 0, np.roll(self._hashes, 1), np.uint64(1))
         self.sums = np.zeros(len(texts), np.uint64)
         np.add.at(self.sums, self.owners, self._hashes)

@@ -154,8 +154,7 @@ def test_single_records_are_scored_by_how_rare_their_template_is():
     assert evidence(columns, samples[2:], "new messages")[1] == ["#3 unheard of"]
 
 
-@pytest.mark.parametrize("window", ["none", "1m"])
-def test_string_kernel_is_given_masked_text(window):
-    driver = Driver(window=window, model=ModelSettings(svm=Svm(kernel="string")))
+def test_string_kernel_is_given_masked_text():
+    driver = Driver(window="none", model=ModelSettings(svm=Svm(kernel="string")))
     assert driver.feed(records([0], "token=abc")).finish().samples[TEXT].to_list() == ["#1 token=***"]
-    assert TEXT not in Driver(window=window).feed(records([0])).finish().samples
+    assert TEXT not in Driver(window="none").feed(records([0])).finish().samples
