@@ -1,0 +1,30 @@
+import sys
+from pathlib import Path
+
+import click
+
+from monitor.cli import options
+
+
+@click.command("inspect")
+@options.inputs
+@options.model("Read the input as this model would.")
+@click.option("--json", "as_json", is_flag=True, help="Print each record as a JSON line.")
+@options.configured
+def command(inputs: tuple[str, ...], model_file: Path | None, as_json: bool, choice: options.Choice) -> None:
+    """Show how the input is read: format, time, fields, templates, features and rejected lines.
+
+    \b
+    Examples:
+      anomaly-monitor inspect /var/log/nginx/access.log
+      anomaly-monitor inspect app.log --set 'extract.ms=took (\\d+)ms' --json | head
+    """
+    from monitor.cli.inspection import Inspection
+    from monitor.cli.setup import one_stream
+
+    inspection = Inspection(one_stream(choice, inputs, model_file))
+    if as_json:
+        sys.stdout.buffer.writelines(inspection.json_lines())
+        sys.stdout.flush()
+    else:
+        click.echo("\n".join(inspection.summary()))
