@@ -22,7 +22,8 @@ __all__ = ["EVIDENCE", "LINES", "Sampler", "is_grouped", "slim"]
 log = logging.getLogger(__name__)
 
 _GATHERED_FRAMES = 200
-_GATHERED_BYTES = 10 << 20
+_GATHERED_BYTES = 2 << 20
+_BACKLOG_BYTES = 16 << 20  # between closings, which cost the same for few records as for many
 _TRICKLE = 200  # records; more at once means that more are coming, or else a tick
 
 
@@ -41,7 +42,7 @@ class Sampler:
         self._ordinal = 0  # stands in for the time of undated lines
         # Small frames cost as much as large ones, so they gather for as long as that delays nothing.
         self._gathered: list[pl.DataFrame] = []
-        self._gathered_bytes = 0.0
+        self._gathered_bytes = self._backlog_bytes = 0.0
         self._samples: list[Samples] = []
         self._rejected: list[Rejected] = []
         self._nothing = self._no_samples().drop(LABEL)
@@ -165,10 +166,9 @@ class Sampler:
             self._rejected.append(refused(frame.filter(pl.col(TIME).is_null()), "no_time", detail))
             frame = frame.drop_nulls(TIME)
         self._place([self._clock.read(frame, origin, waiting)])
-        full = self._gathered_bytes >= _GATHERED_BYTES or len(self._gathered) >= _GATHERED_FRAMES
-        if full:
+        if self._gathered_bytes >= _GATHERED_BYTES or len(self._gathered) >= _GATHERED_FRAMES:
             self._add_gathered()
-        if full or len(frame) < _TRICKLE:
+        if self._backlog_bytes >= _BACKLOG_BYTES or len(frame) < _TRICKLE:
             self._close()
 
     def _place(self, stretches: Iterable[Stretch]) -> None:
@@ -182,6 +182,7 @@ class Sampler:
     def _add_gathered(self) -> None:
         if self._groups and self._gathered:
             samples, rejected = self._groups.add(pl.concat(self._gathered, rechunk=True), self._clock)
+            self._backlog_bytes += self._gathered_bytes
             self._gathered, self._gathered_bytes = [], 0
             self._samples += samples
             self._rejected += rejected
@@ -190,6 +191,7 @@ class Sampler:
         if self._groups and (last or self._groups.due(self._clock)):
             self._add_gathered()
             self._samples += self._groups.close(self._clock, live=live, last=last)
+            self._backlog_bytes = 0
 
     def _hand_over(self) -> tuple[Samples, Rejected]:
         samples = self._labels_if_any(pl.concat(self._samples)) if self._samples else self._nothing

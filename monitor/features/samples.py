@@ -19,6 +19,7 @@ EVIDENCE = (EXAMPLES,)
 
 NO_MESSAGE = 0
 ROW = "row"
+SAMPLE = "§sample"  # Int64, while records are being tallied: which window, key or session
 
 
 def fields_of(layout: Layout) -> list[str]:

@@ -9,8 +9,8 @@ from monitor import limits
 from monitor.data import KEY, TIME, Rejected, Samples, State
 from monitor.features.clock import Clock, Stretch
 from monitor.features.records import Picker, refused, short_key
-from monitor.features.samples import PARTIAL, copied
-from monitor.features.tally import SAMPLE, Tally
+from monitor.features.samples import PARTIAL, SAMPLE, copied
+from monitor.features.tally import Tally
 
 UNDATED_IDLE = 100_000  # lines
 _REFUSED = -1

@@ -11,8 +11,8 @@ from monitor.features.clock import DAY, Clock, Stretch
 from monitor.features.plan import LONGEST_WAIT, Plan
 from monitor.features.records import Picker, refused, short_key
 from monitor.features.roster import WINDOW, Roster
-from monitor.features.samples import PARTIAL, copied
-from monitor.features.tally import SAMPLE, Tally
+from monitor.features.samples import PARTIAL, SAMPLE, copied
+from monitor.features.tally import Tally
 
 _UNWATCHED_SHARE = 0.1
 
@@ -51,9 +51,14 @@ class Windows:
         return clock.time > -math.inf and self._first_open(clock.time) > self._closed
 
     def add(self, frame: pl.DataFrame, clock: Clock) -> tuple[list[Samples], list[Rejected]]:
+        if not self._keyed:
+            begun = np.union1d(self._open[WINDOW].to_numpy(), frame[WINDOW].unique().to_numpy())
+            self._open = pl.DataFrame({WINDOW: begun, KEY: [""] * len(begun), SAMPLE: begun}, self._open.schema)
+            self._tally.add(frame.rename({WINDOW: SAMPLE}))
+            return [], []
         frame = frame.with_columns(short_key().fill_null(""))
         pairs = self._open.drop(SAMPLE).vstack(frame.select(WINDOW, KEY)).unique(maintain_order=True)
-        rank = pl.int_range(pl.len()).over(WINDOW) if self._keyed else pl.lit(0)
+        rank = pl.int_range(pl.len()).over(WINDOW)
         pairs = pairs.filter(rank < limits.KEYS)
         self._open = pairs.with_columns(copied(pl.col(KEY)), (pl.col(WINDOW) * limits.KEYS + rank).alias(SAMPLE))
         frame = frame.join(self._open, on=[WINDOW, KEY], how="left", maintain_order="left")

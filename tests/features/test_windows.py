@@ -7,7 +7,7 @@ from polars.testing import assert_frame_equal
 
 from monitor import limits
 from monitor.data import KEY, LABEL, LINE, TIME
-from monitor.features import tally
+from monitor.features import counts
 from monitor.features.samples import CLIENTS, LINES, PARTIAL, TEMPLATES, TEXTS, high
 from tests.features.logs import DAY, T0, Driver, in_pieces, layout, minutes, records, word
 
@@ -172,7 +172,7 @@ def test_keys_past_the_limit_are_refused_and_quiet_ones_make_room(monkeypatch):
 def test_flood_of_different_messages_is_counted_in_bounded_space():
     messages = ["steady" if i % 10 == 0 else f"odd {word(i)}" for i in range(3000)]
     (window,) = minutes().feed(records([0] * 3000, messages)).finish().samples.to_dicts()
-    assert len(window[TEMPLATES]) == len(window[TEXTS]) == tally.TEMPLATES_IN_SAMPLE + 1
+    assert len(window[TEMPLATES]) == len(window[TEXTS]) == counts.TEMPLATES_IN_SAMPLE + 1
     assert window[TEMPLATES][0]["count"] == 300
     assert sum(entry["count"] for entry in window[TEMPLATES]) == 3000
 
@@ -204,7 +204,7 @@ def test_windows_do_not_depend_on_cuts_or_restarts(seed, cuts, keyed, planned):
     plan = {"width": 60, "wait": 5, "timed": True} if planned else None
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(limits, "KEYS", 6)
-        patch.setattr(tally, "TEMPLATES_IN_SAMPLE", 4)
+        patch.setattr(counts, "TEMPLATES_IN_SAMPLE", 4)
         whole, cut = (
             in_pieces(Driver(layout("size"), plan, key="k" if keyed else None), frame, at) for at in ([], cuts)
         )
