@@ -6,7 +6,7 @@ names stand in the page around it, where they are escaped, wrap, and can be sear
 
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from urllib.parse import quote
@@ -82,10 +82,11 @@ def drawing(plot: Plot, left: int = 48, bottom: int = 26, top: int = 16) -> Iter
         no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
         figure.savefig(text, format="svg", dpi=144, transparent=True, metadata=no_metadata)
     svg = re.sub(r"\s+", " ", text.getvalue()[text.getvalue().index("<svg") :])
+    svg = re.sub(r'(?<=[ "])(\d+\.\d)\d{3,}(?=[ "])', r"\1", svg)  # a tenth of a pixel is fine enough
     plot.url = "data:image/svg+xml," + quote(svg, safe=" =:/;,()+")
 
 
-def drawable(values: ArrayLike) -> Floats:
+def drawable(values: ArrayLike | Sequence[float | None]) -> Floats:
     """None becomes NaN, which is left out of a plot."""
     clipped: Floats = np.clip(np.array(values, dtype=float), -LARGEST, LARGEST)
     return clipped

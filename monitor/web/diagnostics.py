@@ -1,6 +1,6 @@
 """The report's plots of a model: histograms, the PCA view, variance kept, the elbow, and the choice of ε."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import polars as pl
@@ -62,19 +62,28 @@ def _edges(values: Floats) -> Floats:
     return np.arange(low - step / 2, high + step / 4 + width, width)
 
 
-def scatter(normal: Floats, groups: NDArray[np.intp] | None, flagged: Floats, shares: Floats) -> Plot:
+def scatter(normal: Floats, groups: NDArray[np.intp] | None, flagged: Floats) -> Plot:
     """Points are (n, 2). An anomaly that lies far out is drawn on the edge, so that the rest can still be seen."""
     low, high = np.quantile(normal, [0.001, 0.999], axis=0)
     reach = np.maximum(high - low, 1)
     everything = np.concatenate([normal, flagged])
     low = np.maximum(everything.min(axis=0), low - reach / 2) - reach / 30
     high = np.minimum(everything.max(axis=0), high + reach / 2) + reach / 30
+    far = flagged.clip(low, high)
     colours = BLUE if groups is None else _GROUP_COLOURS[groups % len(_GROUP_COLOURS)]
     with drawing(plot := Plot(440, 330), bottom=42) as axes:
-        axes.scatter(*normal.T, s=9, c=colours, alpha=0.5, linewidths=0, rasterized=True)
-        axes.scatter(*flagged.clip(low, high).T, s=16, c=RED, marker="x", linewidths=1, rasterized=True, clip_on=False)
+        axes.scatter(
+            normal[:, 0],
+            normal[:, 1],
+            s=9 if len(normal) > 1000 else 16,
+            c=colours,
+            alpha=0.5,
+            linewidths=0,
+            rasterized=True,
+        )
+        axes.scatter(far[:, 0], far[:, 1], s=22, c=RED, marker="x", linewidths=1, rasterized=True, clip_on=False)
         axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
-        axes.set(xlabel=f"first component, {shares[0]:.0%} of the variance", ylabel=f"second, {shares[1]:.0%}")
+        axes.set(xlabel="first component", ylabel="second")
         axes.grid(axis="x")
         number_ticks(axes.xaxis)
         number_ticks(axes.yaxis)
@@ -105,20 +114,19 @@ def _by_count(axes: Axes, counts: NDArray[np.intp], values: Floats, chosen: int 
     axes.xaxis.set_major_locator(MaxNLocator(8, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
 
 
-def rates(curves: pl.DataFrame, threshold: float, one_model: bool) -> Responsive:
-    """Along the score, which spreads out what matters of ε's range. The top axis gives log ε, if it has one meaning."""
-    score, log_p = curves["score"].to_numpy()[::-1], curves["log_p"].to_numpy()[::-1]
-    end = 1.1 * max(threshold, min(score[-1], 3 * max(threshold, curves["score"][curves["f1"].arg_max() or 0])), 1)
+def rates(curves: pl.DataFrame, threshold: float, log_epsilon: Callable[[float], float] | None) -> Responsive:
+    """Along the score, since a few wild samples would take up all of log ε's range. That is on the top axis."""
+    best = curves["score"][curves["f1"].arg_max() or 0]
+    end = 1.1 * max(threshold, min(curves["score"][-1], 3 * max(threshold, best)), 1)
 
     def draw(axes: Axes) -> None:
         for name, colour, width in ("precision", BLUE, 1.5), ("recall", GREEN, 1.5), ("f1", INK, 2):
-            axes.step(score, curves[name].to_numpy()[::-1], where="pre", color=colour, linewidth=width)
+            axes.step(curves["score"], curves[name], where="pre", color=colour, linewidth=width)
         axes.axvline(threshold, linestyle="--", color=AMBER)
         axes.set(xlim=(0, end), ylim=(0, 1.03), yticks=[0, 0.25, 0.5, 0.75, 1], xlabel="threshold, as a score")
         axes.xaxis.set_major_locator(MaxNLocator(ticks_across(axes), steps=[1, 2, 5, 10]))
-        if one_model:
-            ticks = [tick for tick in axes.get_xticks() if score[0] <= tick <= min(score[-1], end)]
-            top = axes.secondary_xaxis("top", xlabel="log ε")
-            top.set_xticks(ticks, [number(each) for each in np.interp(ticks, score, log_p)])
+        if log_epsilon:
+            ticks = [tick for tick in axes.get_xticks() if 0 < tick <= end]
+            axes.secondary_xaxis("top", xlabel="log ε").set_xticks(ticks, [number(log_epsilon(at)) for at in ticks])
 
-    return responsive(draw, 280, bottom=42, top=42 if one_model else 16)
+    return responsive(draw, 280, bottom=42, top=42 if log_epsilon else 16)

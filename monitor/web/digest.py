@@ -12,16 +12,15 @@ from monitor.features.sampler import EVIDENCE
 POINTS = 1_200
 INCIDENTS = 100
 ROWS = 5_000
-FLAGGED_ROWS = 1_000
+FLAGGED_ROWS = 300
 _SAMPLE_BYTES = 32 << 20
-_LEVELS = 500  # for each factor of e in 1 + score, so that neighbouring thresholds are 0.2% apart
+_LEVEL = (pl.col("score").log1p() * 500).floor()  # neighbouring levels are 0.2% apart
 
 
 class Digest:
     def __init__(self) -> None:
         self.records = self.samples = self.scored = self.anomalies = self.incident_count = 0
         self.rejected: Counter[str] = Counter()
-        self.thresholds: set[float] = set()  # one for each fit
         self.peaks = Peaks()
         self.hits = Hits()
         self.normal = Reservoir(ROWS)
@@ -43,7 +42,6 @@ class Digest:
         run = verdicts.select(
             "time",
             "score",
-            "log_p",
             number=pl.int_range(self.samples + 1, self.samples + 1 + samples.height),
             threshold=pl.lit(threshold, pl.Float64),
             flagged=anomaly,
@@ -51,9 +49,7 @@ class Digest:
         )
         self.samples += samples.height
         self.anomalies += int(anomaly.sum())
-        if scored := run["score"].count():
-            self.scored += scored
-            self.thresholds.add(threshold)
+        self.scored += run["score"].count()
         self.peaks.add(run, self.samples)
         self.hits.add(run)
         self.normal.add(samples, np.flatnonzero(~anomaly.to_numpy()))
@@ -84,7 +80,7 @@ class Peaks:
             self.width *= 2
         if len(times := run["time"].drop_nulls().to_numpy()):
             self.span = (min(self.span[0], times.min()), max(self.span[1], times.max()))
-        highest = pl.col("number", "time", "score", "log_p", "threshold").get(pl.col("score").fill_null(-1).arg_max())
+        highest = pl.col("number", "time", "score", "threshold").get(pl.col("score").fill_null(-1).arg_max())
         self.frame = (
             pl.concat([self.frame, run], how="diagonal")
             .group_by(stretch=(pl.col("number") - 1) // self.width, maintain_order=True)
@@ -97,35 +93,26 @@ class Hits:
     """How many labelled samples there are at each level of score, by label and by verdict."""
 
     def __init__(self) -> None:
-        self.frame = pl.DataFrame()
+        self.frame = pl.DataFrame(schema={"label": bool, "flagged": bool, "score": float, "count": int})
 
     def add(self, run: pl.DataFrame) -> None:
-        if run["label"].count() and len(known := run.drop_nulls(["label", "score"])):
-            level = (pl.col("score").log1p() * _LEVELS).floor()
-            self.frame = (
-                pl.concat(
-                    [self.frame, known.select("label", "flagged", "score", "log_p", count=pl.lit(1, pl.Int64))],
-                    how="diagonal",
-                )
-                .group_by("label", "flagged", level=level)
-                .agg(pl.col("score").min(), pl.col("log_p").max(), pl.col("count").sum())
-                .drop("level")
-            )
+        if run["label"].count():
+            known = run.select("label", "flagged", "score", count=pl.lit(1, pl.Int64)).drop_nulls()
+            levels = pl.concat([self.frame, known]).group_by("label", "flagged", level=_LEVEL)
+            self.frame = levels.agg(pl.col("score").min(), pl.col("count").sum()).drop("level")
 
     def curves(self) -> pl.DataFrame:
-        """Precision, recall and F1, were all samples flagged from each `score` up, or from its `log_p` down."""
-        caught = (pl.col("count") * pl.col("label")).sum()
-        levels = self.frame.group_by(level=(pl.col("score").log1p() * _LEVELS).floor()).agg(
-            pl.col("score").min(), pl.col("log_p").max(), caught=caught, flagged=pl.col("count").sum()
+        """Precision, recall and F1, were the threshold just under each score. Scores rise."""
+        levels = self.frame.group_by(level=_LEVEL).agg(
+            pl.col("score").min(), caught=pl.col("count").filter("label").sum(), flagged=pl.col("count").sum()
         )
-        totals = levels.sort("score", descending=True).with_columns(pl.col("caught", "flagged").cum_sum())
-        return totals.select("score", "log_p", **_rates(pl.col("caught"), pl.col("flagged"), pl.col("caught").max()))
+        totals = levels.sort("score").with_columns(pl.col("caught", "flagged").cum_sum(reverse=True))
+        return totals.select("score", **_rates(pl.col("caught"), pl.col("flagged"), pl.col("caught").max()))
 
     def actual(self) -> dict[str, float]:
         """The same, for the verdicts that were given."""
-        count, label, flagged = pl.col("count"), pl.col("label"), pl.col("flagged")
-        rates = _rates((count * (label & flagged)).sum(), (count * flagged).sum(), (count * label).sum())
-        return self.frame.select(**rates).row(0, named=True)
+        counts = (pl.col("count").filter(*which).sum() for which in (("label", "flagged"), ("flagged",), ("label",)))
+        return self.frame.select(**_rates(*counts)).row(0, named=True)
 
 
 def _rates(caught: pl.Expr, flagged: pl.Expr, labelled: pl.Expr) -> dict[str, pl.Expr]:

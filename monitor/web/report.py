@@ -71,14 +71,16 @@ def _scores(digest: Digest) -> Responsive:
 
 
 def _labels(stream: Stream, digest: Digest) -> dict[str, object] | None:
-    if digest.hits.frame.is_empty() or not digest.hits.frame["label"].any():
+    if not digest.hits.frame["label"].any():
         return None
-    curves, one_model = digest.hits.curves(), len(digest.thresholds) == 1
+    curves = digest.hits.curves()
+    best = curves.row(curves["f1"].arg_max() or 0, named=True)
+    # Each refit has densities of its own, so in a backtest only scores compare.
+    detector = stream.model.detector if stream.model and not stream.learns else None
     return {
-        "plot": diagnostics.rates(curves, stream.health.score_threshold, one_model),
+        "plot": diagnostics.rates(curves, stream.health.score_threshold, detector.rarity.log_p if detector else None),
         "actual": digest.hits.actual(),
-        "best": curves.row(curves["f1"].arg_max() or 0, named=True),
-        "one_model": one_model,
+        "best": best | {"log_epsilon": detector.rarity.log_p(best["score"]) if detector else None},
     }
 
 
@@ -124,7 +126,7 @@ def _shape(model: Model, x: Floats, z: Floats, flagged: Floats) -> dict[str, obj
     reduced = project(z, summary.get("components"))
     distortions = dict(summary.get("distortions") or [(k, kmeans(reduced, k)[1]) for k in _GROUPS if k <= len(z)])
     return {
-        "scatter": diagnostics.scatter((z - centre) @ axes[:, :2], groups, (flagged - centre) @ axes[:, :2], shares),
+        "scatter": diagnostics.scatter((z - centre) @ axes[:, :2], groups, (flagged - centre) @ axes[:, :2]),
         "variance": diagnostics.variance(np.array(summary.get("variances") or shares), summary.get("components")),
         "elbow": diagnostics.elbow(distortions, summary.get("clusters")),
     }

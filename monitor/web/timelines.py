@@ -110,9 +110,12 @@ def _along(axes: Axes, span: tuple[float, float], dated: bool) -> Callable[[Arra
     axes.set_xlim(first - margin, last + margin)
     most = ticks_across(axes)
     if dated:
-        dates = AutoDateLocator(minticks=2, maxticks=most)
+        dates = AutoDateLocator(minticks=2, maxticks=most)  # type: ignore[no-untyped-call]
         axes.xaxis.set_major_locator(dates)
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(dates, None, _TICKS, None, _ROUND_TICKS, show_offset=False))
+        words = ConciseDateFormatter(  # type: ignore[no-untyped-call]
+            dates, formats=_TICKS, zero_formats=_ROUND_TICKS, show_offset=False
+        )
+        axes.xaxis.set_major_formatter(words)
     else:
         axes.xaxis.set_major_locator(MaxNLocator(most, steps=[1, 2, 5, 10], integer=True))
         axes.xaxis.set_major_formatter("{x:,.0f}")

@@ -15,7 +15,7 @@ from tests.web.made_up import incident
 
 def digested(score, label=None, cuts=()):
     number = np.arange(len(score))
-    verdicts = pl.DataFrame({"time": 60.0 * number, "score": score, "log_p": -score, "anomaly": score > 3})
+    verdicts = pl.DataFrame({"time": 60.0 * number, "score": score, "anomaly": score > 3})
     samples = pl.DataFrame({"x": number} | ({} if label is None else {LABEL: label}))
     digest = Digest()
     for start, end in itertools.pairwise([0, *sorted(cuts), len(score)]):
@@ -57,9 +57,8 @@ def test_rates_are_scikit_learns():
         return pytest.approx([rate(label, flagged) for rate in (precision_score, recall_score, f1_score)])
 
     assert list(hits.actual().values()) == theirs(score > 3)
-    for threshold, log_epsilon, *rates in hits.curves().gather_every(100).iter_rows():
+    for threshold, *rates in hits.curves().gather_every(100).iter_rows():
         assert rates == theirs(score >= threshold)
-        assert log_epsilon == -threshold
 
 
 def test_highest_incidents_are_kept_and_all_are_counted():
