@@ -22,9 +22,9 @@ class Catalogue(msgspec.Struct, frozen=True, dict=True):
     """For each masked text of the history, commonest first: its id, and the rank of its template or NEW."""
 
     texts: tuple[str, ...]
-    ids: np.ndarray  # type: ignore[type-arg]
-    ranks: np.ndarray  # type: ignore[type-arg]
-    shares: np.ndarray  # type: ignore[type-arg]  # by rank: the share of samples that had the template
+    ids: np.ndarray
+    ranks: np.ndarray
+    shares: np.ndarray  # by rank: the share of samples that had the template
 
     @cached_property
     def templates(self) -> Templates:

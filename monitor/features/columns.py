@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from monitor.config.settings import Settings
 from monitor.data import Floats, Kind, Layout, Samples
@@ -77,7 +78,7 @@ class Columns(msgspec.Struct, frozen=True):
         """How many features the messages have: one for each chosen template, one for the rest, one for the new."""
         return len(self.names) - len(self.sources) - len(self.derive)
 
-    def _places(self, messages: pl.DataFrame) -> np.ndarray:  # type: ignore[type-arg]
+    def _places(self, messages: pl.DataFrame) -> NDArray[np.int64]:
         ranks = messages["rank"].to_numpy()
         return np.where(ranks == NEW, self._width - 1, ranks.clip(max=self._width - 2))
 
@@ -86,8 +87,8 @@ class Columns(msgspec.Struct, frozen=True):
         rows = messages[ROW].to_numpy().astype(np.intp)
         if LINES in samples:
             cells = rows * self._width + self._places(messages)
-            x = np.bincount(cells, messages["count"].to_numpy(), len(samples) * self._width).reshape(-1, self._width)
-            x = x.astype(np.float64)
+            counts = np.bincount(cells, messages["count"].to_numpy(), len(samples) * self._width)
+            x = counts.astype(np.float64).reshape(-1, self._width)
         else:
             x = np.full((len(samples), self._width), np.nan)
             # A new message is rarer than any that is known.

@@ -42,11 +42,11 @@ _RULES = (
 
 
 class Masked(NamedTuple):
-    """Message i has the text texts[index[i]] and the id ids[index[i]]."""
+    """Message i has the text texts[which[i]] and the id ids[which[i]]."""
 
     texts: pl.Series
     ids: NDArray[np.int64]
-    index: NDArray[np.intp]
+    which: NDArray[np.intp]
 
 
 class Masker:

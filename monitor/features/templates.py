@@ -32,11 +32,14 @@ class _Words:
     def __init__(self, texts: pl.Series) -> None:
         lists = texts.str.replace(_PROGRAM, "${1}").str.extract_all(_WORD)
         signed = lists.explode(empty_as_null=False)
-        self.words = signed.str.strip_chars_end("(: <=")
-        self.counts = lists.list.len().to_numpy().astype(np.intp)
-        self.owners = np.repeat(np.arange(len(texts)), self.counts)
-        self._hashes = self.words.hash().to_numpy()
-        self._fixed = (signed != self.words).to_numpy().copy()
+        words = signed.str.strip_chars_end("(: <=")
+        owners = np.repeat(np.arange(len(texts)), lists.list.len().to_numpy())
+        hashes = words.hash().to_numpy()
+        # Each word counts once, so that a list is the same at any length.
+        once = pl.Series(hashes + owners.astype(np.uint64)).is_first_distinct().to_numpy()
+        self.words, self.owners, self._hashes = words.filter(once), owners[once], hashes[once]
+        self.counts = np.bincount(self.owners, minlength=len(texts))
+        self._fixed = (signed != words).to_numpy()[once]
         self._before = np.where(np.diff(self.owners, prepend=-1) == 0, np.roll(self._hashes, 1), np.uint64(1))
         self.sums = np.zeros(len(texts), np.uint64)
         np.add.at(self.sums, self.owners, self._hashes)
@@ -78,7 +81,7 @@ class Templates:
     def wording(self, leader: int) -> str:
         text: str = self._texts[leader]
         for word in self._varying.get(leader, ()):
-            text = re.sub(rf"(?<!\w){re.escape(word)}(?!\w)", WILDCARD, text, count=1)
+            text = re.sub(rf"(?<!\w){re.escape(word)}(?!\w)", WILDCARD, text)
         return text
 
     def match(self, texts: pl.Series) -> Indices:

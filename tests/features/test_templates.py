@@ -57,6 +57,10 @@ def test_optional_values_and_the_program_do_not_split_a_template():
     assert len(set(templates("su[1]: sent 10 bytes", "cron[2]: sent 2048 bytes (2 KB)"))) == 1
 
 
+def test_list_is_one_template_at_any_length():
+    assert len(set(templates(*("assigned to " + "shard 1, " * length for length in (1, 2, 9))))) == 1
+
+
 def test_later_message_matches_only_where_the_word_varied():
     known = Templates(pl.Series(["disk is full", *(f"backup for {name} is done" for name in NAMES)]))
     later = ["backup for zoe is done", "backup for is not done", "backup for zoe is lost", "disk is full <*>"]
