@@ -136,7 +136,10 @@ class Sampler:
         else:
             plan = plan_windows(window, opening.times())
             if not plan.timed and window != "auto":
-                log.warning(f"window is {window}, but the records have no time: each {UNDATED_LINES} make a window.")
+                log.warning(
+                    f"window is {window}, but the records have no time, so a window is {UNDATED_LINES} of them. "
+                    "Name their time with the setting `time`."
+                )
         self._begin(plan)
         for frame, origin, waiting in opening.pieces:
             if frame is None:

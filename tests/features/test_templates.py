@@ -44,7 +44,7 @@ def test_word_varies_once_five_values_stand_in_its_place():
 
 
 def test_two_words_can_vary():
-    messages = [f"moved the mailbox of {one} over to {other}" for one in NAMES for other in NAMES]
+    messages = [f"moved the mailbox of {one} over to {word(i)}" for one in NAMES for i in range(5)]
     assert set(templates(*messages)) == {"moved the mailbox of <*> over to <*>"}
 
 
