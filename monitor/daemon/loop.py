@@ -21,6 +21,7 @@ from monitor.data import Health, Incident, Vitals
 from monitor.errors import Failure
 from monitor.outputs.metrics import Exporter
 from monitor.outputs.selection import Selection
+from monitor.sources.checks import reads_kafka
 from monitor.store import Store
 from monitor.web.server import Server
 
@@ -31,6 +32,10 @@ STOP_PATIENCE = 10.0
 
 
 def _runner(name: str, settings: Settings, model: Model | None, services: Services) -> Runner:
+    if reads_kafka(settings):
+        from monitor.daemon.kafka import KafkaRunner  # only now, since it needs an extra
+
+        return KafkaRunner(name, settings, model, services)
     return LocalRunner(name, settings, model, services)
 
 

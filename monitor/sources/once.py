@@ -5,6 +5,7 @@ import dataclasses
 import os
 import stat
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from monitor.config.settings import Settings
 from monitor.data import Chunk
@@ -17,6 +18,9 @@ from monitor.sources.lines import Lines
 from monitor.sources.listing import Excluded, Listing, is_copy
 from monitor.sources.pipe import Pipe
 from monitor.sources.turns import Turns
+
+if TYPE_CHECKING:
+    from monitor.sources.kafka.once import Extent
 
 GATHER_SECONDS = 0.1
 
@@ -40,9 +44,12 @@ def read_once(
         while sources:
             times = reached()
             source = sources[0] if times is None else turns.next(sources, times)
-            unread = source.unread
-            chunk = _read_file(source) if isinstance(source, Cursor) else _read_pipe(source)
-            done += unread - source.unread if isinstance(source, Cursor) else len(chunk.data if chunk else b"")
+            if isinstance(source, Cursor):
+                unread, chunk = source.unread, _read_file(source)
+                done += unread - source.unread
+            else:
+                chunk = _read_pipe(source) if isinstance(source, Pipe) else source.read()
+                done += len(chunk.data) if chunk else 0
             progress(done, total)
             if chunk:
                 waiting = tuple(other.origin for other in sources if other is not source)
@@ -53,11 +60,16 @@ def read_once(
 
 def _open(
     specs: Sequence[str], skip: Sequence[str], settings: Settings, stack: contextlib.ExitStack
-) -> list[Cursor | Pipe]:
+) -> "list[Cursor | Pipe | Extent]":
     seen = set(Listing(list(filter(names.is_path, skip)), (), Excluded(())).named)
     cursors: list[Cursor] = []
-    pipes: list[Pipe] = []
+    pipes: list[Pipe | Extent] = []
     for spec in dict.fromkeys(specs):
+        if spec.startswith(names.KAFKA):
+            from monitor.sources.kafka.once import extents
+
+            pipes += extents(spec, settings, stack)
+            continue
         if spec.startswith(names.JOURNAL):
             pipes.append(stack.enter_context(contextlib.closing(Journalctl(spec))))
             continue

@@ -1,0 +1,114 @@
+"""One partition of a topic: a stream of its own, whose state and offset move together to the next owner."""
+
+import dataclasses
+import time
+from collections.abc import Callable, Iterator
+
+import msgspec
+
+from monitor import codec
+from monitor.bundle import Model
+from monitor.config import Settings
+from monitor.daemon.checkpoints import COST_SHARE, PERIOD, SOON
+from monitor.daemon.succession import Succession
+from monitor.data import Feedback, Health, Incident, Outcome
+from monitor.errors import Failure
+from monitor.sources.kafka.messages import Messages
+from monitor.sources.kafka.snapshots import Shelf
+from monitor.sources.kafka.writer import Writer
+from monitor.stream import Fitter, Stream
+
+
+class Partition:
+    def __init__(
+        self, name: str, number: int, settings: Settings, model: Model | None, fitter: Fitter, shelf: Shelf
+    ) -> None:
+        self.number = number
+        self.changed = False
+        self.fed_at = 0.0
+        self._shelf, self._fitter = shelf, fitter
+        # Without a key, two partitions can open an incident that is alike in all that its id is made from.
+        self._suffix = f"-{number}"
+        stored, shelf.found = shelf.found, {}
+        origin = f"{settings.input[0]}/{number}"
+        try:
+            position = codec.loads(stored.pop("positions")) if stored else None
+            self.messages = Messages(origin, settings.encoding, position)
+            self.streams = Succession(name, settings, fitter, model, stored)
+        except (codec.Damaged, KeyError) as error:
+            raise Failure(f"The state of {origin} is damaged ({error}). Give another kafka.state_topic.") from None
+        self._saving: Iterator[None] | None = None
+        self._saved_at, self._period, self._cost = time.monotonic(), SOON, 0.0
+
+    @property
+    def health(self) -> Health:
+        health = self.streams.health
+        return dataclasses.replace(health, open_incidents=self._named(health.open_incidents))
+
+    def step(self, action: Callable[[Stream], Outcome]) -> Outcome:
+        model = self.streams.stream.model
+        outcome = self.streams.step(action)
+        self.changed |= model is not self.streams.stream.model or bool(outcome.verdicts.height)
+        return self._noted(outcome)
+
+    def feed(self, now: float) -> Iterator[Outcome]:
+        self.changed, self.fed_at = True, now
+        for chunk in self.messages.chunks(now):
+            yield self.step(lambda stream: stream.feed(chunk))  # noqa: B023  (it is called at once)
+
+    def forget(self, now: float) -> Outcome:
+        self.changed = True
+        return self._noted(self.streams.forget(now))
+
+    def teach(self, feedback: Feedback) -> None:
+        def unnamed(incidents: list[Incident]) -> list[Incident]:
+            return [msgspec.structs.replace(each, id=each.id.removesuffix(self._suffix)) for each in incidents]
+
+        normal, anomalous = unnamed(feedback.normal), unnamed(feedback.anomalous)
+        self.streams.stream.judge.feedback = msgspec.structs.replace(feedback, normal=normal, anomalous=anomalous)
+
+    def reconfigure(self, settings: Settings, model: Model | None) -> None:
+        before = self.streams
+        stored = {name: codec.dumps(part) for name, part in before.snapshot().items()}
+        self.streams = Succession(before.stream.name, settings, self._fitter, model, stored)
+        before.close()
+
+    @property
+    def saving(self) -> bool:
+        return self._saving is not None
+
+    @property
+    def unsaved_for(self) -> float:
+        return time.monotonic() - self._saved_at
+
+    @property
+    def due(self) -> bool:
+        return self.changed and self.unsaved_for >= max(self._period, min(self._cost / COST_SHARE, 60.0))
+
+    def begin_saving(self, writer: Writer, commit: Callable[[int], None]) -> None:
+        """Only when stdout has taken all that was printed. The writer's own backlog goes before the snapshot."""
+        started, offset = time.thread_time(), self.messages.offset
+        parts = self.streams.snapshot() | {"positions": self.messages.snapshot()}
+        steps = self._shelf.save(parts, {name for name in parts if name.endswith(("state", "positions"))}, writer)
+
+        def saving() -> Iterator[None]:
+            yield from steps
+            if offset is not None:
+                commit(offset)
+
+        self._saving, self.changed = saving(), False
+        self.go_on_saving()
+        self._saved_at, self._period, self._cost = time.monotonic(), PERIOD, time.thread_time() - started
+
+    def go_on_saving(self) -> None:
+        if self._saving and next(self._saving, "done"):
+            self._saving = None
+
+    def _noted(self, outcome: Outcome) -> Outcome:
+        if not outcome.incidents:
+            return outcome
+        self.changed, self._period = True, SOON
+        return dataclasses.replace(outcome, incidents=self._named(outcome.incidents))
+
+    def _named(self, incidents: tuple[Incident, ...]) -> tuple[Incident, ...]:
+        return tuple(msgspec.structs.replace(each, id=each.id + self._suffix) for each in incidents)

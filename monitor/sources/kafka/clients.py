@@ -1,0 +1,114 @@
+"""Makes clients from the settings, and words what they say without the secrets that they were given."""
+
+import contextlib
+import logging
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka.admin import AdminClient
+
+from monitor.config.settings import Kafka
+from monitor.errors import Failure, Misuse
+from monitor.sources.names import KAFKA
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+TIMEOUT = 10.0
+REPEAT_SECONDS = 60.0
+_OURS = ("bootstrap.servers", "group.id", "enable.auto.commit", "enable.partition.eof")
+_SECRET = re.compile(r"password|secret|passphrase|\.key\.pem|oauthbearer\.config")
+_CONSUMER = {
+    "enable.auto.commit": False,
+    "enable.auto.offset.store": False,
+    "auto.offset.reset": "earliest",
+    # The defaults read 64 MB ahead, and then rest for a second.
+    "queued.max.messages.kbytes": 4096,
+    "fetch.max.bytes": 2 << 20,
+    "fetch.queue.backoff.ms": 5,
+}
+_PRODUCER = {"enable.idempotence": True, "compression.type": "zstd", "message.timeout.ms": 0}
+
+
+class Clients:
+    def __init__(self, spec: str, settings: Kafka) -> None:
+        self.spec, self.settings = spec, settings
+        self.topic = spec.removeprefix(KAFKA)
+        if not re.fullmatch(r"[A-Za-z0-9._-]+", self.topic):
+            raise Misuse("A Kafka input is written kafka://TOPIC. The brokers go in kafka.brokers.")
+        if not settings.brokers:
+            raise Misuse(f"{spec} needs kafka.brokers. Give HOST:PORT, or several with commas between.")
+        if ours := [name for name in settings.options if name in _OURS]:
+            raise Misuse(f"kafka.options.{ours[0]} is set by anomaly-monitor. Leave it out.")
+        self.options = {name: _resolved(name, value) for name, value in settings.options.items()}
+        self._secrets = [
+            value for name, value in self.options.items() if _SECRET.search(name) or value != settings.options[name]
+        ]
+        self._said: dict[str, float] = {}
+
+    def consumer(self, defaults: dict[str, Any]) -> Consumer:
+        return self._make(Consumer, _CONSUMER | {"group.id": self.settings.group} | defaults)
+
+    def producer(self) -> Producer:
+        return self._make(Producer, _PRODUCER)
+
+    def admin(self) -> AdminClient:
+        return self._make(AdminClient, {})
+
+    def check(self) -> None:
+        """Has librdkafka look at the options. With no brokers, it connects to nothing."""
+        self._make(Producer, _PRODUCER, brokers="").close()
+
+    @contextlib.contextmanager
+    def explained(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except KafkaException as error:
+            raise Failure(
+                f"{self.spec}: cannot {doing}: {self.worded(error.args[0])}. Check kafka.brokers and kafka.options."
+            ) from None
+
+    def worded(self, said: KafkaError | str) -> str:
+        text = said.str() if isinstance(said, KafkaError) else str(said)
+        for secret in filter(None, self._secrets):
+            text = text.replace(secret, "***")
+        return text
+
+    def warn(self, kind: str, said: KafkaError | str) -> None:
+        """Once a minute for each kind, since every client says the same of every broker."""
+        if time.monotonic() >= self._said.get(kind, 0):
+            self._said[kind] = time.monotonic() + REPEAT_SECONDS
+            log.warning("%s: %s", self.spec, self.worded(said))
+
+    def log(self, level: int, _: str, facility: str, client: str, text: str) -> None:
+        """We stand in for librdkafka's logger."""
+        if "debug" in self.options:
+            log.info("%s: %s", client, self.worded(text))
+        elif level >= logging.WARNING and facility != "CONFWARN":  # a consumer's option given to a producer
+            self.warn(facility, re.sub(r"^\[thrd:\S*\]: ", "", text))
+
+    def _make(self, kind: Callable[[dict[str, Any]], T], defaults: dict[str, Any], brokers: str | None = None) -> T:
+        servers = self.settings.brokers if brokers is None else brokers
+        ours = {"bootstrap.servers": servers, "logger": self, "error_cb": lambda _: None}
+        try:
+            return kind({"client.id": "anomaly-monitor"} | defaults | self.options | ours)
+        except (KafkaException, TypeError, ValueError) as error:
+            raise Misuse(f"kafka.options: {self.worded(error.args[0])}") from None
+
+
+def _resolved(name: str, value: str) -> str:
+    place, _, where = value.partition(":")
+    try:
+        if place == "env":
+            return os.environ[where]
+        return Path(where).read_text().rstrip("\r\n") if place == "file" else value
+    except KeyError:
+        raise Misuse(f"kafka.options.{name} comes from the variable {where}, which is not set.") from None
+    except (OSError, UnicodeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not text"
+        raise Misuse(f"kafka.options.{name} comes from {where}, which cannot be read: {cause}.") from None

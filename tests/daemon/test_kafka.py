@@ -1,0 +1,207 @@
+"""Separate daemons in one consumer group. Whatever befalls them, they find what one unbroken worker finds."""
+
+import contextlib
+import json
+import re
+import signal
+
+import numpy as np
+import pytest
+import yaml
+
+from tests.harness import Daemon, call, until
+from tests.kafka_cluster import Cluster, kafka
+
+MINUTES, HOSTS = 1500, 4
+FAULTS = 700, 990, 1300  # the second is under way when the group is disturbed
+HALF = 1000
+
+
+def records(minutes):
+    """Each host has a partition of its own."""
+    noise = np.random.default_rng(0).normal(size=(MINUTES, HOSTS, 2))
+    for minute in minutes:
+        fault = 30 * any(start <= minute < start + 20 for start in FAULTS)
+        for host in range(HOSTS):
+            cpu, disk = (noise[minute, host] + [40 + fault, 10]).round(2)
+            yield host, json.dumps({"time": 1_767_571_200 + 60 * minute, "host": f"h{host}", "cpu": cpu, "disk": disk})
+
+
+class Fleet:
+    def __init__(self, cluster, folder, stack):
+        self.cluster, self.folder, self.stack = cluster, folder, stack
+        self.topic, self.incidents_topic = cluster.topic(), cluster.topic()
+        self.group = f"group-of-{self.topic}"
+        self.workers = []
+        self.configure()
+
+    def configure(self, **more):
+        settings = {
+            "brokers": self.cluster.brokers,
+            "group": self.group,
+            "incidents_topic": self.incidents_topic,
+            "options": {
+                "session.timeout.ms": "6000",
+                "heartbeat.interval.ms": "500",
+                "reconnect.backoff.max.ms": "500",
+            },
+        }
+        stream = {"input": [f"kafka://{self.topic}"], "key": "host", "kafka": settings} | more
+        (self.folder / "config.yaml").write_text(yaml.safe_dump({"streams": {"fleet": stream}}))
+
+    def start(self, *args):
+        (folder := self.folder / str(len(self.workers))).mkdir()
+        self.workers.append(
+            self.stack.enter_context(Daemon(folder, "--config", self.folder / "config.yaml", "--all", *args))
+        )
+        return self.workers[-1]
+
+    def send(self, start, stop):
+        self.cluster.send(self.topic, records(range(start, stop)))
+
+    def settle(self, minutes):
+        """Waits until the group has committed all that was sent."""
+        until(lambda: self.cluster.committed(self.group, self.topic) == [minutes] * HOSTS, 180, "the commits")
+
+    def verdicts(self):
+        printed = [sample for worker in self.workers for sample in worker.printed()]
+        return [
+            (each["key"], each["line"], each["anomaly"], each["score"] and round(each["score"], 4)) for each in printed
+        ]
+
+    def incidents(self):
+        """Each opening and each closing, however often it was sent."""
+        found = set()
+        for message in self.cluster.read(self.incidents_topic):
+            incident = json.loads(message.value())
+            assert message.key().decode() == incident["id"]
+            found.add((incident["id"], incident["key"], incident["start"], incident["end"]))
+        assert len({(key, start) for _, key, start, _ in found}) == len({id for id, *_ in found})
+        return {(key, start, end) for _, key, start, end in found}
+
+
+def holds(worker):
+    said = worker.err.read_text()
+    return len(re.findall("took partition", said)) - len(re.findall("handed over partition|left unsaved", said))
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with contextlib.closing(Cluster()) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def fleet(cluster, tmp_path):
+    with contextlib.ExitStack() as stack:
+        yield Fleet(cluster, tmp_path, stack)
+
+
+@pytest.fixture(scope="module")
+def unbroken(cluster, tmp_path_factory):
+    with contextlib.ExitStack() as stack:
+        fleet = Fleet(cluster, tmp_path_factory.mktemp("unbroken"), stack)
+        fleet.send(0, MINUTES)
+        worker = fleet.start()
+        worker.reach("samples_total", MINUTES * HOSTS)
+        fleet.settle(MINUTES)
+        assert (worker.metric("lag_records"), worker.metric("model_ready"), worker.stop()) == (0, 1, 0)
+        verdicts, incidents = fleet.verdicts(), fleet.incidents()
+    assert len(verdicts) == MINUTES * HOSTS
+    assert len([end for _, _, end in incidents if end]) >= len(FAULTS) * HOSTS
+    return set(verdicts), incidents
+
+
+def finish(fleet, unbroken):
+    fleet.settle(MINUTES)
+    verdicts, incidents = unbroken
+    # Samples that wait for a model are part of a snapshot, so they can come after their commit.
+    until(lambda: len(set(fleet.verdicts())) >= len(verdicts) and len(fleet.incidents()) >= len(incidents))
+    assert set(fleet.verdicts()) == verdicts
+    assert fleet.incidents() == incidents
+
+
+def test_kafka_worker_that_joins_takes_partitions_with_their_state(fleet, unbroken):
+    first = fleet.start()
+    fleet.send(0, HALF)
+    first.reach("samples_total", HALF * HOSTS // 2)
+    second = fleet.start()
+    until(lambda: holds(first) == holds(second) == 2)
+    fleet.send(HALF, MINUTES)
+    finish(fleet, unbroken)
+    assert second.err.read_text().count("with its state") == 2
+    assert first.metric("records_total") + second.metric("records_total") == MINUTES * HOSTS
+
+
+def test_kafka_worker_that_leaves_hands_over_with_no_repeat(fleet, unbroken):
+    first, second = fleet.start(), fleet.start()
+    until(lambda: holds(first) == holds(second) == 2)
+    fleet.send(0, HALF)
+    first.reach("samples_total", HALF * 2)
+    assert (first.metric("incident_open"), first.stop()) == (2, 0)
+    second.reach("incident_open", 4)
+    fleet.send(HALF, MINUTES)
+    finish(fleet, unbroken)
+    assert len(fleet.verdicts()) == MINUTES * HOSTS
+
+
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+def test_kafka_worker_that_fails_costs_only_repeats(fleet, unbroken, fate):
+    first, second = fleet.start(), fleet.start()
+    until(lambda: holds(first) == holds(second) == 2)
+    fleet.send(0, HALF - 100)
+    fleet.settle(HALF - 100)
+    fleet.send(HALF - 100, HALF)
+    first.reach("records_total", HALF * 2)
+    first.process.send_signal(fate)
+    fleet.send(HALF, MINUTES - 100)
+    until(lambda: second.err.read_text().count("with its state") >= 2)
+    first.process.send_signal(signal.SIGCONT)  # the frozen one wakes believing that they are still its own
+    fleet.send(MINUTES - 100, MINUTES)
+    finish(fleet, unbroken)
+
+
+def test_kafka_broker_that_goes_away_and_comes_back_loses_nothing(fleet, unbroken):
+    fleet.cluster.mock("broker_set_up", 1)
+    worker = fleet.start()
+    fleet.send(0, HALF)
+    worker.reach("records_total", HALF * HOSTS // 2)
+    for broker in 1, 2, 3:
+        fleet.cluster.mock("broker_set_down", broker)
+    try:
+        worker.reach("unreadable_inputs", 1)
+    finally:
+        for broker in 1, 2, 3:
+            fleet.cluster.mock("broker_set_up", broker)
+    fleet.send(HALF, MINUTES)
+    finish(fleet, unbroken)
+    until(lambda: worker.metric("unreadable_inputs") == 0)
+
+
+def test_kafka_offsets_wait_for_incidents_that_cannot_be_delivered(fleet, unbroken):
+    refusal = kafka.KafkaError.TOPIC_AUTHORIZATION_FAILED
+    fleet.cluster.mock("topic_set_error", fleet.incidents_topic.encode(), refusal)
+    fleet.send(0, MINUTES)
+    worker = fleet.start()
+    worker.reach("samples_total", MINUTES * HOSTS)
+    until(lambda: f"cannot write to {fleet.incidents_topic}" in worker.err.read_text())
+    assert worker.stop() == 0
+    assert "left unsaved" in worker.err.read_text()
+    assert max(fleet.cluster.committed(fleet.group, fleet.topic)) < MINUTES
+    fleet.cluster.mock("topic_set_error", fleet.incidents_topic.encode(), 0)
+    fleet.start()
+    finish(fleet, unbroken)
+
+
+def test_kafka_worker_reloads_and_lists_incidents_in_its_state_directory(fleet, unbroken):
+    state = fleet.folder / "state"
+    worker = fleet.start("--state-dir", state)
+    fleet.send(0, HALF)
+    worker.reach("samples_total", HALF * HOSTS)
+    fleet.configure(examples=False)
+    worker.process.send_signal(signal.SIGHUP)
+    until(lambda: "Reloaded" in worker.err.read_text())
+    fleet.send(HALF, MINUTES)
+    finish(fleet, unbroken)
+    assert (worker.stop(), worker.err.read_text().count("took partition")) == (0, HOSTS)
+    assert len(call("incidents", "--state-dir", state).stdout.splitlines()) >= len(FAULTS) * HOSTS
