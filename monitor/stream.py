@@ -1,6 +1,7 @@
 """One stream's life: warm-up, history, refits and the model swap. `run`, `score`, `evaluate` and `report` drive it."""
 
 import logging
+import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Protocol
@@ -48,6 +49,7 @@ class Stream:
         self._last_fit_failed = False
         self._unjudged: deque[Samples] = deque()
         self._model_id: str | None = None
+        self._life = uuid.uuid4().hex[:8]  # keeps our parts' names apart from those of a stream that we replace
         if model:
             self.use(model)
 
@@ -188,14 +190,14 @@ class Stream:
 
     def snapshot(self) -> dict[str, object]:
         """In parts for `codec.dumps`. Only "state" changes: any other name always means the same bytes."""
-        parts: dict[str, object] = {f"history/{name}": block for name, block in self.history.blocks.items()}
+        parts: dict[str, object] = {f"{self._life}/history/{n}": block for n, block in self.history.blocks.items()}
         if self.model:
             parts[f"model/{self.model_id}"] = self.model
         if self._fitting:
-            parts[f"job/{self._fits}"] = self._fitting[0]
+            parts[f"{self._life}/job/{self._fits}"] = self._fitting[0]
         parts["state"] = {
             "settings": portable(self.settings),
-            "learns": self.learns,
+            "life": self._life,
             "pipeline": self.pipeline.snapshot(),
             "judge": self.judge.snapshot(),
             "history": self.history.snapshot(),
@@ -209,14 +211,15 @@ class Stream:
     def restore(self, parts: Mapping[str, Any]) -> None:
         """From a snapshot's parts, each through `codec.loads`. Its samples must have the shape of ours."""
         state: State = parts["state"]
+        self._life = state["life"]
         self.pipeline = Pipeline.restored(self.settings, state["pipeline"])
-        self.history.restore(state["history"], under("history/", parts))
+        self.history.restore(state["history"], under(f"{self._life}/history/", parts))
         self.schedule.restore(state["schedule"])
         self._unjudged = deque(state["unjudged"])
         self._fits, self._last_fit_failed = state["fits"], state["last_fit_failed"]
         self._model_id, model = next(iter(under("model/", parts).items()), (None, None))
         self.judge.restore(state["judge"], model and codec.typed(model, Model))
-        for job in under("job/", parts).values() if self.learns else ():
+        for job in under(f"{self._life}/job/", parts).values() if self.learns else ():
             self._start(codec.typed(job, Job))
 
 

@@ -17,6 +17,7 @@ from monitor.errors import Misuse
 from monitor.features.derive import derived
 from monitor.pipeline import Pipeline
 from monitor.redact import Redactor
+from monitor.sources.checks import check_inputs
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,7 @@ def runnable(config: Config, terminal: bool = False) -> Config:
     streams = {name: _usable(name, settings, terminal) for name, settings in config.streams.items()}
     if len(readers := [name for name, settings in streams.items() if "-" in settings.input]) > 1:
         raise Misuse(f"Streams {' and '.join(readers)} would share stdin. Give all but one an `input` of its own.")
+    check_inputs(streams)
     if not int(config.listen.rpartition(":")[2]) < 1 << 16:
         raise Misuse(f"listen is {config.listen}. Give a port up to 65535.")
     return msgspec.structs.replace(config, streams=streams)

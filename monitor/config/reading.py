@@ -19,6 +19,7 @@ from monitor.errors import Misuse
 Tree: TypeAlias = dict[str, Any]
 S = TypeVar("S", bound=msgspec.Struct)
 _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_SECRET = ("kafka.options", "alertmanager")  # these may hold a password
 _NOTHING = ("", "~", "null")
 
 
@@ -102,7 +103,8 @@ def _value(kind: Any, raw: object, path: str) -> object:
         except msgspec.ValidationError:
             continue
     assert get_origin(kind) is Annotated
-    raise Misuse(f"{path} is {_shown(raw)}. Give {get_args(kind)[-1].description}.")
+    shown = "not usable" if path.endswith(_SECRET) else _shown(raw)
+    raise Misuse(f"{path} is {shown}. Give {get_args(kind)[-1].description}.")
 
 
 def _is_struct(kind: object) -> bool:

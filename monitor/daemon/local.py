@@ -141,10 +141,10 @@ class LocalRunner:
 
     def reconfigure(self, settings: Settings, model: Model | None) -> None:
         old = self._stream.settings
-        stored = {} if self._study else {name: codec.dumps(part) for name, part in self._streams.snapshot().items()}
-        before = self._streams
-        self._begin(settings, model, stored)
-        before.close()
+        if self._study:
+            self._begin(settings, model, {})
+        else:
+            self._streams = self._streams.reconfigured(settings, model)
         if (old.input, old.encoding) != (settings.input, settings.encoding):
             self._inputs.respecify(settings.input, settings)
             self.ended = False

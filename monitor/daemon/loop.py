@@ -142,6 +142,9 @@ class Daemon:
 
     def _apply(self, config: Config, models: Mapping[str, Model]) -> None:
         now = time.time()
+        for name in self._runners.keys() & config.streams.keys():
+            if reads_kafka(config.streams[name]) != reads_kafka(self._config.streams[name]):
+                raise Failure(f"Stream {name} changes between Kafka and another kind of input, which takes a restart.")
         # New streams open first: they are what can still fail, and then nothing else has changed.
         with ExitStack() as undo:
             added = {

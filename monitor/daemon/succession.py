@@ -59,6 +59,12 @@ class Succession:
         elder.restore(parts)
         return elder
 
+    def reconfigured(self, settings: Settings, model: Model | None) -> "Succession":
+        stored = {name: codec.dumps(part) for name, part in self.snapshot().items()}
+        successor = Succession(self.stream.name, settings, self._fitter, model, stored)
+        self.close()
+        return successor
+
     def forget(self, now: float) -> Outcome:
         """Starts afresh. The outcome closes what was open."""
         old, outcome = self.stream, self.step(lambda stream: stream.finish(now))
