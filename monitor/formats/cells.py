@@ -9,7 +9,7 @@ from monitor.data import TEXT
 from monitor.errors import Misuse
 from monitor.formats import delimited, jsonlines, patterns
 from monitor.formats.dialect import CONTAINER, TABLES, Dialect, text_of
-from monitor.formats.lines import ESCAPES
+from monitor.formats.lines import UNSEEN
 
 
 def fields_of(dialect: Dialect, extract: Mapping[str, str]) -> list[str]:
@@ -30,9 +30,9 @@ def read(
     elif dialect.format in ("json", "journald"):
         rows = jsonlines.cells(lines, dialect, own, [name for name in own if name in numeric])
     else:
-        rows = patterns.cells(lines, dialect, own, rest=dialect.format != "access")
+        rows = patterns.cells(lines, dialect, own)
     if dialect.format == "journald" and (message := text_of("MESSAGE")) in rows:
-        rows = rows.with_columns(jsonlines.journal_text(rows[message]).str.replace_all(ESCAPES, ""))
+        rows = rows.with_columns(jsonlines.journal_text(rows[message]).str.replace_all(UNSEEN, ""))
     more = {text_of(name): _extracted(pattern) for name, pattern in extract.items() if name in fields}
     if dialect.wrapper == "compose":
         more.setdefault(text_of("container"), pl.col(CONTAINER))

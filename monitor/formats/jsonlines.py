@@ -1,8 +1,9 @@
 """One JSON object on each line. Nested fields go by their dotted names."""
 
+import functools
 import json
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import msgspec
@@ -12,12 +13,15 @@ from monitor import limits
 from monitor.data import LINE, OURS, TEXT
 from monitor.errors import Failure
 from monitor.formats.dialect import FAULT, Dialect, number_of, text_of
+from monitor.formats.lines import filled, guarded
 
 Path = tuple[str, ...]
+Columns = dict[str, tuple[Path, pl.DataType]]
 _FLAT = r'[^\[\]{}"]|"(?:[^"\\]|\\.)*"'
 _validate = msgspec.json.Decoder(msgspec.defstruct("Anything", [])).decode
 
 
+@functools.cache
 def _nested(depth: int) -> str:
     """Matches an object whose quotes and brackets pair up, no deeper than this."""
     inner = f"(?:{_FLAT})*"
@@ -57,22 +61,30 @@ def _leaves(node: dict[str, Any], path: Path) -> Iterator[tuple[Path, object]]:
             yield (*path, key), value
 
 
+def columns_for(dialect: Dialect, fields: Collection[str], numeric: Collection[str]) -> Columns:
+    columns: Columns = {}
+    for name in fields:
+        if name in numeric and name not in dialect.strings:
+            columns[number_of(name)] = dialect.paths[name], pl.Float64()
+        else:
+            columns[text_of(name)] = dialect.paths[name], pl.String()
+    return columns
+
+
 def cells(lines: pl.DataFrame, dialect: Dialect, fields: Collection[str], numeric: Collection[str]) -> pl.DataFrame:
-    as_text = {text_of(name): dialect.paths[name] for name in fields}
-    as_numbers = {number_of(name): dialect.paths[name] for name in numeric if name not in dialect.strings}
-    wanted = {column: path for column, path in as_text.items() if path not in as_numbers.values()} | as_numbers
-    text = lines[TEXT]
-    brackets = text.str.count_matches(r"[\[{]") > limits.JSON_DEPTH
-    if not brackets.any() or text.filter(brackets).str.contains(_nested(limits.JSON_DEPTH)).all():
-        if (found := _read(text, wanted, as_numbers)) is not None:
-            return lines.hstack(found).with_columns(pl.lit(None, pl.String).alias(FAULT))
+    wanted, text = columns_for(dialect, fields, numeric), lines[TEXT]
+    maybe_deep = text.filter(text.str.count_matches(r"[\[{]") > limits.JSON_DEPTH)
+    shallow = maybe_deep.is_empty() or maybe_deep.str.contains(_nested(limits.JSON_DEPTH)).all()
+    if shallow and (columns := _read_lines(text, wanted)) is not None:
+        return lines.hstack([*columns, filled(FAULT, None, pl.String, len(lines))])
 
     sound = lines.select(LINE, _mended(text).alias(TEXT)).drop_nulls()
-    found = _read_apart(sound, wanted, as_numbers)
+    found = _read_apart(sound, wanted)
     # A number that came out null may be missing, in quotes or some other text.
-    if as_numbers and len(gaps := found.filter(pl.any_horizontal(pl.col(*as_numbers).is_null()))):
-        again = {column: path for column, path in as_text.items() if column not in wanted}
-        found = found.join(_read_apart(sound.join(gaps, LINE, "semi"), again, ()), LINE, "left")
+    if numbers := [name for name in fields if number_of(name) in wanted]:
+        gaps = found.filter(pl.any_horizontal(pl.col(map(number_of, numbers)).is_null()))
+        again = _read_apart(sound.join(gaps, LINE, "semi"), columns_for(dialect, numbers, ()))
+        found = found.join(again, LINE, "left")
     fault = pl.lit(f"it is no JSON object, or nested more than {limits.JSON_DEPTH} deep")
     return lines.join(found, LINE, "left", maintain_order="left").with_columns(
         pl.when(~pl.col(LINE).is_in(found[LINE].implode())).then(fault).alias(FAULT)
@@ -102,32 +114,33 @@ def _invalid(text: pl.Series) -> list[int]:
     return bad
 
 
-def _read_apart(lines: pl.DataFrame, wanted: Mapping[str, Path], numbers: Collection[str]) -> pl.DataFrame:
+def _read_apart(lines: pl.DataFrame, wanted: Columns) -> pl.DataFrame:
     """Leaves out the rare line that is valid JSON and yet too much for Polars, such as one with 1e999."""
-    if (found := _read(lines[TEXT], wanted, numbers, lenient=True)) is not None:
+    if (found := _read_lines(lines[TEXT], wanted, lenient=True)) is not None:
         return lines.select(LINE).hstack(found)
     halves = [lines.head(len(lines) // 2), lines.slice(len(lines) // 2)] if len(lines) > 1 else [lines.clear()]
-    return pl.concat([_read_apart(half, wanted, numbers) for half in halves])
+    return pl.concat([_read_apart(half, wanted) for half in halves])
 
 
-def _read(
-    text: pl.Series, wanted: Mapping[str, Path], numbers: Collection[str], *, lenient: bool = False
-) -> list[pl.Series] | None:
-    types = {column: pl.Float64() if column in numbers else pl.String() for column in wanted}
+def _read_lines(text: pl.Series, wanted: Columns, *, lenient: bool = False) -> list[pl.Series] | None:
     if text.is_empty():
-        return [pl.Series(column, dtype=kind) for column, kind in types.items()]
-    tree: dict[str, Any] = {}
-    for column, path in wanted.items():
+        return [pl.Series(column, dtype=kind) for column, (_, kind) in wanted.items()]
+    return read(text.str.join("\n").cast(pl.Binary).item(), wanted, lenient=lenient)
+
+
+def read(data: bytes, wanted: Columns, *, lenient: bool = False) -> list[pl.Series] | None:
+    """None unless each line is an object and, if not `lenient`, each number is one."""
+    tree: dict[str, Any] = {} if wanted else {OURS: pl.String()}
+    for path, kind in wanted.values():
         node = tree
         for key in path[:-1]:
             node = node.setdefault(key, {})
-        node[path[-1]] = types[column]
-    data = b"\n" + text.str.join("\n").cast(pl.Binary).item()  # see lines.split
+        node[path[-1]] = kind
     try:
-        frame = pl.read_ndjson(data, schema=_schema(tree or {OURS: pl.String()}), ignore_errors=lenient)
+        frame = pl.scan_ndjson(guarded(data), schema=_schema(tree), ignore_errors=lenient).collect(engine="in-memory")
     except pl.exceptions.PolarsError:
         return None
-    return [_field(frame, path).alias(column) for column, path in wanted.items()] if len(frame) == len(text) else None
+    return [_field(frame, path).alias(column) for column, (path, _) in wanted.items()]
 
 
 def _schema(tree: dict[str, Any]) -> dict[str, pl.DataType]:
@@ -141,6 +154,8 @@ def _field(frame: pl.DataFrame, path: Path) -> pl.Series:
 
 def journal_text(message: pl.Series) -> pl.Series:
     """journalctl writes a text that has escapes or invalid UTF-8 as an array of its bytes."""
+    if not message.str.starts_with("[").any():
+        return message
     byte = "(?:1?[0-9]?[0-9]|2[0-4][0-9]|25[0-5])"
     at = message.str.contains(rf"^\[{byte}(?:, ?{byte})+\]$").arg_true()
     texts = [bytes(map(int, array[1:-1].split(","))).decode(errors="replace") for array in message.gather(at)]

@@ -11,11 +11,11 @@ from monitor.config.settings import Settings
 from monitor.data import Layout
 from monitor.errors import Failure
 from monitor.formats import dating, numbers
-from monitor.formats.names import Names, plain, suggests_time, why_no_measurement
+from monitor.formats.names import Names, is_timing, plain, suggests_time, why_no_measurement
 from monitor.formats.recognition import Opening
 
 _LOG_NUMBERS = 16  # a log can have any number of fields that are in a few of its messages
-_RARE = 0.05
+_RARE = 0.1
 _PLACEHOLDERS = ("-", "--", "?", "n/a", "#n/a")
 
 
@@ -105,11 +105,19 @@ def _survey(opening: Opening) -> tuple[dict[str, str], set[str]]:
             why_not[name] = "the journal's own"
         elif len(found) and suggests_time(name) and _runs_like_time(name, found):
             why_not[name] = "a time"
-        elif opening.is_log and opening.dialect.format in ("json", "logfmt") and len(found) < _RARE * opening.height:
+        elif (
+            opening.is_log
+            and opening.dialect.format in ("json", "logfmt")
+            and _is_rare(name, len(found), opening.height)
+        ):
             why_not[name] = "too rare"
         elif not len(found):
             empty.add(name)
     return why_not, empty
+
+
+def _is_rare(name: str, count: int, records: int) -> bool:
+    return not count or (count < _RARE * records and not is_timing(name))
 
 
 def _runs_like_time(name: str, values: np.ndarray) -> bool:

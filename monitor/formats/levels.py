@@ -1,5 +1,8 @@
 """A log record's level, from a field or from the words at its start."""
 
+import re
+from collections.abc import Callable
+
 import polars as pl
 
 _NAMES = {
@@ -24,26 +27,29 @@ _BY_PRIORITY = {str(number): _SYSLOG[number % 8] for number in range(192)}
 _EDGE = r"(?-u:\b)"
 _IN_TEXT = (
     rf"{_EDGE}(?:{WORDS.upper()}){_EDGE}|{_EDGE}LOG:|(?:\[|\[[a-z_]+:|<|level=)(?:{WORDS})(?: *[\]>]| )"
-    rf"|^[\],\s]*(?:(?i:{WORDS})(?::|\t|  )|(?:{WORDS.title()}) +[-|\[])"
+    rf"|^[\],\s]*(?:(?i-u:{WORDS})(?::|\t|  )|(?:{WORDS.title()}) +[-|\[])"
 )
 _TAG = r"(?:[0-9]+|\[[^\]]*\])"
 _GAP = r"[\]\s,:|-]*"
-_HEADER = rf"^{_GAP}(?:(?:{_TAG}{_GAP})*?\[?(?i:{WORDS}) *[\]\s:|]{_GAP}(?:\[[^\]]*\]{_GAP})?)?"
+_HEADER = rf"^{_GAP}(?:(?:{_TAG}{_GAP})*?\[?(?i-u:{WORDS}) *[\]\s:|]{_GAP}(?:\[[^\]]*\]{_GAP})?)?"
 _HEAD = 120
 
 
-def from_field(field: pl.Expr, name: str) -> pl.Expr:
+def from_field(field: pl.Series, name: str) -> pl.Series:
     known = _BY_PRIORITY | _BY_WORD if name.lower() == "priority" else _BY_FIELD
-    return field.str.to_lowercase().replace_strict(known, default=None, return_dtype=pl.String)
+    return _looked_up(field, lambda value: known.get(value.strip().lower()))
 
 
 def from_text(text: pl.Series) -> pl.Series:
-    found = text.str.head(_HEAD).str.extract(_IN_TEXT, 0)
-    seen = found.drop_nulls().unique()
-    words = seen.str.to_lowercase().str.extract(r"([a-z]+)[^a-z]*$")
-    return found.replace_strict(
-        seen, words.replace_strict(_BY_WORD, default=None), default=None, return_dtype=pl.String
-    )
+    found = text.to_frame().select(pl.first().str.head(_HEAD).str.extract(_IN_TEXT, 0)).to_series()
+    return _looked_up(found, lambda match: _BY_WORD[re.findall("[a-z]+", match.casefold())[-1]])
+
+
+def _looked_up(values: pl.Series, level_of: Callable[[str], str | None]) -> pl.Series:
+    seen = values.drop_nulls().unique()
+    if seen.is_empty():
+        return values
+    return values.replace_strict(seen, pl.Series([level_of(value) for value in seen], dtype=pl.String), default=None)
 
 
 def without_header(text: pl.Expr) -> pl.Expr:

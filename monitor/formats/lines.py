@@ -1,15 +1,16 @@
 """Bytes as numbered lines, and the account of those that cannot be used."""
 
-import codecs
 import dataclasses
 
+import numpy as np
 import polars as pl
 
 from monitor import limits
 from monitor.data import LINE, NONE_REJECTED, TEXT, Chunk, Rejected
 
 NO_LINES = pl.DataFrame(schema={LINE: pl.Int64, TEXT: pl.String})
-ESCAPES = r"\x1b\[[0-?]*[ -/]*[@-~]"
+UNSEEN = r"\x1b\[[0-?]*[ -/]*[@-~]|\x00"  # a terminal's colours, and the holes that a crash leaves in a file
+NOT_BLANK = r"[^\x00- ]"
 # A detail is masked later and only then shortened for display, so this is far more than is ever shown.
 _DETAIL_CHARACTERS = 2_000
 _FIRST_BYTES = 2 << 20
@@ -44,21 +45,41 @@ class Refusals:
 
 def split(chunk: Chunk, refusals: Refusals) -> pl.DataFrame:
     """LINE and TEXT of the lines that are not blank, without colours and NULs."""
-    if not chunk.data:
+    data = chunk.data
+    if not data:
         return NO_LINES
-    # The newline in front keeps Polars from taking the first bytes for the mark of a compressed file.
-    data = b"\n" + chunk.data
     if not data.isascii():
-        data = data.replace(codecs.BOM_UTF8, b"").decode(errors="replace").encode()
-    lines = pl.read_lines(data, name=TEXT).slice(1)
-    lines.insert_column(0, pl.int_range(chunk.first_line, chunk.first_line + lines.height, eager=True).alias(LINE))
-    text = pl.col(TEXT)
-    if b"\0" in data:
-        text = text.str.replace_all("\0", "", literal=True)
-    if b"\x1b" in data:
-        text = text.str.replace_all(ESCAPES, "")
-    lines = refusals.without_long(lines).with_columns(text.str.strip_chars_end("\r"))
-    return lines.filter(pl.col(TEXT).str.contains(r"\S"))
+        data = data.decode(errors="replace").replace("\ufeff", "").encode()
+    data = guarded(data)
+    text = pl.scan_lines(data).collect(engine="in-memory").to_series().slice(1)
+    lines = pl.DataFrame([numbered(chunk, len(text)), text.alias(TEXT)])
+    if may_have_long_line(data):
+        lines = refusals.without_long(lines)
+    if odd := b"\0" in data or b"\x1b" in data:
+        lines = lines.with_columns(pl.col(TEXT).str.replace_all(UNSEEN, ""))
+    raw = np.frombuffer(data, np.uint8)
+    if odd or ((raw[:-1] == ord("\n")) & (raw[1:] <= ord(" "))).any():
+        lines = lines.filter(pl.col(TEXT).str.contains(NOT_BLANK))
+    return lines
+
+
+def guarded(data: bytes) -> bytes:
+    """An empty line in front keeps Polars from taking the first bytes for the mark of a compressed file."""
+    return b"\n" + data
+
+
+def numbered(chunk: Chunk, height: int) -> pl.Series:
+    return pl.Series(LINE, np.arange(chunk.first_line, chunk.first_line + height))
+
+
+def may_have_long_line(data: bytes) -> bool:
+    step = limits.LINE_BYTES // 2
+    return any(data.find(b"\n", start, start + step) < 0 for start in range(0, len(data), step))
+
+
+def filled(name: str, value: object, kind: type[pl.DataType], height: int) -> pl.Series:
+    """A constant column, at a tenth of the cost of a query."""
+    return pl.Series(name, [value], kind).new_from_index(0, height)
 
 
 def first_lines(chunk: Chunk, count: int) -> tuple[Chunk, bool]:

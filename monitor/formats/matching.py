@@ -19,6 +19,7 @@ from monitor.formats.recognition import Opening
 log = logging.getLogger(__name__)
 
 _UP_TO_FIRST_RECORD = 3  # lines: a header may have two
+_ENOUGH_LINES = 10
 
 
 class Matcher:
@@ -60,10 +61,16 @@ class Matcher:
 
     def from_opening(self, chunk: Chunk) -> Dialect:
         """Raises Failure where the features are not to be had."""
+        records = self._trial(self._usual).read(chunk, release=True)
+        if records.frame.is_empty() and records.rejected.is_empty():  # only a header
+            return self._usual
         opening = Opening(chunk, self._settings)
         dialect = opening.dialect
         if self._layout.is_log:
-            return max(self._usual, dialect, key=lambda each: self._merit(each, chunk))
+            # The first wins a tie. A few lines without a time say little; many say that there is none.
+            undated = not dialect.time and opening.height >= _ENOUGH_LINES
+            both = (dialect, self._usual) if undated else (self._usual, dialect)
+            return max(both, key=lambda each: self._merit(each, chunk))
         # Only rows with no names of their own may be taken to be in the usual order.
         if dialect.format not in ("json", "logfmt") and dialect.first_line == 1:
             dialect = max(self._usual, dialect, key=lambda each: self._merit(each, chunk))

@@ -27,7 +27,7 @@ _WHY_NOT = {
     "a label": r"^(labels?|class|(is_?)?(anomaly|outlier))$",
     "private": r"(^|[_.])(password|passwd|secret|token|card|cvv|pin|ssn|phone)($|[_.])",
 }
-_CODES = r"(^|[_.])(v|version|code|errno|thread|process|facility|offset|partition)$"
+_CODES = r"(^|[_.])(v|version|code|errno|thread|process|flags|facility|offset|partition)$"
 _TIMES = r"(^|[_.@])(time|timestamp|ts|date|datetime|epoch|at|msec)(_(s|ms|us|ns|utc))?$"
 
 
@@ -62,3 +62,11 @@ def why_no_measurement(name: str, *, in_log: bool) -> str | None:
 
 def suggests_time(name: str) -> bool:
     return bool(re.search(_TIMES, _words(name))) or plain(name) in ROLES["time"].split()
+
+
+def is_private(name: str) -> bool:
+    return bool(re.search(_WHY_NOT["private"], _words(name)))
+
+
+def is_timing(name: str) -> bool:
+    return bool(re.search(r"duration|latency|elapsed|took|_(ms|seconds|time)$", _words(name)))

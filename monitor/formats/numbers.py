@@ -22,12 +22,12 @@ def read(columns: Sequence[pl.Series], decimal: str = ".") -> tuple[Floats, NDAr
 
     The columns are stacked, so that a wide table costs no more calls than a narrow one.
     """
-    text = pl.concat(columns, rechunk=False)
+    text = pl.concat(columns, rechunk=False) if len(columns) > 1 else columns[0]
     plain = text if decimal == "." else text.str.replace_many([",", "."], [".", ","])
     values = plain.cast(pl.Float64, strict=False).to_numpy(writable=True)
     wrong = ~np.isfinite(values)
-    if wrong.any():
-        wrong &= (text.str.len_bytes() > 0).fill_null(False).to_numpy()
+    if text.has_nulls():
+        wrong &= text.is_not_null().to_numpy()
     if len(at := np.flatnonzero(wrong)):
         odd = plain.gather(at).str.normalize("NFKC").str.strip_chars()
         values[at] = _tidied(odd).to_numpy()

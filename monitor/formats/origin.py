@@ -7,10 +7,10 @@ import polars as pl
 from monitor import limits
 from monitor.config.settings import Settings
 from monitor.data import LINE, TEXT, TIME, Chunk, Layout, Records
-from monitor.formats import cells, dating, delimited, times, traces, wrappers
+from monitor.formats import cells, clean, dating, delimited, times, traces, wrappers
 from monitor.formats.calendar import Context, zone_named
-from monitor.formats.dialect import CONTAINER, FAULT, HEADED, TABLES, Dialect, text_of
-from monitor.formats.lines import Refusals, split
+from monitor.formats.dialect import BODY, CONTAINER, FAULT, TABLES, Dialect, text_of
+from monitor.formats.lines import Refusals, filled, split
 from monitor.formats.records import Binding
 from monitor.redact import Redactor
 
@@ -52,10 +52,9 @@ class Origin:
     def read(self, chunk: Chunk, *, release: bool) -> Records:
         refusals = Refusals(chunk.source)
         dialect, settings = self.place.dialect, self._settings
-        if dialect.format == "csv" and not (
-            dialect.wrapper or self._layout.is_log or settings.ignore or settings.extract
-        ):
-            if (rows := delimited.read_clean(chunk, dialect, self.binding.numeric)) is not None:
+        if not (self._layout.is_log or settings.ignore or settings.extract):
+            rows = clean.read(chunk, dialect, self.binding.fields, self.binding.numeric)
+            if rows is not None:
                 return Records(self._finished(rows, chunk, refusals), refusals.frame)
         lines = split(chunk, refusals)
         if dialect.wrapper:
@@ -65,9 +64,8 @@ class Origin:
         if dialect.format not in TABLES:
             return Records(self._records(lines, chunk, refusals, release=release), refusals.frame)
         frames = []
-        for under, rows in delimited.sections(
-            lines, dialect, () if self._layout.is_log else list(self.binding.numbers)
-        ):
+        features = () if self._layout.is_log else list(self.binding.numbers)
+        for under, rows in delimited.sections(lines, dialect, features):
             if under is not self.place.dialect:
                 self._bind(under)
             frames.append(self._records(rows, chunk, refusals, release=True))
@@ -77,17 +75,17 @@ class Origin:
         binding, dialect, is_log = self.binding, self.place.dialect, self._layout.is_log
         joins = is_log and dialect.format not in (*TABLES, "access")
         if joins:
-            lines = lines.with_columns(pl.lit(chunk.arrived, pl.Float64).alias(_ARRIVED))
+            lines = lines.hstack([filled(_ARRIVED, chunk.arrived, pl.Float64, len(lines))])
             lines = lines if self.place.record is None else pl.concat([self.place.record, lines])
         rows = cells.read(lines, dialect, self._settings.extract, binding.fields, binding.numeric)
         if is_log:
             rows = binding.with_bodies(rows)
         if joins:
             rows, held = traces.join(rows, self._continues(rows), refusals, release=release)
-            self.place.record = held[lines.columns] if len(held) else None
+            self.place.record = pl.DataFrame([held[name] for name in lines.columns]) if len(held) else None
         for pattern in self._settings.ignore:
             rows = refusals.without(rows, rows[TEXT].str.contains(pattern), "ignored", pl.col(TEXT))
-        if is_log:
+        if is_log and BODY in rows:
             rows = refusals.without(rows, binding.own(rows), "own_message", pl.col(TEXT))
         # A container prints more than its log, and its wrapper has vouched for the line.
         if not (joins and dialect.wrapper):
@@ -102,9 +100,12 @@ class Origin:
     def _finished(self, rows: pl.DataFrame, chunk: Chunk, refusals: Refusals) -> pl.DataFrame:
         if self._layout.time and (self.binding.time or TIME in rows):
             rows = self._dated(rows, chunk, refusals)
+        elif _ARRIVED in rows:
+            rows = _with_times(rows, rows[_ARRIVED])
         else:
-            arrived = pl.col(_ARRIVED) if _ARRIVED in rows else pl.lit(chunk.arrived, pl.Float64)
-            rows = rows.with_columns(pl.when(self._goes_by_arrival()).then(arrived).alias(TIME))
+            rows = _with_times(
+                rows, filled(TIME, chunk.arrived if self._goes_by_arrival() else None, pl.Float64, len(rows))
+            )
         return self.binding.frame(rows, chunk.source, refusals)
 
     def _goes_by_arrival(self) -> bool:
@@ -115,29 +116,28 @@ class Origin:
     def _dated(self, rows: pl.DataFrame, chunk: Chunk, refusals: Refusals) -> pl.DataFrame:
         fields, spelling, above = self.binding.time, self.place.dialect.spelling, self.place.dated
         time = rows[TIME].to_numpy() if TIME in rows else np.full(len(rows), np.nan)
-        detail = pl.lit("it has no time")
+        stamps = filled("", None, pl.String, len(rows))
         if fields and spelling and np.isnan(time).any():
             stamps = dating.stamps([rows[text_of(name)] for name in fields], fields)
             context = Context(self._zone, chunk.modified or chunk.arrived, above and above[1])
             time = np.where(np.isnan(time), times.parse(stamps, spelling, context), time)
-            rows = rows.with_columns(stamps.alias(FAULT))
-            detail = pl.coalesce(
-                pl.format(f"the time is not written like {spelling.replace('{', '')}: {{}}", FAULT), detail
-            )
         known, numbers = ~np.isnan(time), rows[LINE].to_numpy()
         if known.any():
             last = np.flatnonzero(known)[-1]
             self.place.dated = int(numbers[last]), float(time[last])
         if known.all():
-            return rows.with_columns(pl.Series(TIME, time))
-        bad = ~known
-        if self._layout.is_log and HEADED in rows:
+            return _with_times(rows, pl.Series(time))
+        bad, stated = ~known, (~stamps.is_in(("", "-"))).fill_null(False)
+        if self._layout.is_log:
             # A stray line, such as a crash's last words, happened when the line above it did.
-            line_above, time_above = above or (0, chunk.arrived or np.nan)
+            line_above, time_above = above or (np.inf, np.nan)
             nearest = np.maximum.accumulate(np.arange(1, len(time) + 1) * known)
             time = np.r_[time_above, time][nearest]
-            lost = numbers - np.r_[line_above, numbers][nearest] > limits.RECORD_LINES
-            bad &= rows[HEADED].to_numpy() | (lost & (nearest > 0 if above is None else True))
-        return refusals.without(
-            rows.with_columns(pl.Series(TIME, time, nan_to_null=True)), pl.Series(bad), "bad_time", detail
-        )
+            bad &= stated.to_numpy() | (numbers - np.r_[line_above, numbers][nearest] > limits.RECORD_LINES)
+        detail = (f"the time is not written like {spelling}: " + stamps).set(~stated, "it has no time").filter(bad)
+        rows = _with_times(rows, pl.Series(time, nan_to_null=True))
+        return refusals.without(rows, pl.Series(bad), "bad_time", pl.lit(detail))
+
+
+def _with_times(rows: pl.DataFrame, time: pl.Series) -> pl.DataFrame:
+    return pl.DataFrame([*(column for column in rows.get_columns() if column.name != TIME), time.alias(TIME)])

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 from monitor import limits
@@ -13,6 +14,7 @@ from monitor.data import TEXT
 from monitor.formats import spellings
 from monitor.formats.dialect import BODY, FAULT, HEADED, Dialect, text_of
 from monitor.formats.levels import WORDS
+from monitor.formats.lines import filled
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,13 @@ _SYSLOG = (
     r"(?:(?P<program>[^ :\[]+)(?:\[(?P<pid>[0-9]+)\])?:(?: |$))?"
 )
 _SYSLOG_SURE = rf"(?:<[0-9]+>)?(?:{_SYSLOG_TIME}) [A-Za-z0-9][\w.:-]* [^ :]+: "
+_VIRTUAL_HOST = "(?:(?P<host>[^ ]+) )??"
 
 # The first that fits most lines is taken.
 PATTERNS = {
     "access": Pattern(
-        r"(?:(?P<host>[^ ]+) )??(?P<client>[^ ]+) [^ ]+ [^ ]+ \[(?P<time>[^\]]+)\] "
-        r'"(?:(?P<method>[A-Z]+) (?P<path>[^ "\\]*))?(?:[^"\\]|\\.)*" (?P<status>[0-9]{3}) (?P<bytes>[0-9]+|-)'
+        _VIRTUAL_HOST + r"(?P<client>[^ ]+) [^ ]+ [^ ]+ \[(?P<time>[^\]]+)\] "
+        r'"(?:(?P<method>[A-Z]+) (?P<path>[^ "\\]*))?(?:[^"\\]|\\.)*" (?P<status>[0-9]{3}) (?:(?P<bytes>[0-9]+)|-)'
     ),
     "haproxy": Pattern(
         _SYSLOG,
@@ -55,8 +58,8 @@ PATTERNS = {
     ),
 }
 
-_PAIR = rf'[^\s="]+=(?:{_QUOTED}|[^\s"]*)'
-_TOKEN = rf"{_PAIR}|{_QUOTED}|\S+"
+_PAIR = rf'[^\t ="]+=(?:{_QUOTED}|[^\t "]*)'
+_TOKEN = rf"{_PAIR}|{_QUOTED}|[^\t ]+"
 # Where nginx and Apache users put their own fields, the first numbers are nearly always these.
 _UNNAMED = ("request_time", "upstream_time")
 
@@ -83,10 +86,11 @@ def recognise(lines: pl.DataFrame, name: str) -> Dialect:
     groups = re.findall(r"\(\?P<(\w+)>", pattern.header + pattern.details)
     if name != "access":
         return Dialect(format=name, names=tuple(groups))
-    found = cells(lines, Dialect(format=name), ["host"], rest=True).filter(HEADED)
+    found = cells(lines, Dialect(format=name, names=("host",)), ["host"]).filter(HEADED)
     if 2 * found[text_of("host")].count() <= len(found):
         groups.remove("host")
-    tokens = found[BODY].str.extract_all(_TOKEN)
+    trailing = _trailing(found[TEXT])
+    tokens = trailing.str.extract_all(_TOKEN)
     decimals, places = list(_UNNAMED), {}
     for place in range(min(16, max(tokens.list.len(), default=0))):
         values = tokens.list.get(place, null_on_oob=True).str.strip_chars('"').drop_nulls()
@@ -94,7 +98,7 @@ def recognise(lines: pl.DataFrame, name: str) -> Dialect:
             places[decimals.pop(0)] = place
         elif values.str.contains(r"^[0-9.]+$").any():
             places[f"extra_{place + 1}"] = place
-    return Dialect(format=name, names=tuple(dict.fromkeys([*groups, *places, *_keys(found[BODY])])), places=places)
+    return Dialect(format=name, names=tuple(dict.fromkeys([*groups, *places, *_keys(trailing)])), places=places)
 
 
 def _keys(text: pl.Series) -> tuple[str, ...]:
@@ -103,8 +107,8 @@ def _keys(text: pl.Series) -> tuple[str, ...]:
     return tuple(key for key, _ in seen.most_common(limits.FIELDS))
 
 
-def cells(lines: pl.DataFrame, dialect: Dialect, fields: Collection[str], *, rest: bool) -> pl.DataFrame:
-    """Adds the fields, FAULT and HEADED; with `rest`, also BODY."""
+def cells(lines: pl.DataFrame, dialect: Dialect, fields: Collection[str]) -> pl.DataFrame:
+    """Adds the fields, FAULT and HEADED; and BODY, where the rest of a line is a message."""
     text = pl.col(TEXT)
     if dialect.format == "text":
         return _text_cells(lines, dialect)
@@ -114,20 +118,30 @@ def cells(lines: pl.DataFrame, dialect: Dialect, fields: Collection[str], *, res
         return lines.hstack(_values(lines[TEXT], fields, {})).with_columns(headed.alias(HEADED), fault.alias(FAULT))
     pattern = PATTERNS[dialect.format]
     trailing = [name for name in fields if f"(?P<{name}>" not in pattern.header + pattern.details]
-    header = pattern.header
-    if dialect.names and "host" not in dialect.names:
-        header = header.removeprefix("(?:(?P<host>[^ ]+) )??")
-    found = _groups(lines[TEXT], f"(?P<all>{header})" if rest or trailing else header, (*fields, "time", "all"))
-    headed = pl.col(text_of("time")).is_not_null()
-    fault = pl.when(~headed & pattern.strict).then(pl.lit(f"it is no {dialect.format} line"))
-    lines = lines.hstack(found).with_columns(headed.alias(HEADED), fault.alias(FAULT))
-    if rest or trailing:
-        body = text.str.strip_prefix(pl.col(text_of("all")).fill_null(""))
-        lines = lines.with_columns(body.alias(BODY)).drop(text_of("all"))
+    header = pattern.header if "host" in dialect.names else pattern.header.removeprefix(_VIRTUAL_HOST)
+    rest = dialect.format != "access"
+    found = _groups(lines[TEXT], f"(?P<all>{header})" if rest else header, (*fields, "time", "all"))
+    lines = lines.hstack(found)
+    headed = lines[text_of("time")].is_not_null().alias(HEADED)
+    fault = filled(FAULT, None, pl.String, len(lines))
+    if pattern.strict and not headed.all():
+        fault = fault.set(~headed, f"it is no {dialect.format} line")
+    lines = lines.hstack([headed, fault])
+    if rest:
+        lines = lines.with_columns(text.str.strip_prefix(pl.col(text_of("all")).fill_null("")).alias(BODY))
     if pattern.details:
         lines = lines.hstack(_groups(lines[BODY], pattern.details, (*fields, "status")))
         lines = lines.with_columns(pl.when(pl.col(text_of("status")).is_null()).then(BODY).alias(BODY))
-    return lines.hstack(_values(lines[BODY], trailing, dialect.places)) if trailing else lines
+    return lines.hstack(_values(_trailing(lines[TEXT]), trailing, dialect.places)) if trailing else lines
+
+
+def _trailing(text: pl.Series) -> pl.Series:
+    """What an access log has after the size, or after the referrer and the user agent where it has them."""
+    parts = text.str.replace_all(r"\\.", "").str.splitn('"', 7).struct.rename_fields(list("abcdefg")).struct.unnest()
+    after_size = pl.concat_str(list("cdefg"), separator='"', ignore_nulls=True).str.replace("^ [^ ]+ [^ ]+", "")
+    if (combined := parts["e"].eq_missing(" ") & parts["g"].is_not_null()).all():
+        return parts["g"]
+    return parts.select(pl.when(combined).then("g").otherwise(after_size)).to_series()
 
 
 def _groups(text: pl.Series, pattern: str, fields: tuple[str, ...]) -> list[pl.Series]:
@@ -146,17 +160,19 @@ def _capturing(pattern: str, fields: tuple[str, ...]) -> str:
 def _values(text: pl.Series, fields: Collection[str], places: dict[str, int]) -> list[pl.Series]:
     """The values of key=value pairs, and of tokens that go by their place."""
     tokens = text.str.extract_all(_TOKEN)
-    flat = tokens.to_frame("token").with_row_index().explode("token")
+    flat = tokens.explode(empty_as_null=False, keep_nulls=False)
+    owners = np.repeat(np.arange(len(text)), tokens.list.len().fill_null(0))
     columns = []
     for name in fields:
         if name in places:
             column = tokens.list.get(places[name], null_on_oob=True)
         else:
-            pairs = flat.filter(pl.col("token").str.starts_with(f"{name}="))
-            column = text.clear(len(text)).scatter(pairs["index"], pairs["token"].str.slice(len(name) + 1))
-        column = column.str.strip_prefix('"').str.strip_suffix('"').str.replace_all(r"\"", '"', literal=True)
+            at, pairs = np.full(len(text), np.nan), flat.str.starts_with(f"{name}=").arg_true().to_numpy()
+            at[owners[pairs]] = pairs
+            column = flat.gather(pl.Series(at, nan_to_null=True).cast(pl.UInt32)).str.slice(len(name) + 1)
         columns.append(column.alias(text_of(name)))
-    return columns
+    unquoted = pl.all().str.strip_prefix('"').str.strip_suffix('"').str.replace_all('\\"', '"', literal=True)
+    return pl.DataFrame(columns).select(unquoted).get_columns()
 
 
 def stamp_pattern(spelling: str, *, anchored: bool) -> str:
@@ -167,10 +183,13 @@ def stamp_pattern(spelling: str, *, anchored: bool) -> str:
 def _text_cells(lines: pl.DataFrame, dialect: Dialect) -> pl.DataFrame:
     """Any other text: the only field is the time, wherever it stands."""
     text, stamp = pl.col(TEXT), pl.col(text_of("time"))
-    lines = lines.with_columns(pl.lit(None, pl.String).alias(FAULT))
+    lines = lines.hstack([filled(FAULT, None, pl.String, len(lines))])
     if not dialect.spelling or dialect.time != ("time",) or "time" not in dialect.names:
         return lines.with_columns(text.alias(BODY), pl.lit(False).alias(HEADED))
     pattern = stamp_pattern(dialect.spelling, anchored=dialect.anchored)
     lines = lines.with_columns(text.str.extract(pattern, 0).alias(text_of("time")))
-    body = text.str.strip_prefix(stamp.fill_null("")) if dialect.anchored else text.str.replace(pattern, "")
+    if dialect.anchored:
+        body = text.str.strip_prefix((stamp + " ").fill_null("")).str.strip_prefix(stamp.fill_null(""))
+    else:
+        body = text.str.replace(pattern + " ?", "")
     return lines.with_columns(body.alias(BODY), stamp.is_not_null().alias(HEADED), stamp.str.strip_prefix("["))

@@ -11,7 +11,7 @@ from monitor import codec
 from monitor.config.settings import Settings
 from monitor.data import MESSAGE, TEXT, Chunk, Layout, Records, State
 from monitor.errors import Failure
-from monitor.formats import delimited, recognition
+from monitor.formats import delimited, recognition, tables
 from monitor.formats.dialect import TABLES, Dialect
 from monitor.formats.layout import decide
 from monitor.formats.lines import first_lines
@@ -69,7 +69,7 @@ class Reader:
         parsed = []
         for name, chunk in list(self._held.items()):
             known = name in self._origins
-            wait = _FOR_TRACE if known else _FOR_ROWS if delimited.awaits_rows(chunk.data) else _FOR_OPENING
+            wait = _FOR_TRACE if known else _FOR_ROWS if tables.awaits_rows(chunk.data) else _FOR_OPENING
             if now is None or (chunk.arrived is not None and abs(now - chunk.arrived) >= wait):
                 if not known:
                     self._open(self._held.pop(name), at_end=now is None, overdue=True)
@@ -80,7 +80,7 @@ class Reader:
 
     def _after_earlier_lines(self, chunk: Chunk) -> Chunk:
         if held := self._held.pop(chunk.origin, None):
-            since = chunk.arrived if delimited.awaits_rows(held.data) else held.arrived
+            since = chunk.arrived if tables.awaits_rows(held.data) else held.arrived
             return replace(chunk, first_line=held.first_line, data=held.data + chunk.data, arrived=since)
         if (header := self._headers.pop(chunk.origin, None)) and chunk.first_line > 1:
             return replace(chunk, first_line=chunk.first_line - 1, data=header.encode() + chunk.data)
@@ -96,7 +96,7 @@ class Reader:
             if not (enough or at_end or overdue):
                 self._held[chunk.origin] = replace(chunk, position=None, waiting=())
                 return
-            if at_end and opening.data.strip().count(b"\n") == 0 and delimited.awaits_rows(opening.data):
+            if at_end and opening.data.strip().count(b"\n") == 0 and tables.awaits_rows(opening.data):
                 return
             dialect = self._recognised(opening, matcher)
         self._start(chunk.origin, Place(dialect=dialect))

@@ -8,7 +8,7 @@ import polars as pl
 from monitor.config.settings import Settings
 from monitor.data import LINE, TEXT, TIME, Chunk
 from monitor.errors import Failure, Misuse
-from monitor.formats import cells, dating, delimited, jsonlines, patterns, traces, wrappers
+from monitor.formats import cells, dating, delimited, jsonlines, patterns, tables, traces, wrappers
 from monitor.formats.calendar import Context, zone_named
 from monitor.formats.dialect import BODY, FAULT, HEADED, TABLES, Dialect, text_of
 from monitor.formats.lines import Refusals, split
@@ -39,7 +39,7 @@ class Opening:
         named = _ALIASES.get(settings.format, settings.format)
         lines = split(chunk, Refusals(""))
         wrapper = named if named in wrappers.WRAPPERS else wrappers.recognise(lines)
-        if wrapper == "compose" and named != wrapper and delimited.recognise(lines, ["csv"], "|"):
+        if wrapper == "compose" and named != wrapper and tables.recognise(lines, ["csv"], "|"):
             wrapper = None
         if wrapper:
             lines, _ = wrappers.unwrap(lines, wrapper, None, Refusals(""), release=True)
@@ -88,11 +88,11 @@ def _syntax(lines: pl.DataFrame, named: str) -> Dialect:
     if named == "json" or (named == "auto" and patterns.share(records, r'\s*\{\s*"') >= 0.5):
         return jsonlines.recognise(lines)
     if named in TABLES:
-        if table := delimited.recognise(lines, [named]):
+        if table := tables.recognise(lines, [named]):
             return table
         raise Failure(f"format is {named}, but no header with rows of as many cells below it was found.")
     guess = patterns.guess(records)
-    if named == "auto" and guess == "text" and (table := delimited.recognise(lines, TABLES)):
+    if named == "auto" and guess == "text" and (table := tables.recognise(lines, TABLES)):
         return table
     return patterns.recognise(lines, guess if named == "auto" or (named, guess) == ("syslog", "rfc5424") else named)
 

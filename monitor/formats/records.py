@@ -1,5 +1,7 @@
 """Fields as records: numbers, times, keys and labels under the names of the stream's layout."""
 
+import functools
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,13 +11,16 @@ from monitor.config.settings import Settings
 from monitor.data import KEY, LABEL, LEVEL, LINE, MESSAGE, SOURCE, TEXT, TIME, Layout
 from monitor.formats import cells, levels, numbers
 from monitor.formats.dialect import BODY, FAULT, HEADED, Dialect, number_of, text_of
-from monitor.formats.lines import Refusals
+from monitor.formats.lines import Refusals, filled
 from monitor.formats.names import Names
 from monitor.formats.traces import TRACE
 
 _TRUE = ("1", "1.0", "1,0", "true", "yes", "anomaly")
 _OWN_NAME = r"^anomaly-monitor(?:@.*)?(?:\.service)?$"
-_OWN_TEXT = r'^\s*(?:(?:[^ ]+ )?anomaly-monitor(?:@[^ ]+)?(?:\[[0-9]+\])?: |\{"stream": ?".*"log_p":|\{"id": ?"[^"]*", ?"stream":.*"reasons":)'
+_OWN_TEXT = (
+    r"^ *(?:(?:[^ ]+ )?anomaly-monitor(?:@[^ ]+)?(?:\[[0-9]+\])?: "
+    r'|\{"stream": ?".*"log_p":|\{"id": ?"[^"]*", ?"stream":.*"reasons":)'
+)
 
 
 class Binding:
@@ -39,13 +44,11 @@ class Binding:
         if everything:
             shown = {*self.numbers.values(), *self._texts.values(), *self.time, self.roles.get("message")}
             self._texts |= {name: name for name in known if name not in shown and name not in self.numbers}
-        self._for_kernel = settings.model.svm.kernel == "string" and not layout.is_log
-        if self._for_kernel:
+        self._words = None  # what the string kernel reads of a table
+        if settings.model.svm.kernel == "string" and not layout.is_log:
             unfit = {*self.numbers.values(), *self.time, self.label}
             self._words = [name for name in known if name not in unfit and layout.left_out.get(name) != "a label"]
-        else:
-            self._words = []
-        as_text = {self.key, self.label, *self.time, *self._texts.values(), *self._words}
+        as_text = {self.key, self.label, *self.time, *self._texts.values(), *(self._words or ())}
         as_text |= {name for role, name in self.roles.items() if role != "status"}
         self.numeric = {name for name in self.numbers.values() if name} - as_text
         self.fields = {name for name in (*self.numbers.values(), *as_text) if name}
@@ -64,7 +67,7 @@ class Binding:
     def own(self, rows: pl.DataFrame) -> pl.Series:
         """Which records are the daemon's own output, come back to it."""
         names = [pl.col(text_of(self.roles[role])) for role in ("program", "unit") if role in self.roles]
-        texts = [pl.col(BODY)] if BODY in rows and self.dialect.format != "journald" else []
+        texts = [pl.col(BODY)] if self.dialect.format != "journald" else []
         if self.dialect.format == "json":
             texts.append(pl.col(TEXT))
         tests = [*(name.str.contains(_OWN_NAME) for name in names), *(text.str.contains(_OWN_TEXT) for text in texts)]
@@ -72,72 +75,75 @@ class Binding:
 
     def frame(self, rows: pl.DataFrame, source: str, refusals: Refusals) -> pl.DataFrame:
         rows = self._with_numbers(rows, refusals)
-        nothing = pl.lit(None, pl.String)
-        key = pl.col(text_of(self.key)).str.strip_chars() if self.key else nothing
-        ours = {SOURCE: pl.lit(source, pl.String), LINE: pl.col(LINE), TIME: pl.col(TIME), KEY: key.replace("", None)}
+
+        def column(working: str | None, name: str, kind: type[pl.DataType]) -> pl.Series:
+            return rows.get_column(working).alias(name) if working else filled(name, None, kind, len(rows))
+
+        key = column(self.key and text_of(self.key), KEY, pl.String)
+        columns = [filled(SOURCE, source, pl.String, len(rows)), rows[LINE], rows[TIME]]
+        columns.append(key.str.strip_chars().replace("", None) if self.key else key)
         if self.label:
             label = pl.col(text_of(self.label)).str.strip_chars().str.to_lowercase()
-            ours[LABEL] = pl.when(~label.is_in(numbers.MISSING)).then(label.is_in(_TRUE))
+            columns.append(
+                rows.select(pl.when(~label.is_in(numbers.MISSING)).then(label.is_in(_TRUE)).alias(LABEL))[LABEL]
+            )
         if self._layout.is_log:
-            ours |= self._log_columns(rows)
-        elif self._for_kernel:
-            ours[TEXT] = pl.concat_str(nothing, *map(text_of, self._words), separator=" ", ignore_nulls=True)
-        columns = rows.with_columns(**ours)[list(ours)].get_columns()
-        for name, field in self.numbers.items():
-            columns.append(_renamed(rows, field and number_of(field), name, pl.Float64()))
-        for name, field in self._texts.items():
-            columns.append(_renamed(rows, field and text_of(field), name, pl.String()))
+            columns.append(rows[TEXT] if TRACE not in rows else rows[TEXT] + ("\n" + rows[TRACE]).fill_null(""))
+            if BODY in rows:
+                columns += [self._messages(rows).alias(MESSAGE), self._levels(rows).alias(LEVEL)]
+            else:
+                columns += [column(None, MESSAGE, pl.String), column(None, LEVEL, pl.String)]
+        elif self._words is not None:
+            words = pl.concat_str(pl.lit(None), *map(text_of, self._words), separator=" ", ignore_nulls=True)
+            columns.append(rows.with_columns(words.alias(TEXT))[TEXT])
+        columns += [column(field and number_of(field), name, pl.Float64) for name, field in self.numbers.items()]
+        columns += [column(field and text_of(field), name, pl.String) for name, field in self._texts.items()]
         return pl.DataFrame(columns)
 
     def _with_numbers(self, rows: pl.DataFrame, refusals: Refusals) -> pl.DataFrame:
-        present = list(dict.fromkeys(filter(None, self.numbers.values())))
-        if written := [name for name in present if text_of(name) in rows]:
-            values, wrong = numbers.read(rows[list(map(text_of, written))].get_columns(), self.dialect.decimal)
-            columns = [pl.Series(number_of(name), values[i], nan_to_null=True) for i, name in enumerate(written)]
-            rows = rows.with_columns(each.fill_null(rows[each.name]) if each.name in rows else each for each in columns)
+        present, has = list(dict.fromkeys(filter(None, self.numbers.values()))), set(rows.columns)
+        if written := [name for name in present if text_of(name) in has]:
+            texts = [rows.get_column(text_of(name)) for name in written]
+            values, wrong = numbers.read(texts, self.dialect.decimal)
+            columns = {column.name: column for column in rows.get_columns()}
+            for name, row in zip(map(number_of, written), values, strict=True):
+                read = pl.Series(name, row, nan_to_null=True)
+                columns[name] = read.zip_with(read.is_not_null(), columns[name]) if name in has else read
+            rows = pl.DataFrame(list(columns.values()))
             # A log record is more than its numbers, and a column that began empty may turn out to be for remarks.
             lenient = set(map(self.numbers.get, self._layout.details["unproven"]))
             wrong[[self._layout.is_log or name in lenient for name in written]] = False
             if (bad := wrong.any(axis=0)).any():
-                detail = _first_wrong(rows, written, wrong)
                 rows = refusals.without(
-                    rows.with_columns(detail.alias(FAULT)), pl.Series(bad), "not_a_number", pl.col(FAULT)
+                    rows, pl.Series(bad), "not_a_number", pl.lit(_first_wrong(texts, written, wrong))
                 )
-        columns = rows[list(map(number_of, present))].get_columns()
-        if not self._layout.is_log and all(column.has_nulls() for column in columns):
-            empty = rows.with_columns(
-                pl.all_horizontal(True, *(pl.col(each.name).is_null() for each in columns)).alias(FAULT)
-            )[FAULT]
+        found = [rows.get_column(number_of(name)) for name in present]
+        if not self._layout.is_log and all(column.has_nulls() for column in found):
+            empty = functools.reduce(operator.and_, map(pl.Series.is_null, found), rows[LINE] > -1)
             rows = refusals.without(rows, empty, "no_values", pl.lit("it has a value for none of the features"))
         return rows
 
-    def _log_columns(self, rows: pl.DataFrame) -> dict[str, pl.Expr]:
-        text = pl.concat_str(TEXT, TRACE, separator="\n", ignore_nulls=True) if TRACE in rows else pl.col(TEXT)
-        if BODY not in rows:
-            return {TEXT: text, MESSAGE: pl.lit(None, pl.String), LEVEL: pl.lit(None, pl.String)}
+    def _messages(self, rows: pl.DataFrame) -> pl.Series:
         message = pl.col(BODY)
         if self.dialect.format == "text":
             message = levels.without_header(message)
         elif "message" in self.roles:
-            message = message.str.extract(r"^\s*([^\n]*)")
+            message = message.str.strip_chars_start().str.replace(r"\n(?s:.*)", "")
         message = message.str.strip_chars()
         if "program" in self.roles and self.dialect.format not in ("json", "logfmt"):
-            message = pl.coalesce(pl.col(text_of(self.roles["program"])) + ": " + message, message)
-        level = pl.lit(None, pl.String)
-        if name := self.roles.get("level"):
-            level = levels.from_field(pl.col(text_of(name)), name)
-        if not name or rows[text_of(name)].has_nulls():
-            untold = pl.when(pl.col(text_of(name)).is_null()) if name else pl.when(True)
-            level = pl.coalesce(level, untold.then(levels.from_text(rows[BODY])))
-        return {TEXT: text, MESSAGE: message, LEVEL: level}
+            message = (pl.col(text_of(self.roles["program"])) + ": ").fill_null("") + message
+        return rows.select(message).to_series()
+
+    def _levels(self, rows: pl.DataFrame) -> pl.Series:
+        if not (name := self.roles.get("level")):
+            return levels.from_text(rows[BODY])
+        field = rows[text_of(name)]
+        told = levels.from_field(field, name)
+        return told.zip_with(field.is_not_null(), levels.from_text(rows[BODY])) if field.has_nulls() else told
 
 
-def _renamed(rows: pl.DataFrame, column: str | None, name: str, kind: pl.DataType) -> pl.Series:
-    return rows.get_column(column).alias(name) if column else pl.Series(name, dtype=kind).clear(len(rows))
-
-
-def _first_wrong(rows: pl.DataFrame, names: Sequence[str], wrong: np.ndarray) -> pl.Series:
+def _first_wrong(texts: Sequence[pl.Series], names: Sequence[str], wrong: np.ndarray) -> pl.Series:
+    """For each row that has one, the first text that is no number, after the name of its field."""
     at = np.flatnonzero(wrong.any(axis=0))
     which = wrong[:, at].argmax(axis=0)
-    cell = pl.concat(rows[list(map(text_of, names))].get_columns(), rechunk=False).gather(which * len(rows) + at)
-    return cell.clear(len(rows)).scatter(at, pl.Series(names).gather(which) + ": " + cell)
+    return pl.Series(names).gather(which) + ": " + pl.concat(texts, rechunk=False).gather(which * wrong.shape[1] + at)

@@ -45,7 +45,7 @@ def _read(stamps: pl.Series, spelling: str) -> tuple[Floats, Floats]:
 
 def _like_the_first(stamps: pl.Series, pattern: str, date: str) -> tuple[Floats, Floats] | None:
     """Reads the stamps that have the first one's very shape and zone. A fixed shape parses ten times as fast."""
-    first = next(filter(None, (re.fullmatch(pattern, stamp) for stamp in stamps.drop_nulls().head(5))), None)
+    first = next(filter(None, (re.fullmatch(pattern, stamp) for stamp in stamps.head(5).to_list() if stamp)), None)
     if not first or first["half"]:
         return None
     directives = {"date": date.removesuffix(" %Y") if first["year"] else date, "year": " %Y"}
@@ -57,7 +57,7 @@ def _like_the_first(stamps: pl.Series, pattern: str, date: str) -> tuple[Floats,
         exact = exact[: first.start(name)] + directives[name] + exact[first.end(name) :]
     written = _strptime(stamps, exact)
     written[stamps.str.len_bytes().to_numpy() != len(first.string)] = np.nan
-    return written, np.full(len(stamps), _offset(first["zone"]))
+    return written, np.full(len(stamps), _offset(first["zone"]), np.float64)
 
 
 def _part_by_part(stamps: pl.Series, pattern: str, date: str) -> tuple[Floats, Floats]:
@@ -77,14 +77,15 @@ def _part_by_part(stamps: pl.Series, pattern: str, date: str) -> tuple[Floats, F
         offset=pl.col("zone").replace_strict(offsets, default=None).cast(pl.Float64),
     )
     written = (_strptime(found["day"], date) * 1e6 + found["micros"].to_numpy()) / 1e6
-    return np.repeat(written, runs["len"]), np.repeat(found["offset"].to_numpy(), runs["len"])
+    lengths = runs["len"].to_numpy()
+    return np.repeat(written, lengths), np.repeat(found["offset"].to_numpy(), lengths)
 
 
 def _strptime(stamps: pl.Series, pattern: str) -> Floats:
     if not spellings.has_year(pattern):
         stamps, pattern = f"{calendar.LEAP_YEAR} " + stamps, "%Y " + pattern
     moments = stamps.str.to_datetime(pattern, time_unit="us", strict=False, cache=False)
-    seconds: Floats = moments.to_physical().to_numpy() / 1e6
+    seconds: Floats = moments.to_physical().cast(pl.Float64).to_numpy() / 1e6
     return seconds
 
 

@@ -11,28 +11,32 @@ from monitor import limits
 from monitor.data import TEXT
 from monitor.formats.dialect import BODY, HEADED
 from monitor.formats.levels import WORDS
-from monitor.formats.lines import Refusals
+from monitor.formats.lines import Refusals, filled
 
 TRACE = "§trace"  # String: the lines of a record below its first, or null
 _TRACEBACK = "Traceback (most recent call last):"
 
-# Part of a trace even where each line has a header of its own, as in syslog.
+_NAME = "[0-9A-Za-z_$.]"
+# Part of a trace even where each line has a header of its own. rsyslog writes a tab as #011.
 _FRAME = (
-    r'^(?:(?:\s|#011)+(?:at [\w$.<]+.*(?:\)|\d|\])$|\.\.\. \d+ |Suppressed: )|\s*File ".*", line \d|\s*Caused by: '
-    r"|\s*(?:During handling of|The above exception was) |goroutine \d+ \[)"
+    rf"^(?:(?:[ \t]|#011)+(?:at (?:{_NAME}|<).*[0-9)\]]$|\.\.\. [0-9]+ |Suppressed: )"
+    r'|[ \t]*(?:File ".*", line [0-9]|Caused by: |During handling of|The above exception was)|goroutine [0-9]+ \[)'
 )
-# Indented, but neither a bullet nor a record that someone indented.
-_INDENTED = r"^(?:\s|#011)"
-_NO_TRACE = rf"^ \* |^\s+(?:{WORDS.upper()}) "
+_INDENTED = r"^(?:[ \t]|#011)"
+_NO_TRACE = rf"^ \* |^[ \t]+(?:{WORDS.upper()}) "  # a bullet, or a record that someone indented
+# Part of a trace where it has no header: of JSON, Python, PHP, Go and Java, in that order.
 _BARE = (
-    r"^(?:[\]})][,;]?$|Traceback \(most|Stack trace:|#\d+ |created by |\[signal |[\w./*()\[\]-]+\((?:0x|\{|\.\.\.|\)$)"
-    r"|(?:[a-z]\w*\.){2,}[\w$]*(?:Exception|Error))"
+    r"^(?:[\]})][,;]?$|Traceback \(most|Stack trace:|#[0-9]+ |created by |\[signal "
+    rf"|(?:{_NAME}|[/*()\[\]-])+\((?:0x|\{{|\.\.\.|\)$)|(?:[a-z][a-z0-9_]*\.){{2}}{_NAME}*(?:Exception|Error))"
 )
-_EXCEPTION = r"^\s?[\w.$]*(?:Error|Exception|Exit|Interrupt|Warning|Timeout|NotFound|DoesNotExist|Iteration)(?:[:\[]|$)"
+_EXCEPTION = rf"^{_NAME}*(?:Error|Exception|Exit|Interrupt|Timeout|NotFound|DoesNotExist|Iteration)(?:[:\[]|$)"
+_ANY = "|".join((_FRAME, _INDENTED, _BARE, _EXCEPTION))
 
 
 def continues(lines: pl.DataFrame, writer: str | None, *, dated: bool) -> pl.Series:
     """Which lines go on the record above. In a dated log, a line without a time is the likelier to."""
+    if not lines[BODY].str.contains(_ANY).any() and not lines[TEXT].str.contains(_TRACEBACK, literal=True).any():
+        return filled("", False, pl.Boolean, len(lines))
     body, bare = pl.col(BODY), ~pl.col(HEADED)
     frame = body.str.contains(_FRAME).fill_null(False)
     indented = body.str.contains(_INDENTED) & ~body.str.contains(_NO_TRACE)
@@ -46,7 +50,7 @@ def continues(lines: pl.DataFrame, writer: str | None, *, dated: bool) -> pl.Ser
     if writer:
         goes_on &= pl.col(writer).eq_missing(pl.col(writer).shift(1)) | pl.col(writer).is_null()
     found = lines.select(goes_on.fill_null(False)).to_series()
-    if lines[TEXT].str.ends_with(_TRACEBACK).any():
+    if lines[TEXT].str.contains(_TRACEBACK, literal=True).any():
         found |= _under_one_prefix(lines)
     return found
 

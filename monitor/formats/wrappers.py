@@ -8,7 +8,7 @@ from monitor.formats import jsonlines, patterns, times
 from monitor.formats.calendar import Context
 from monitor.formats.dialect import CONTAINER, Dialect, text_of
 from monitor.formats.levels import WORDS
-from monitor.formats.lines import ESCAPES, Refusals
+from monitor.formats.lines import NOT_BLANK, UNSEEN, Refusals
 from monitor.formats.spellings import ISO
 
 _STAMP = "[0-9]{4}-[0-9]{2}-[0-9]{2}T[^ ]+"
@@ -34,7 +34,7 @@ def unwrap(
     if wrapper == "docker":
         found = jsonlines.cells(lines, _DOCKER, _DOCKER.paths, ())
         log = pl.col(text_of("log"))
-        inner = log.str.strip_suffix("\n").str.replace_all(ESCAPES + "|\0", "")
+        inner = log.str.strip_suffix("\n").str.replace_all(UNSEEN, "")
         found = found.with_columns(inner=inner, time=text_of("time"), stream=text_of("stream"))
         # Docker cuts a line at 16 KiB. A shorter one with no newline is the last that a program wrote.
         partial = ~log.str.ends_with("\n") & (log.str.len_bytes() >= 16_000)
@@ -58,7 +58,7 @@ def unwrap(
             found, pieces = found.filter(~pl.col(_PARTIAL)), found.filter(_PARTIAL)
         found = refusals.without_long(found)
     found = found.drop(_STREAM, _PARTIAL, strict=False).with_columns(pl.col(TEXT).str.strip_chars_end("\r"))
-    return found.filter(pl.col(TEXT).str.contains(r"\S")), pieces
+    return found.filter(pl.col(TEXT).str.contains(NOT_BLANK)), pieces
 
 
 def _joined(found: pl.DataFrame) -> pl.DataFrame:

@@ -1,0 +1,85 @@
+"""The quick way through a table's chunk that has nothing in it but sound rows.
+
+It gives what cells.py would, or else None, so that how the input was cut makes no difference.
+"""
+
+import math
+from collections.abc import Collection
+
+import numpy as np
+import polars as pl
+
+from monitor import limits
+from monitor.data import Chunk
+from monitor.formats import delimited, jsonlines
+from monitor.formats.dialect import Dialect, number_of, text_of
+from monitor.formats.lines import guarded, may_have_long_line, numbered
+
+_TIDIED = (b"\0", b"\x1b", b"\xef")  # lines.split takes these out; the last begins a byte-order mark
+
+
+def read(chunk: Chunk, dialect: Dialect, fields: Collection[str], numeric: Collection[str]) -> pl.DataFrame | None:
+    data = chunk.data
+    if not data or not numeric or dialect.wrapper or chunk.first_line < dialect.first_line:
+        return None
+    if dialect.format not in ("csv", "json") or may_have_long_line(data) or any(byte in data for byte in _TIDIED):
+        return None
+    height = np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+    columns = (
+        _csv(data, height, dialect, numeric)
+        if dialect.format == "csv"
+        else _json(data, height, dialect, fields, numeric)
+    )
+    if not columns or len(columns[0]) != height:
+        return None
+    return pl.DataFrame([numbered(chunk, height), *columns])
+
+
+def _csv(data: bytes, height: int, dialect: Dialect, numeric: Collection[str]) -> list[pl.Series] | None:
+    # Polars refuses a row with too many cells, so with the right total none has too few.
+    separators = np.count_nonzero(np.frombuffer(data, np.uint8) == ord(dialect.separator))
+    if separators != height * (len(dialect.names) - 1) or (dialect.decimal == "," and b"." in data):
+        return None
+    schema = dict(
+        (number_of(name), pl.Float64) if name in numeric else (text_of(name), pl.String) for name in dialect.names
+    )
+    try:
+        rows = pl.scan_csv(
+            guarded(data),
+            skip_lines=1,
+            has_header=False,
+            schema=schema,
+            separator=dialect.separator,
+            quote_char=None,
+            decimal_comma=dialect.decimal == ",",
+        ).collect(engine="in-memory")
+    except pl.exceptions.PolarsError:
+        return None
+    values = [rows.get_column(number_of(name)) for name in numeric]
+    texts = [rows.get_column(text_of(name)) for name in dialect.names if name not in numeric]
+    if not all(math.isfinite(column.sum()) for column in values):
+        return None
+    # A row with no number at all may be a blank or a header.
+    if (
+        all(column.has_nulls() for column in values)
+        and pl.select(pl.all_horizontal(map(pl.Series.is_null, values)).any()).item()
+    ):
+        return None
+    texts = [column.fill_null("") for column in texts]
+    if b'"' in data:
+        texts = [delimited.unquoted(column) for column in texts]
+        if any(column.str.contains('"', literal=True).any() for column in texts):
+            return None
+    return [*values, *texts]
+
+
+def _json(
+    data: bytes, height: int, dialect: Dialect, fields: Collection[str], numeric: Collection[str]
+) -> list[pl.Series] | None:
+    raw = np.frombuffer(data, np.uint8)
+    opens = (raw | 0x20) == ord("{")  # or [
+    if np.count_nonzero(opens) - height >= limits.JSON_DEPTH:
+        before = np.searchsorted(np.flatnonzero(opens), np.flatnonzero(raw == ord("\n")))
+        if np.diff(before, prepend=0).max() > limits.JSON_DEPTH:
+            return None
+    return jsonlines.read(data, jsonlines.columns_for(dialect, fields, numeric))
