@@ -25,7 +25,7 @@ def _log(data, records=600_000, settings=""):
 
 CSV = Case("csv", 1_000_000)
 JSON = Case("jsonl", 500_000)
-PLAIN_CSV = replace(CSV, settings="model.kind=multivariate")
+PLAIN_CSV = Case("csv", 3_000_000, "model.kind=multivariate")  # so fast that it needs more to outweigh start-up
 PLAIN_JSON = replace(JSON, settings="model.kind=multivariate")
 ACCESS, TEXT = _log("access"), _log("text")
 
@@ -37,10 +37,10 @@ GROUPS = {
         "Isolation Forest, file": CSV.by("isolation_forest file", 500_000),
         "multivariate csv": PLAIN_CSV,
         "multivariate csv, file": PLAIN_CSV.by("file"),
-        "Mahalanobis csv": CSV.by("mahalanobis pipe"),
-        "Mahalanobis csv, file": CSV.by("mahalanobis file"),
-        "Polars parsing": CSV.by("polars_parsing pipe"),
-        "Polars parsing, file": CSV.by("polars_parsing file"),
+        "Mahalanobis csv": PLAIN_CSV.by("mahalanobis pipe"),
+        "Mahalanobis csv, file": PLAIN_CSV.by("mahalanobis file"),
+        "Polars parsing": PLAIN_CSV.by("polars_parsing pipe"),
+        "Polars parsing, file": PLAIN_CSV.by("polars_parsing file"),
         "jsonl": JSON,
         "jsonl, file": JSON.by("file"),
         "HalfSpaceTrees": JSON.by("half_space_trees pipe", 100_000),

@@ -67,8 +67,12 @@ def run_daemon(case, path, count):
     with Daemon(path if case.way == "file" else "-", *how, "--state-dir", fresh("state")) as daemon:
         if case.way != "file":
             daemon.feed(path, line_by_line=case.way == "lines", close=False)
-        total = daemon.reach("records_total", count)
-        cost = daemon.stop()
+        before, total = None, daemon.reach("records_total", count)
+        while not before or total("samples_total") > before("samples_total"):  # scoring may trail reading
+            time.sleep(0.3)
+            before, total = total, daemon.reach("model_ready", 0)
+        daemon.child.stdin.close()
+        cost = daemon.stop() if case.way == "file" else daemon.finish()
     samples, flagged, rejected = (total(f"{name}_total") for name in ("samples", "anomalies", "rejected"))
     cost.note = f"{samples:,.0f} scored, {flagged:,.0f} flagged, {rejected:,.0f} rejected"
     return cost

@@ -1,6 +1,5 @@
 """What `inspect` prints. All of it is masked."""
 
-import io
 import shutil
 import tempfile
 import textwrap
@@ -26,7 +25,7 @@ from monitor.sources.once import read_once
 from monitor.training.gathering import gather
 
 _TEMPLATES = 15
-_LISTED = 60
+_LISTED = 40
 _REJECTED = 3  # for each reason
 _MESSAGES = 500_000  # the summary's templates are those of the first so many
 
@@ -68,10 +67,9 @@ class Inspection:
             templates = self._templates()
             spool.seek(0)
             for size in sizes:
-                rows, lines = pl.read_ipc(spool.read(size)), io.BytesIO()
+                rows = pl.read_ipc(spool.read(size))
                 template, templates = templates.head(len(rows)), templates.slice(len(rows))
-                rows.select("line", printing._TIME, template, "fields", "source").write_ndjson(lines)
-                yield printing._escaped(lines.getvalue())
+                yield printing.json_lines(rows.select("line", printing.RFC_3339, template, "fields", "source"))
 
     def _templates(self) -> pl.Series:
         messages = pl.concat([pl.Series(dtype=pl.String), *self._messages])
@@ -107,8 +105,7 @@ class Inspection:
         for title, texts in self._sections(layout, samples, count):
             for text in texts:
                 text = printable(text)
-                wrapped = textwrap.wrap(text, width - 11, max_lines=None if title in ("Features", "Left out") else 2)
-                for line in wrapped:
+                for line in textwrap.wrap(text, width - 11, subsequent_indent="    ", break_on_hyphens=False):
                     yield f"{title:11}{line}"
                     title = ""
 
@@ -145,7 +142,7 @@ class Inspection:
             self._rejected[reason] += len(rows)
             examples = self._examples.setdefault(reason, [])
             for source, line, _, detail in rows.head(_REJECTED - len(examples)).rows():
-                examples.append(f"  {source}, line {line}: {self._redactor.text(detail or '')[:400]}")
+                examples.append(f"  {source}, line {line}: {self._redactor.text(detail or '')[:200]}")
 
     def _sections(self, layout: Layout, samples: Samples | None, count: int) -> Iterator[tuple[str, Iterable[str]]]:
         yield "Format", [f"{layout.format} ({'a log' if layout.is_log else 'a table of measurements'})"]
@@ -157,10 +154,13 @@ class Inspection:
                 "Fields",
                 _some([f"{name} = {str(value)[:80]}" for name, value in values.items() if value is not None]),
             )
-        yield "Left out", [", ".join(_some([f"{name} ({why})" for name, why in layout.left_out.items()]))]
+        left_out: dict[str, list[str]] = {}
+        for name, why in layout.left_out.items():
+            left_out.setdefault(why, []).append(name)
+        yield "Left out", ["; ".join(f"{why}: {', '.join(_some(names))}" for why, names in left_out.items())]
         if len(templates := self._templates().drop_nulls()):
             counts = templates.value_counts().sort("count", "template", descending=[True, False])
-            top = [f"{lines / len(templates):6.1%}  {text[:400]}" for text, lines in counts.head(_TEMPLATES).rows()]
+            top = [f"{lines / len(templates):6.1%}  {text[:200]}" for text, lines in counts.head(_TEMPLATES).rows()]
             yield "Templates", [f"{len(counts):,} in {len(templates):,} messages", *top]
         yield "Samples", [f"{count:,}: one for each {self._unit(layout)}"]
         if samples is not None:

@@ -21,6 +21,12 @@ BUCKETS = (0.5, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 8.0, 10.0, 20.0, 50.0, 100.0)
 LINGER = 120.0
 """Seconds for which a closed incident stays in the scrape, at 0: one that fell between two scrapes still alerts."""
 
+# rate() cannot see the jump with which a series is born, so each reason starts at 0.
+_REJECTIONS = (
+    *DROPPED_ON_PURPOSE,
+    *("malformed", "too_long", "not_a_number", "no_values", "bad_time"),
+    *("late", "time_ahead", "no_time", "no_session", "too_many_keys", "too_many_sessions"),
+)
 _PEAK_SECONDS = 10
 _PEAKS = 360
 _LATELY = 300.0
@@ -33,7 +39,7 @@ class Meter:
         self.stream = stream
         self.health = Health()
         self.records = self.samples = self.anomalies = self.incidents = 0
-        self.rejected = dict.fromkeys(DROPPED_ON_PURPOSE, 0)
+        self.rejected = dict.fromkeys(_REJECTIONS, 0)
         self.last_record = 0.0
         self.scores = _Scores()
         self._lately = (0.0, 0.0)

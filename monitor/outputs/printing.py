@@ -15,14 +15,14 @@ from monitor.redact import printable
 
 _EPOCH = datetime(1970, 1, 1)
 _YEARS_1_TO_9999 = (-62135596800.0, 253402300799.0)  # all that RFC 3339 can spell
-_TIME = (
+RFC_3339 = (
     (pl.col("time").clip(*_YEARS_1_TO_9999) * 1e6)
     .round()
     .cast(pl.Int64, strict=False)
     .cast(pl.Datetime("us"))
     .dt.strftime("%Y-%m-%dT%H:%M:%S%.fZ")
 )
-_SAMPLE = ("source", "line", _TIME, "key", "log_p", "score", "anomaly", "reasons", "cluster", "examples")
+_SAMPLE = ("source", "line", RFC_3339, "key", "log_p", "score", "anomaly", "reasons", "cluster", "examples")
 # JSON allows these as they are, but terminals obey the first kind, and some readers end a line at the second.
 _RAW_CONTROLS = re.compile(rb"\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]")
 _ENDINGS = {
@@ -31,6 +31,7 @@ _ENDINGS = {
     "ended": "still open when the input ended",
 }
 _EXAMPLE_CHARACTERS = 240
+_FEW = 500
 
 
 def sample_lines(stream: str, verdicts: Verdicts, *, readable: bool) -> bytes:
@@ -38,8 +39,18 @@ def sample_lines(stream: str, verdicts: Verdicts, *, readable: bool) -> bytes:
         return b""
     if readable:
         return _text([line for sample in verdicts.iter_rows(named=True) for line in _sample_text(stream, sample)])
+    samples = verdicts.select(pl.lit(stream).alias("stream"), *_SAMPLE)
+    if len(samples) > _FEW:
+        return json_lines(samples)
+    # Polars' writer of lines is the faster in bulk, but takes 300 µs to start, and most chunks have few anomalies.
+    # The seam cannot occur inside a string, where a quote is escaped.
+    array = samples.write_json().encode()
+    return _escaped(array[1:-1].replace(b'},{"stream":', b'}\n{"stream":') + b"\n")
+
+
+def json_lines(rows: pl.DataFrame) -> bytes:
     lines = io.BytesIO()
-    verdicts.select(pl.lit(stream).alias("stream"), *_SAMPLE).write_ndjson(lines)
+    rows.write_ndjson(lines)
     return _escaped(lines.getvalue())
 
 
