@@ -133,7 +133,7 @@ def _choose(values: pl.Series, fitting: Sequence[str], context: Context, *, is_l
     if 2 * most <= len(values):
         return None
     best = [spelling for spelling, each in read.items() if np.isfinite(each).sum() == most]
-    if len(best) == 1:
+    if len({(spellings.parts(spelling) or ("", ""))[1] for spelling in best}) == 1:  # one order of the date
         return best[0]
     doubt = f"day and month could be swapped in {values[0]!r}"
     remedy = "Set time_format to " + " or ".join(map(repr, best))

@@ -18,6 +18,7 @@ from monitor.formats.lines import filled, guarded
 Path = tuple[str, ...]
 Columns = dict[str, tuple[Path, pl.DataType]]
 _FLAT = r'[^\[\]{}"]|"(?:[^"\\]|\\.)*"'
+_JOURNAL = ("MESSAGE", "PRIORITY", "SYSLOG_IDENTIFIER", "_SYSTEMD_UNIT", "_HOSTNAME")  # the first entries may lack them
 _validate = msgspec.json.Decoder(msgspec.defstruct("Anything", [])).decode
 
 
@@ -45,8 +46,10 @@ def recognise(lines: pl.DataFrame) -> Dialect:
     kept = dict(seen.most_common(limits.FIELDS))
     parents = {path[:length] for path in kept for length in range(len(path))}
     paths = {".".join(path).lstrip(OURS): path for path in seen if path in kept and path not in parents}
+    if is_journal := "__REALTIME_TIMESTAMP" in paths:
+        paths |= {name: (name,) for name in _JOURNAL}
     return Dialect(
-        format="journald" if "__REALTIME_TIMESTAMP" in paths else "json",
+        format="journald" if is_journal else "json",
         names=tuple(paths),
         paths=paths,
         strings=tuple(name for name, path in paths.items() if path in strings),

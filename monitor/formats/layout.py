@@ -56,7 +56,7 @@ def decide(opening: Opening, settings: Settings) -> Layout:
         numeric=tuple(numeric),
         left_out={name: why_not[name] for name in opening.columns if name in why_not},
         details={
-            "dialect": msgspec.to_builtins(dialect),
+            "dialect": msgspec.json.decode(msgspec.json.encode(dialect)),
             "operands": operands,
             "conventional": list(roles),
             "unproven": [name for name in numeric if name in empty],

@@ -33,13 +33,19 @@ _SYSLOG = (
     r"(?:(?P<program>[^ :\[]+)(?:\[(?P<pid>[0-9]+)\])?:(?: |$))?"
 )
 _SYSLOG_SURE = rf"(?:<[0-9]+>)?(?:{_SYSLOG_TIME}) [A-Za-z0-9][\w.:-]* [^ :]+: "
-_VIRTUAL_HOST = "(?:(?P<host>[^ ]+) )??"
+_CLIENT = r"(?P<client>[^ -][^ ]*) [^ ]+ [^ ]+ "
+_REQUEST = r'"(?:(?P<method>[A-Z]+) (?P<path>[^ "\\]*))?(?:[^"\\]|\\.)*" (?P<status>[0-9]{3}) (?:(?P<bytes>[0-9]+)|-)'
+_VIRTUAL_HOST = "(?P<host>[^ ]+) "
+# A client chooses its user name, and may put spaces in it. A pattern that allowed for them would be far slower.
+_ODD_USER = r' - [^"]*( \[[^\[\]"]+\] ")'
 
 # The first that fits most lines is taken.
 PATTERNS = {
     "access": Pattern(
-        _VIRTUAL_HOST + r"(?P<client>[^ ]+) [^ ]+ [^ ]+ \[(?P<time>[^\]]+)\] "
-        r'"(?:(?P<method>[A-Z]+) (?P<path>[^ "\\]*))?(?:[^"\\]|\\.)*" (?P<status>[0-9]{3}) (?:(?P<bytes>[0-9]+)|-)'
+        rf"{_VIRTUAL_HOST}{_CLIENT}\[(?P<time>[^\[\]]+)\] {_REQUEST}", sure=rf"(?:[^ ]+ ){{3,4}}\[[^\]]+\] {_REQUEST}"
+    ),
+    "syslog-access": Pattern(
+        _SYSLOG, sure=rf"{_SYSLOG_SURE}{_CLIENT}\[[^\]]+\] {_REQUEST}", details=rf"{_CLIENT}\[[^\]]+\] {_REQUEST}"
     ),
     "haproxy": Pattern(
         _SYSLOG,
@@ -86,9 +92,9 @@ def recognise(lines: pl.DataFrame, name: str) -> Dialect:
     groups = re.findall(r"\(\?P<(\w+)>", pattern.header + pattern.details)
     if name != "access":
         return Dialect(format=name, names=tuple(groups))
-    found = cells(lines, Dialect(format=name, names=("host",)), ["host"]).filter(HEADED)
-    if 2 * found[text_of("host")].count() <= len(found):
+    if share(lines, pattern.header) <= 0.5:
         groups.remove("host")
+    found = cells(lines, Dialect(format=name, names=tuple(groups)), []).filter(HEADED)
     trailing = _trailing(found[TEXT])
     tokens = trailing.str.extract_all(_TOKEN)
     decimals, places = list(_UNNAMED), {}
@@ -120,7 +126,11 @@ def cells(lines: pl.DataFrame, dialect: Dialect, fields: Collection[str]) -> pl.
     trailing = [name for name in fields if f"(?P<{name}>" not in pattern.header + pattern.details]
     header = pattern.header if "host" in dialect.names else pattern.header.removeprefix(_VIRTUAL_HOST)
     rest = dialect.format != "access"
-    found = _groups(lines[TEXT], f"(?P<all>{header})" if rest else header, (*fields, "time", "all"))
+    groups = (*fields, "time", "all")
+    found = _groups(lines[TEXT], f"(?P<all>{header})" if rest else header, groups)
+    if not rest and (missed := next(each for each in found if each.name == text_of("time")).is_null()).any():
+        again = _groups(lines[TEXT].set(~missed, None).str.replace(_ODD_USER, " - -${1}"), header, groups)
+        found = [second.zip_with(missed, first) for first, second in zip(found, again, strict=True)]
     lines = lines.hstack(found)
     headed = lines[text_of("time")].is_not_null().alias(HEADED)
     fault = filled(FAULT, None, pl.String, len(lines))

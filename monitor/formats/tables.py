@@ -7,6 +7,7 @@ from collections.abc import Collection
 import msgspec
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from monitor import limits
 from monitor.data import LINE, TEXT
@@ -22,53 +23,70 @@ _VALUE = re.compile(r"[-+−(]?[.,]?\d[\d.,'’\s:/TZ+-]*([eE][-+]?\d+)?[%)]?") 
 
 def recognise(lines: pl.DataFrame, formats: Collection[str], separators: str = SEPARATORS) -> Dialect | None:
     """The table that these lines are, if they are one."""
+    top = lines.head(2 * _TITLE_LINES)
+    candidates = [Dialect(format="csv", separator=mark) for mark in separators if "csv" in formats]
+    candidates += [Dialect(format="whitespace")] * ("whitespace" in formats)
+    # Any text is one column, so that is tried last.
+    for dialect, single in [*((each, False) for each in candidates), (candidates[0], True)]:
+        if table := _table(top, dialect, single=single):
+            if len(table.names) > limits.FIELDS:
+                raise Failure(f"the table has {len(table.names):,} columns, and the limit is {limits.FIELDS:,}.")
+            return msgspec.structs.replace(table, decimal=_decimal(lines, table))
+    return None
+
+
+def _table(lines: pl.DataFrame, dialect: Dialect, *, single: bool) -> Dialect | None:
     if lines.is_empty():
         return None
-    candidates = [Dialect(format="csv", separator=mark) for mark in separators if "csv" in formats]
-    if "whitespace" in formats:
-        candidates.append(Dialect(format="whitespace"))
-    for dialect in candidates:
-        if found := _table(lines, dialect, range(2, limits.LINE_BYTES)):
-            return found
-    return _table(lines, candidates[0], range(1, 2))
-
-
-def _table(lines: pl.DataFrame, dialect: Dialect, widths: range) -> Dialect | None:
-    split = delimited.split(lines[TEXT], dialect)
-    counts = split.list.len()
+    counts = delimited.split(lines[TEXT], dialect).list.len()
     width = Counter(counts.slice(len(counts) // 2).to_list()).most_common(1)[0][0]
-    if width not in widths:
+    if not width or single != (width == 1):
         return None
-    fitting = lines.filter(counts == width).head(2 * _TITLE_LINES)
-    rows = [delimited.cells_of(text, dialect) for text in fitting[TEXT]]
-    values = np.array([[bool(_VALUE.fullmatch(cell)) for cell in [*row, *[""] * width][:width]] for row in rows])
-    filled = np.flatnonzero(values.any(axis=1))
-    measured = values[filled].mean(axis=0) >= 0.5 if len(filled) else np.zeros(width, bool)
-    # A row of export details may look like data, so the header is sought down to the third such row.
-    data = np.flatnonzero(2 * values[:, measured].sum(axis=1) > measured.sum())
-    above = range(min([_TITLE_LINES, len(rows), *data[2:3]]) if len(data) else 1)
-    headers = [row for row in above if not values[row, measured].any() or rows[row] == list(map(str, range(width)))]
-    dense = 2 * measured.sum() >= np.count_nonzero([any(row[i : i + 1] != [""] for row in rows) for i in range(width)])
-    if headers:
-        header = max(headers, key=lambda row: len({cell for cell in rows[row] if re.search(r"[^\W\d]", cell)}))
-        names, first_line = delimited.names_of(rows[header]), fitting[LINE][header] + 1
-        known = any(Names(names).for_role(role) for role in ("time", "message"))
-        worded = not any(re.search(r"\d:\d\d", name) for name in names)
-        is_table = worded and (dense if dialect.format == "whitespace" or width == 1 else measured.any() or known)
-    else:
+    fitting = lines.filter(counts == width)
+    rows = [[*delimited.cells_of(text, dialect), *[""] * width][:width] for text in fitting[TEXT]]
+    values = np.array([[bool(_VALUE.fullmatch(cell)) for cell in row] for row in rows])
+    filled = values[values.any(axis=1)]
+    measured = 2 * filled.sum(axis=0) >= max(1, len(filled))
+    if (header := _header(rows, values[:, measured])) is None:
         names, first_line = tuple(f"column_{i + 1}" for i in range(width)), 1
-        is_table = measured.any() and 3 * measured.sum() >= 2 * width
+        # With no header to vouch for it, a date and a time and a word are more likely a log.
+        is_table = measured.all() if dialect.format == "whitespace" else 3 * measured.sum() >= 2 * width
+    else:
+        names, first_line = delimited.names_of(rows[header]), fitting[LINE][header] + 1
+        earlier = _table(lines.filter(pl.col(LINE) < first_line - 1), dialect, single=single)
+        if earlier and any(map(Names(earlier.names).find, names)):  # a short file, with another joined to it
+            return earlier
+        if dialect.format == "whitespace" or single:
+            is_table = 2 * measured.sum() >= width
+        else:
+            is_table = measured.any() or any(map(Names(names).for_role, ("time", "message")))
+        is_table &= not any(re.search(r"\d:\d\d", name) for name in names)
     body = counts.filter(lines[LINE] >= first_line)
     if not is_table or (body == width).sum() < 0.6 * len(body):
         return None
-    if width > limits.FIELDS:
-        raise Failure(f"the table has {width:,} columns, and the limit is {limits.FIELDS:,}. Cut it down first.")
-    dialect = msgspec.structs.replace(dialect, names=names, first_line=first_line)
-    return msgspec.structs.replace(dialect, decimal=_decimal(split.filter(counts == width).explode(), dialect))
+    return msgspec.structs.replace(dialect, names=names, first_line=first_line)
 
 
-def _decimal(cells: pl.Series, dialect: Dialect) -> str:
-    cells = delimited.unquoted(cells)
+def _header(rows: list[list[str]], values: NDArray[np.bool_]) -> int | None:
+    """Of the rows at the top with no value where the others have one, that with the most names."""
+    # A row of export details may look like data, so the header is sought down to the third such row.
+    data = np.flatnonzero(2 * values.sum(axis=1) > values.shape[1])
+    top = range(min([_TITLE_LINES, len(rows), *data[2:3]]) if len(data) else 1)
+    if rows[0] == [str(place) for place in range(max(3, len(rows[0])))]:  # as pandas names columns
+        return 0
+    words = {
+        row: len({cell for cell in rows[row] if re.search(r"[^\W\d]", cell)}) for row in top if not values[row].any()
+    }
+    # Below rows of data, a line with no numbers is a header only if it names every column.
+    words = {
+        row: count for row, count in words.items() if count and (row < min(data, default=1) or count == len(rows[0]))
+    }
+    return max(words, key=words.__getitem__, default=None)
+
+
+def _decimal(lines: pl.DataFrame, dialect: Dialect) -> str:
+    rows = lines.filter(pl.col(LINE) >= dialect.first_line)
+    cells = delimited.unquoted(delimited.split(rows[TEXT], dialect).explode())
     if mark := numbers.decimal_mark(cells, dialect.separator):
         return mark
     raise Failure(
@@ -84,4 +102,4 @@ def awaits_rows(data: bytes) -> bool:
     named = (
         re.fullmatch(r' ?"?\S*|"?\S.{0,40}', cell.rstrip()) and not re.match(r'[ "]*\W?\d|\{', cell) for cell in cells
     )
-    return len(lines) <= 5 and len(cells) > 1 and all(named)
+    return len(lines) <= 5 and len(cells) > 1 + (" | " in lines[-1]) and all(named)

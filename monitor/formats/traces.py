@@ -30,6 +30,7 @@ _BARE = (
     rf"|(?:{_NAME}|[/*()\[\]-])+\((?:0x|\{{|\.\.\.|\)$)|(?:[a-z][a-z0-9_]*\.){{2}}{_NAME}*(?:Exception|Error))"
 )
 _EXCEPTION = rf"^{_NAME}*(?:Error|Exception|Exit|Interrupt|Timeout|NotFound|DoesNotExist|Iteration)(?:[:\[]|$)"
+_RAISED = rf"^(?:{_NAME}+\.[A-Za-z]|[A-Z]+[a-z]){_NAME}*(?:: |$)"
 _ANY = "|".join((_FRAME, _INDENTED, _BARE, _EXCEPTION))
 
 
@@ -43,10 +44,10 @@ def continues(lines: pl.DataFrame, writer: str | None, *, dated: bool) -> pl.Ser
     exception = body.str.contains(_EXCEPTION)
     inside = frame | (bare & (indented | body.str.contains(_BARE) | (exception & dated)))
     # Python follows a frame with a line of code, and the last one with the exception.
-    code = body.str.starts_with("  ") & frame.shift(1)
-    marks = body.str.contains(r"^\s+[~^]+$")
-    deep = frame | code | marks | (bare & indented)
-    goes_on = inside | code | marks | (exception & deep.shift(1))
+    python_frame = frame & body.str.contains('File "', literal=True)
+    code = (body.str.starts_with("  ") & python_frame.shift(1)) | body.str.contains("^ +[~^]+$")
+    raised = body.str.contains(_RAISED) & (python_frame | code).shift(1)
+    goes_on = inside | code | raised | (exception & (bare & indented).shift(1))
     if writer:
         goes_on &= pl.col(writer).eq_missing(pl.col(writer).shift(1)) | pl.col(writer).is_null()
     found = lines.select(goes_on.fill_null(False)).to_series()

@@ -1,0 +1,40 @@
+from tests.harness import call, results
+
+LOG = b"""\
+Mar 14 15:09:26 web sshd[1]: Failed login from 192.0.2.1 port 4001
+Mar 14 15:09:27 web sshd[2]: Failed login from 192.0.2.2 port 4002
+not syslog, password=hunter2 \x1b]0;title\x07
+Mar 14 15:19:28 db app[3]: error: token=hunter2 refused
+"""
+
+
+def test_json_has_each_record_with_its_final_template():
+    first, second, last = results("inspect", "--json", stdin=LOG)
+    assert first["template"] == second["template"] == "sshd: Failed login from <*> port <*>"
+    assert (last["line"], last["time"][4:]) == (4, "-03-14T15:19:28Z")
+    assert last["fields"] == {"priority": None, "host": "db", "program": "app", "pid": "3", "level": "error"}
+
+
+def test_summary_shows_what_was_understood_and_why_a_line_was_not():
+    shown = call("inspect", stdin=LOG).stdout
+    for part in "syslog (a log)", "4 read, 1 rejected", "66.7%  sshd: Failed login", "level error", "line 3: it is no":
+        assert part in shown
+    assert "hunter2" not in shown and "\x1b" not in shown
+
+
+def test_secrets_in_fields_are_masked():
+    line = b'{"msg": "in", "password": "a b", "url": "/x?key=hunter2", "user": "ann", "city": "Oslo"}\n'
+    [record] = results("inspect", "--json", "--set", 'redact=user": "\\w+', stdin=line)
+    assert record["fields"] == {"password": "***", "url": "/x?key=***", "user": "***", "city": "Oslo", "level": None}
+
+
+def test_table_shows_its_features_and_what_is_left_out():
+    table = b"id,host,cpu\n1,a,0.5\n2,b,0.7\n"
+    shown = call("inspect", stdin=table).stdout
+    assert "Features   cpu\n" in shown and "an id: id" in shown
+    assert [
+        (r["line"], r["time"], r["template"], r["fields"]["cpu"]) for r in results("inspect", "--json", stdin=table)
+    ] == [
+        (2, None, None, 0.5),
+        (3, None, None, 0.7),
+    ]
