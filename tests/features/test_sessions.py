@@ -9,6 +9,7 @@ from monitor.data import KEY, LINE, TIME
 from monitor.features import sessions
 from monitor.features.samples import LINES, TEMPLATES
 from tests.features.logs import DAY, T0, Driver, in_pieces, records
+from tests.harness import results
 
 
 def test_session_holds_the_lines_of_one_value_until_it_has_been_quiet():
@@ -64,3 +65,21 @@ def test_sessions_are_those_of_a_plain_loop_however_they_are_cut(seed, cuts, mos
         whole, cut = (in_pieces(Driver(session="id", session_idle="64s"), frame, at) for at in ([], cuts))
     assert (sorted(cut.samples.select(KEY, LINE, LINES).rows()), cut.rejected) == plainly(seconds, keys, 64, most)
     assert_frame_equal(whole.samples, cut.samples)
+
+
+def test_command_flags_the_request_that_skipped_a_step_and_the_one_that_broke(tmp_path):
+    def log(name, odd):
+        lines = []
+        for i in range(1200):
+            steps = odd.get(i, ["INFO accepted", *["INFO read a block"] * (1 + i % 3), "INFO answered"])
+            lines += [f"2024-05-01T10:{i // 60:02}:{i % 60:02}Z {step} for req-{i}\n" for step in steps]
+        (tmp_path / name).write_text("".join(lines))
+        return tmp_path / name
+
+    session = "--set", r"extract.request=req-\d+", "--set", "session=request"
+    results("fit", log("normal.log", {}), "--model", tmp_path / "model", "--json", *session)
+    odd = {100: ["INFO accepted", "INFO read a block"], 700: ["INFO accepted", "ERROR disk is gone", "INFO answered"]}
+    skipped, broke = results("score", log("later.log", odd), "--model", tmp_path / "model")
+    assert (skipped["key"], broke["key"]) == ("req-100", "req-700")
+    assert skipped["reasons"][0]["feature"] == "message: answered for <*>"
+    assert "new message: disk is gone for <*>" in [reason["feature"] for reason in broke["reasons"]]
