@@ -58,7 +58,7 @@ def sections(lines: pl.DataFrame, dialect: Dialect, features: Sequence[str]) -> 
     current = dialect
     for number, text in wordy.filter(pl.col(TEXT).str.to_lowercase().str.contains_any(words)).select(LINE, TEXT).rows():
         names = names_of(cells_of(text, dialect))
-        if 2 * len(wanted.intersection(map(plain, names))) >= len(wanted) and len(names) <= limits.FIELDS:
+        if 2 * len(wanted.intersection(map(plain, names))) > len(wanted) and len(names) <= limits.FIELDS:
             dropped.append(number)
             if names != current.names:
                 current = msgspec.structs.replace(current, names=names)

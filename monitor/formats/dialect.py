@@ -31,6 +31,7 @@ class Dialect(msgspec.Struct, frozen=True, kw_only=True):
     time: tuple[str, ...] = ()  # the field with the time, or those with the date and the time of day
     spelling: str | None = None  # how that is written: see times.py
     anchored: bool = True  # in a text log, the time begins the line
+    has_traces: bool = True
     first_line: int = 1  # the lines above it are a title and a header
     separator: str = ","
     decimal: str = "."

@@ -73,7 +73,7 @@ def _check_named(opening: Opening, settings: Settings) -> None:
     wanted = [("key", settings.key), ("session", settings.session)]
     if settings.time not in ("auto", "none"):
         wanted.append(("time", settings.time))
-    if settings.features != "auto" and not opening.is_log:
+    if settings.features != "auto":
         wanted += [("features", name) for name in settings.features if name not in settings.derive]
     for setting, name in wanted:
         if name and not names.for_role(name):

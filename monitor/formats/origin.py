@@ -73,7 +73,7 @@ class Origin:
 
     def _records(self, lines: pl.DataFrame, chunk: Chunk, refusals: Refusals, *, release: bool) -> pl.DataFrame:
         binding, dialect, is_log = self.binding, self.place.dialect, self._layout.is_log
-        joins = is_log and dialect.format not in (*TABLES, "access")
+        joins = is_log and dialect.has_traces and dialect.format not in (*TABLES, "access")
         if joins:
             lines = lines.hstack([filled(_ARRIVED, chunk.arrived, pl.Float64, len(lines))])
             lines = lines if self.place.record is None else pl.concat([self.place.record, lines])

@@ -11,7 +11,7 @@ import polars as pl
 
 from monitor import limits
 from monitor.data import TEXT
-from monitor.formats import spellings
+from monitor.formats import spellings, traces
 from monitor.formats.dialect import BODY, FAULT, HEADED, Dialect, text_of
 from monitor.formats.levels import WORDS
 from monitor.formats.lines import filled
@@ -85,7 +85,7 @@ def guess(lines: pl.DataFrame) -> str:
 
 def recognise(lines: pl.DataFrame, name: str) -> Dialect:
     if name == "text":
-        return Dialect(format=name)
+        return Dialect(format=name, has_traces=not traces.are_all_indented(lines[TEXT]))
     if name == "logfmt":
         return Dialect(format=name, names=_keys(lines[TEXT]))
     pattern = PATTERNS[name]

@@ -56,6 +56,11 @@ def continues(lines: pl.DataFrame, writer: str | None, *, dated: bool) -> pl.Ser
     return found
 
 
+def are_all_indented(text: pl.Series) -> bool:
+    """In a log that indents every line, that is no sign of a trace."""
+    return bool(text.str.contains(_INDENTED).all() and not text.str.contains(_FRAME).any())
+
+
 def _under_one_prefix(lines: pl.DataFrame) -> pl.Series:
     """Some Python loggers repeat a record's header on each line of its trace."""
     text, opens, prefix, rest = pl.col(TEXT), pl.col("opens"), pl.col("prefix"), pl.col("rest")
@@ -79,8 +84,7 @@ def join(
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """One row for each record, with its TRACE; and the lines of the last one, unless it is to be released."""
     starts = ~goes_on.to_numpy()
-    # With no record above it, a line is one itself.
-    starts[: np.argmax(starts) if starts.any() else len(starts)] = True
+    starts[:1] = True
     if not starts.all():
         first = np.maximum.accumulate(np.arange(len(starts)) * starts)
         sizes = lines[TEXT].str.len_bytes().to_numpy()

@@ -51,6 +51,7 @@ class Read:
 
 def gathered(reader, parsed):
     rows = [row for records in parsed for row in records.frame.iter_rows(named=True)]
+    rows = [{name: value for name, value in row.items() if value is not None} for row in rows]
     rejected = sorted(row for records in parsed for row in records.rejected.drop("source").rows())
     return Read(reader.layout, rows, rejected)
 

@@ -152,6 +152,10 @@ def test_trace_with_a_header_on_each_line():
     assert read("\n".join([*lines, journal("\tat b.B.run(B.java:1)", SYSLOG_IDENTIFIER="other")])).lines == [1, 5]
 
 
+def test_log_that_indents_every_line_has_a_record_for_each():
+    assert read("  one\n  two\n")[MESSAGE] == ["one", "two"]
+
+
 def test_stray_line_is_a_record_at_the_time_of_the_one_above():
     got = read(f"{WHEN}Z INFO a\n{WHEN}Z INFO b\nSegmentation fault\n")
     assert (got[MESSAGE][-1], got.times) == ("Segmentation fault", [WHEN] * 3)
