@@ -2,12 +2,14 @@
 
 import ctypes
 import os
+import unittest
 import uuid
 from pathlib import Path
 
-import pytest
-
-kafka = pytest.importorskip("confluent_kafka", reason="confluent-kafka is not installed")
+try:
+    import confluent_kafka as kafka
+except ImportError:
+    raise unittest.SkipTest("confluent-kafka is not installed") from None
 
 
 def _library():
@@ -39,7 +41,7 @@ class Cluster:
     def mock(self, function, *args):
         """Calls rd_kafka_mock_FUNCTION."""
         if not self._mock:
-            pytest.skip("it needs the mock cluster, since we do not disturb a real one")
+            raise unittest.SkipTest("it needs the mock cluster, since we do not disturb a real one")
         return getattr(self._c, f"rd_kafka_mock_{function}")(self._mock, *args)
 
     def topic(self, partitions=4):

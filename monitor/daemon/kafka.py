@@ -13,9 +13,7 @@ from monitor.daemon.kafka_partition import Partition
 from monitor.daemon.local import GATHER_ROWS, GATHER_WINDOWS, TICK
 from monitor.daemon.runner import Services
 from monitor.data import Feedback, Health, Incident, Outcome
-from monitor.errors import Failure
 from monitor.outputs.printing import incident_lines
-from monitor.sources.checks import reads_kafka
 from monitor.sources.kafka.clients import Clients
 from monitor.sources.kafka.group import Group
 from monitor.sources.kafka.writer import Writer
@@ -159,8 +157,6 @@ class KafkaRunner:
                     log.info("%s: forgot what it had learnt of partition %d, as asked", self._name, partition.number)
 
     def reconfigure(self, settings: Settings, model: Model | None) -> None:
-        if not reads_kafka(settings):
-            raise Failure(f"Stream {self._name} reads Kafka. A change to another kind of input takes a restart.")
         old = self._settings
         if moved := (old.input, old.kafka, old.encoding) != (settings.input, settings.kafka, settings.encoding):
             self.stop(time.time())
@@ -169,7 +165,7 @@ class KafkaRunner:
         if moved:
             self._connect()
         for partition in self._partitions.values():
-            partition.reconfigure(settings, model)
+            partition.streams = partition.streams.reconfigured(settings, model)
 
     def change(self) -> Change | None:
         """Only what `incidents` and `label` need. The state itself is in Kafka."""

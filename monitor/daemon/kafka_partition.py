@@ -26,7 +26,7 @@ class Partition:
         self.number = number
         self.changed = False
         self.fed_at = 0.0
-        self._shelf, self._fitter = shelf, fitter
+        self._shelf = shelf
         # Without a key, two partitions can open an incident that is alike in all that its id is made from.
         self._suffix = f"-{number}"
         stored, shelf.found = shelf.found, {}
@@ -66,12 +66,6 @@ class Partition:
 
         normal, anomalous = unnamed(feedback.normal), unnamed(feedback.anomalous)
         self.streams.stream.judge.feedback = msgspec.structs.replace(feedback, normal=normal, anomalous=anomalous)
-
-    def reconfigure(self, settings: Settings, model: Model | None) -> None:
-        before = self.streams
-        stored = {name: codec.dumps(part) for name, part in before.snapshot().items()}
-        self.streams = Succession(before.stream.name, settings, self._fitter, model, stored)
-        before.close()
 
     @property
     def saving(self) -> bool:

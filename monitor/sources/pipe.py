@@ -31,7 +31,8 @@ class Pipe:
         self.unread = 0
         self.ended = False
         self.lines = Lines.of(encoding)
-        self._held = b""
+        self._buffer = memoryview(bytearray(WINDOW))  # reused, since reads of every size would fragment the heap
+        self._held = 0
         self._closed = False
         status = os.fstat(fd)
         self.inode = status.st_ino if stat.S_ISFIFO(status.st_mode) else None
@@ -70,10 +71,10 @@ class Pipe:
         left = self._buffered() if self.inode else 0
         while not self.ended:
             left -= (taken := self._fill(left, 0))
-            held = len(self._held)
+            held = self._held
             if chunk := self._cut(now, final=self._closed):
                 yield chunk
-            if not taken and len(self._held) == held:
+            if not taken and self._held == held:
                 break
         deadline = time.monotonic() + HALF_LINE_WAIT
         while self._held and (wait := deadline - time.monotonic()) > 0:
@@ -95,27 +96,25 @@ class Pipe:
         self._closed = True
 
     def _fill(self, most: int, seconds: float) -> int:
-        parts, taken = [self._held], 0
-        most = min(most, WINDOW - len(self._held))
+        before, end = self._held, min(self._held + most, WINDOW)
         deadline = time.monotonic() + seconds
-        while taken < most and not self._closed and self._ready(max(0, deadline - time.monotonic())):
+        while self._held < end and not self._closed and self._ready(max(0, deadline - time.monotonic())):
             try:
-                part = os.read(self.fd, most - taken)
+                size = os.readv(self.fd, [self._buffer[self._held : end]])
             except BlockingIOError:  # a new writer came just as the last one left
                 break
-            if not part:
+            if not size:
                 self._writers_left()
-            parts.append(part)
-            taken += len(part)
-        self._held = b"".join(filter(None, parts))
-        return taken
+            self._held += size
+        return self._held - before
 
     def _cut(self, now: float | None, *, final: bool) -> Chunk | None:
         first_line = self.lines.count + 1
-        data, used = self.lines.cut(self._held, final=final)
-        self._held = self._held[used:]
+        data, used = self.lines.cut(self._buffer[: self._held].tobytes(), final=final)
+        self._buffer[: self._held - used] = self._buffer[used : self._held]
+        self._held -= used
         self.ended = self._closed and not self._held
-        self.unread = len(self._held) if self._closed or (used and not data) else 0
+        self.unread = self._held if self._closed or (used and not data) else 0
         self.look()
         return (
             Chunk(self.origin, self.origin, first_line, data, arrived=now, last=self.ended)
@@ -126,10 +125,10 @@ class Pipe:
     def _put_back(self) -> bool:
         """A pipe that was handed to us for writing too, as systemd does, outlives us: half a line can wait in it."""
         outlives = self.inode and fcntl.fcntl(self.fd, fcntl.F_GETFL) & os.O_RDWR
-        if not outlives or len(self._held) > select.PIPE_BUF or self._ready(0):
+        if not outlives or self._held > select.PIPE_BUF or self._ready(0):
             return False
-        os.write(self.fd, self._held)
-        self._held = b""
+        os.write(self.fd, self._buffer[: self._held])
+        self._held = 0
         return True
 
     def _ready(self, seconds: float | None) -> bool:

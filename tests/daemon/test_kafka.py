@@ -80,6 +80,11 @@ class Fleet:
         return {(key, start, end) for _, key, start, end in found}
 
 
+def judged(worker, samples):
+    until(lambda: worker.process.poll() or worker.out.read_bytes().count(b"\n") >= samples, what=f"{samples} samples")
+    assert worker.process.poll() is None, worker.err.read_text()
+
+
 def holds(worker):
     said = worker.err.read_text()
     return len(re.findall("took partition", said)) - len(re.findall("handed over partition|left unsaved", said))
@@ -103,7 +108,7 @@ def unbroken(cluster, tmp_path_factory):
         fleet = Fleet(cluster, tmp_path_factory.mktemp("unbroken"), stack)
         fleet.send(0, MINUTES)
         worker = fleet.start()
-        worker.reach("samples_total", MINUTES * HOSTS)
+        judged(worker, MINUTES * HOSTS)
         fleet.settle(MINUTES)
         assert (worker.metric("lag_records"), worker.metric("model_ready"), worker.stop()) == (0, 1, 0)
         verdicts, incidents = fleet.verdicts(), fleet.incidents()
@@ -124,7 +129,7 @@ def finish(fleet, unbroken):
 def test_kafka_worker_that_joins_takes_partitions_with_their_state(fleet, unbroken):
     first = fleet.start()
     fleet.send(0, HALF)
-    first.reach("samples_total", HALF * HOSTS // 2)
+    judged(first, HALF * HOSTS // 2)
     second = fleet.start()
     until(lambda: holds(first) == holds(second) == 2)
     fleet.send(HALF, MINUTES)
@@ -137,8 +142,8 @@ def test_kafka_worker_that_leaves_hands_over_with_no_repeat(fleet, unbroken):
     first, second = fleet.start(), fleet.start()
     until(lambda: holds(first) == holds(second) == 2)
     fleet.send(0, HALF)
-    first.reach("samples_total", HALF * 2)
-    assert (first.metric("incident_open"), first.stop()) == (2, 0)
+    judged(first, HALF * 2)
+    assert (first.reach("incident_open", 2), first.stop()) == (2, 0)
     second.reach("incident_open", 4)
     fleet.send(HALF, MINUTES)
     finish(fleet, unbroken)
@@ -183,7 +188,7 @@ def test_kafka_offsets_wait_for_incidents_that_cannot_be_delivered(fleet, unbrok
     fleet.cluster.mock("topic_set_error", fleet.incidents_topic.encode(), refusal)
     fleet.send(0, MINUTES)
     worker = fleet.start()
-    worker.reach("samples_total", MINUTES * HOSTS)
+    judged(worker, MINUTES * HOSTS)
     until(lambda: f"cannot write to {fleet.incidents_topic}" in worker.err.read_text())
     assert worker.stop() == 0
     assert "left unsaved" in worker.err.read_text()
@@ -197,7 +202,7 @@ def test_kafka_worker_reloads_and_lists_incidents_in_its_state_directory(fleet, 
     state = fleet.folder / "state"
     worker = fleet.start("--state-dir", state)
     fleet.send(0, HALF)
-    worker.reach("samples_total", HALF * HOSTS)
+    judged(worker, HALF * HOSTS)
     fleet.configure(examples=False)
     worker.process.send_signal(signal.SIGHUP)
     until(lambda: "Reloaded" in worker.err.read_text())

@@ -73,7 +73,7 @@ class Shelf:
     def save(self, parts: Mapping[str, object], changing: set[str], writer: Writer) -> Iterator[None]:
         """Takes the snapshot at the first step, and yields until it is safe. Only `changing` parts ever differ."""
         # Sending it all now and then keeps it near the end of the topic, where a retention limit does not reach.
-        if whole := self._since_whole >= sum(self._sizes.values()):
+        if whole := not self._manifest.parts or self._since_whole >= sum(self._sizes.values()):
             self._since_whole = 0
         listed = {}
         for name, part in parts.items():
