@@ -111,8 +111,9 @@ class Counts:
         return found.drop(ROW).hstack(lines.to_frame().select(copied(pl.col(TEXT))))
 
     def _worth_showing(self, name: str) -> pl.Expr:
-        worth = pl.col(SAMPLE).is_first_distinct() | pl.col("column").is_in(_TROUBLES)
-        return pl.when(worth).then(name) if self._frugal else pl.col(name)
+        if not self._frugal:
+            return pl.col(name)
+        return pl.when(pl.col(SAMPLE).is_first_distinct() | pl.col("column").is_in(_TROUBLES)).then(name)
 
     def _merged(self, counts: pl.DataFrame) -> pl.DataFrame:
         counts = _summed(counts)

@@ -14,9 +14,11 @@ WILDCARD = "<*>"
 _MESSAGE_CHARACTERS = 1000
 _TEMPLATE_CHARACTERS = 250
 
+_LATER_LINES_AND_COLOURS = r"(?s)\n.*|\x1b\[[0-9;]*m"
+_FIRST_LINE = pl.first().fill_null("").str.head(_MESSAGE_CHARACTERS).str.replace_all(_LATER_LINES_AND_COLOURS, "")
+
 # Until the last step whatever varies is written 0. No other digit is left after this first mask.
 _WORD_WITH_DIGIT = r"[A-Za-z_.-]*[0-9](?:[0-9A-Za-z_.:/+-]*[0-9A-Za-z_])?"
-_LATER_LINES_AND_COLOURS = r"(?s)\n.*|\x1b\[[0-9;]*m"
 _EDGE = r"(?-u:\b)"
 _CALENDAR = "Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec"
 _NAME = r"[A-Za-z0_-]+"
@@ -45,7 +47,7 @@ class Masked(NamedTuple):
     """Message i has the text texts[which[i]] and the id ids[which[i]]."""
 
     texts: pl.Series
-    ids: NDArray[np.int64]
+    ids: NDArray[np.uint32]
     which: NDArray[np.intp]
 
 
@@ -53,25 +55,39 @@ class Masker:
     def __init__(self, redact: Sequence[str]) -> None:
         self._redactor = Redactor(redact)
         self._has_patterns = bool(redact)
-        line = pl.first().str.head(_MESSAGE_CHARACTERS).str.replace_all(_LATER_LINES_AND_COLOURS, "")
-        self._shape = line.str.replace_all(_WORD_WITH_DIGIT, "0")
         text = pl.first().str.replace_all(MASK, "0", literal=True)
         for pattern, replacement in _RULES:
             text = text.str.replace_all(pattern, replacement)
         self._rules = text.str.strip_chars().str.head(_TEMPLATE_CHARACTERS).str.replace_all("0", WILDCARD, literal=True)
 
     def mask(self, messages: pl.Series) -> Masked:
-        """A null message has a null text and the id 0."""
+        """A null message has an empty text, whose id is 0."""
         if messages.null_count() == len(messages):
-            return Masked(messages.clear(1), np.zeros(1, np.int64), np.zeros(len(messages), np.intp))
+            return Masked(pl.Series([""]), np.zeros(1, np.uint32), np.zeros(len(messages), np.intp))
         if self._has_patterns:
             # The user's patterns may count on digits. The built-in ones can wait until few texts are left.
             messages = self._redactor.column(messages)
-        shapes = messages.to_frame().select(self._shape).to_series()
-        distinct, index = np.unique(shapes.hash().to_numpy(), return_inverse=True)
-        one = np.empty(len(distinct), np.intp)
-        one[index] = np.arange(len(index))
-        texts = self._redactor.column(shapes[one]).to_frame().select(self._rules).to_series()
+        rough, index = _distinct(_shortened(messages.to_frame().select(_FIRST_LINE).to_series()))
+        shapes, of_rough = _distinct(rough.str.replace_all(_WORD_WITH_DIGIT, "0"))
+        texts = self._redactor.column(shapes).to_frame().select(self._rules).to_series()
         # Ids are stored, so they cannot be Polars' hashes, which may change from one version to the next.
-        ids = np.fromiter(map(zlib.crc32, texts.fill_null("").cast(pl.Binary).to_list()), np.int64, len(texts))
-        return Masked(texts, ids, index)
+        ids = np.fromiter(map(zlib.crc32, texts.cast(pl.Binary).to_list()), np.uint32, len(texts))
+        return Masked(texts, ids, of_rough[index])
+
+
+def _shortened(lines: pl.Series) -> pl.Series:
+    """Writes each run of digits as 0, at a third of the cost of a regular expression. Few lines differ after it."""
+    text = np.frombuffer(lines.str.join("\n").cast(pl.Binary).item(), np.uint8)
+    value = text - ord("0")
+    digit = value < 10
+    short = text - digit * value
+    short[1:] *= ~(digit[1:] & digit[:-1])
+    return pl.Series([short.tobytes().translate(None, b"\0")]).cast(pl.String).str.split("\n").explode()
+
+
+def _distinct(texts: pl.Series) -> tuple[pl.Series, NDArray[np.intp]]:
+    """Each text once, and for each of the given ones where it is among those."""
+    hashes, index = np.unique(texts.hash().to_numpy(), return_inverse=True)
+    one = np.empty(len(hashes), np.intp)
+    one[index] = np.arange(len(index))
+    return texts[one], index

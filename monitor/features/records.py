@@ -25,6 +25,7 @@ from monitor.redact import Redactor
 ID = "§id"  # of the template
 _EXAMPLE_CHARACTERS = 1000
 _KEY_CHARACTERS = 256
+_LEVEL_NUMBER = (pl.col(LEVEL).cast(pl.Enum(LEVELS), strict=False).to_physical() + 1).fill_null(0).cast(pl.UInt8)
 
 
 def is_grouped(settings: Settings, layout: Layout) -> bool:
@@ -70,10 +71,9 @@ class Picker:
 
     def templated(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         """The records with each template's ID and LEVEL as a number; and the id and text of each template."""
-        texts, ids, index = self._masker.mask(frame[MESSAGE])
-        levels = (frame[LEVEL].cast(pl.Enum(LEVELS), strict=False).to_physical() + 1).fill_null(0).cast(pl.UInt8)
-        frame = frame.with_columns(pl.Series(ID, ids[index], pl.UInt32), levels, texts[index].alias(MESSAGE))
-        return frame, pl.DataFrame({"id": pl.Series(ids, dtype=pl.UInt32), "text": texts})
+        texts, ids, which = self._masker.mask(frame[MESSAGE])
+        frame = frame.with_columns(pl.Series(ID, ids[which]), _LEVEL_NUMBER)
+        return frame, pl.DataFrame({"id": ids, "text": texts})
 
     def example(self, lines: pl.Series) -> pl.Series:
         if (lines.str.len_bytes() > _EXAMPLE_CHARACTERS).any():
@@ -91,7 +91,10 @@ class Picker:
     def each_alone(self, frame: pl.DataFrame) -> Samples:
         """A sample for each record."""
         if self.is_log:
-            frame, _ = self.templated(frame)
+            frame, texts = self.templated(frame)
+            frame = frame.with_columns(
+                pl.col(ID).replace_strict(*texts.unique("id"), return_dtype=pl.String).alias(MESSAGE)
+            )
             template, count = pl.col(ID).alias("id"), pl.lit(1, pl.UInt32).alias("count")
             lists = {
                 TEMPLATES: pl.struct(template, pl.col(LEVEL).alias("level"), count),

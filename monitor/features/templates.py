@@ -104,7 +104,7 @@ def final_templates(messages: pl.Series, redact: Sequence[str] = ()) -> pl.Serie
     if messages.null_count() == len(messages):
         return messages
     texts, _, index = Masker(redact).mask(messages)
-    texts = texts[index].alias("text")
+    texts = texts[index].set(messages.is_null(), None).alias("text")
     seen = texts.drop_nulls().value_counts().sort("count", "text", descending=[True, False])["text"]
     templates = Templates(seen.head(limits.TEMPLATES))
     leaders = templates.match(seen)
