@@ -16,14 +16,13 @@ from monitor.models.gaussians import Recipe, filled, fit_mixture, principal_axes
 from monitor.models.labels import Labelled, best_log_epsilon
 from monitor.models.mixture import Mixture
 from monitor.models.rarity import Rarity
-from monitor.models.recipes import choose
+from monitor.models.recipes import WIDEST, choose
 from monitor.models.scaling import Scaler
 from monitor.models.transforms import fit_scaler, wanted
 
 FEWEST_SAMPLES = 5
 _FOLDS = 5
 _BLOCKS_IN_TIME = 20
-_WIDEST_PCA = 1024  # the variance of each component is only told for so many features, unless PCA was asked for
 
 
 class Summary(msgspec.Struct, frozen=True, kw_only=True):
@@ -129,9 +128,10 @@ def _cleanly(
         return _density(x, clean, fold, transforms, model), clean
     clean = ~dirt.glitches(x)
     if model.contamination:
-        independent = model.kind == "gaussian" or x.shape[1] > _WIDEST_PCA
+        independent = model.kind == "gaussian" or x.shape[1] > WIDEST
         z = filled(fit_scaler(x[clean], transforms).forward(x)[0], independent)
-        clean &= ~dirt.outlying(z, model.contamination, independent)
+        # One Gaussian also doubts rare normal rows, so it takes too many, and the real model lets some back in.
+        clean &= ~dirt.outlying(z, min(2 * model.contamination, 0.5), independent)
     first = _density(x, clean, fold, transforms, model)
     dirty = dirt.lowest(first.held_out, model.contamination) if model.contamination else dirt.strays(first.held_out)
     if (dirty == ~clean).all():
@@ -148,7 +148,7 @@ def _density(
 ) -> _Density:
     scaler = fit_scaler(x[clean], transforms)
     z, log_jacobian = scaler.forward(x)
-    wide = x.shape[1] > _WIDEST_PCA and model.pca is None
+    wide = x.shape[1] > WIDEST and model.pca is None
     whole, part = filled(z[clean], model.kind == "gaussian" or wide), fold[clean]
     recipe, distortions = choose(whole, part, model)
     held_out = log_jacobian.copy()

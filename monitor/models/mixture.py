@@ -17,6 +17,26 @@ def blocks(rows: int, cells_per_row: int, at_least: int = 1) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, rows, size))
 
 
+def _by_pattern(
+    missing: NDArray[np.bool_], groups: int
+) -> Iterator[tuple[int, NDArray[np.bool_], NDArray[np.intp], NDArray[np.intp]]]:
+    """A number of gaps, some patterns with that many, their rows, and each row's pattern.
+
+    Patterns with as many gaps go together, so even a pattern for each row is done in bulk.
+    """
+    if not missing.any():
+        return
+    packed = np.ascontiguousarray(np.packbits(missing, axis=1))
+    names = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_inverse=True)[1]
+    order, counts = np.argsort(names), missing.sum(axis=1)
+    for count in np.unique(counts[counts > 0]).tolist():
+        rows = order[counts[order] == count]
+        _, first, pattern = np.unique(names[rows], return_index=True, return_inverse=True)
+        for some in blocks(len(first), groups * min(count, missing.shape[1] - count) ** 2 // 16 + 1):
+            span = slice(*np.searchsorted(pattern, [some.start, some.stop]))
+            yield count, missing[rows[first[some]]], rows[span], pattern[span] - some.start
+
+
 class Mixture(msgspec.Struct, frozen=True, dict=True):
     weights: Floats  # (k,)
     means: Floats  # (k, d)
@@ -49,6 +69,11 @@ class Mixture(msgspec.Struct, frozen=True, dict=True):
     @cached_property
     def _precisions(self) -> Floats:
         return self.whiteners.mT @ self.whiteners
+
+    @cached_property
+    def _covariances(self) -> Floats:
+        factors = np.linalg.inv(self.whiteners)
+        return factors @ factors.mT
 
     def log_density(self, z: Floats) -> tuple[Floats, NDArray[np.intp]]:
         """log p (n,) and the likeliest group (n,) of z (n, d), in which NaN is missing."""
@@ -86,28 +111,26 @@ class Mixture(msgspec.Struct, frozen=True, dict=True):
         return distances
 
     def _completed(self, z: Floats, missing: NDArray[np.bool_]) -> Iterator[tuple[NDArray[np.intp], Floats, int]]:
-        """Batches of rows with gaps: which, z − mean (k, m, d) with conditional means in the gaps, and how many gaps.
-
-        Rows with as many gaps go together whatever their patterns, so even a pattern for each row is done in bulk.
-        """
-        if not missing.any():
-            return
-        (k, d), counts = self.means.shape, missing.sum(axis=1)
-        packed = np.ascontiguousarray(np.packbits(missing, axis=1))
-        patterns = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_inverse=True)[1]
-        by_pattern = np.argsort(patterns)
-        for count in np.unique(counts[counts > 0]).tolist():
-            alike = by_pattern[counts[by_pattern] == count]
-            for block in blocks(len(alike), k * d // 4 + k * count * count // 16 + 1):
-                rows = alike[block]
-                gaps = np.nonzero(missing[rows])[1].reshape(-1, count)
-                _, first, pattern = np.unique(patterns[rows], return_index=True, return_inverse=True)
-                covariances = np.linalg.inv(self._precisions[:, gaps[first, :, None], gaps[first, None, :]])
-                residuals = z[rows] - self.means[:, None]
-                cells = np.s_[:, np.arange(len(rows))[:, None], gaps]
-                residuals[cells] = 0
-                pulls = (residuals @ self._precisions)[cells]
-                residuals[cells] = -np.einsum("knij,knj->kni", covariances[:, pattern], pulls)
+        """Rows with gaps, in batches: which, z − mean (k, m, d) with conditional means in the gaps, and how many."""
+        k, d = self.means.shape
+        for count, patterns, batch, pattern in _by_pattern(missing, k):
+            # Solve for the gaps or for the values that are there, whichever are fewer.
+            few = 2 * count <= d
+            matrices = self._precisions if few else self._covariances
+            solved = np.nonzero(patterns == few)[1].reshape(len(patterns), -1)
+            inverses = np.linalg.inv(matrices[:, solved[:, :, None], solved[:, None, :]])
+            for block in blocks(len(batch), k * d // 4 + inverses[:, 0].size // 16 + 1):
+                rows = batch[block]
+                cells = np.s_[:, np.arange(len(rows))[:, None], solved[pattern[block]]]
+                residuals = np.where(missing[rows], 0, z[rows] - self.means[:, None])
+                given = (residuals @ matrices if few else residuals)[cells]
+                solution = np.einsum("knij,knj->kni", inverses[:, pattern[block]], given)
+                if few:
+                    residuals[cells] = -solution
+                else:
+                    pulls = np.zeros_like(residuals)
+                    pulls[cells] = solution
+                    np.copyto(residuals, pulls @ matrices, where=missing[rows])
                 yield rows, residuals, count
 
     def fill(self, z: Floats, group: NDArray[np.intp]) -> Floats:

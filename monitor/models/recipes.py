@@ -1,5 +1,6 @@
 """Decides what the settings leave open: how many components and groups, and how much to smooth."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -14,7 +15,8 @@ from monitor.models.groups import kmeans
 
 _CLUSTERS = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 48, 64)
 _SHRINKAGES = (1.0, 0.1, 0.01, 1e-4)
-_COVARIANCE_CELLS = 1 << 20  # k·d² of a model that we choose ourselves, which bounds its memory and its cost a row
+WIDEST = 1024  # with more features than this, we use a full covariance only when asked to
+_COVARIANCE_CELLS = WIDEST**2  # k·d² of a model that we choose ourselves, which bounds its memory and its cost a row
 _TRIAL_ROWS = 10_000
 _HELD_OUT_ROWS = 1_000
 _WORTHWHILE = 0.05  # the gain in held-out log-likelihood, for each row, that a larger model must bring
@@ -24,7 +26,7 @@ def choose(z: Floats, fold: NDArray[np.intp], model: ModelSettings) -> tuple[Rec
     """The smallest recipe that predicts held-out rows about as well as the best, and the distortion for each k."""
     n, d = z.shape
     auto = model.kind == "auto"
-    independent = model.kind == "gaussian" or (auto and d * d > _COVARIANCE_CELLS)
+    independent = model.kind == "gaussian" or (auto and d > WIDEST)
     base = Recipe(independent, _components(z, model.pca))
     if not auto and model.clusters is None:
         return base, {}
@@ -42,7 +44,8 @@ def choose(z: Floats, fold: NDArray[np.intp], model: ModelSettings) -> tuple[Rec
     recipes: dict[tuple[int, int], Recipe] = {}
     held_out: dict[tuple[int, int], list[Floats]] = {}
     distortions: dict[int, list[float]] = {}
-    for part in np.unique(fold)[: -(-_HELD_OUT_ROWS * (fold.max() + 1) // len(z))]:
+    parts = np.unique(fold)
+    for part in parts[: math.ceil(_HELD_OUT_ROWS * len(parts) / len(z))]:
         train, test = z[fold != part], z[fold == part]
         projected = project(train, base.components)
         for k in sizes:
@@ -77,14 +80,14 @@ def _likelihood(log_p: Floats) -> float:
 def _floor(z: Floats) -> Floats:
     """Flags and counts repeat exactly, and would shrink a group to a point. Measurements keep their resolution.
 
-    One step of a feature, even of a flag that is hardly ever set, is at most ten deviations.
+    One step of a feature, even of a flag that is hardly ever set, is at most 15 deviations.
     """
     floors = []
     for column in z.T:
         values, counts = np.unique(column, return_counts=True)
         step = np.median(np.diff(values)) if len(values) > 1 else 0
         tied = counts @ (counts - 1) / len(z) ** 2
-        floors.append(max((step / 10) ** 2, min(tied, 0.01), 1e-8))
+        floors.append(max((step / 15) ** 2, min(tied, 0.03), 1e-8))
     return np.array(floors)
 
 

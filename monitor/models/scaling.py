@@ -56,6 +56,7 @@ class Scaler(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         log_jacobian += np.where(shifted > 0, logs, self.usual_log[bent]) @ (self.power[bent] - 1)
         rows, columns = np.nonzero(shifted <= 0)
         z[rows, bent[columns]] = -_OUTSIDE * (1 + np.log1p(-shifted[rows, columns]))
+        z[:, self.spread == 0] = 0
         return np.clip(z, -_FARTHEST, _FARTHEST, out=z), log_jacobian
 
     def backward(self, z: Floats) -> Floats:
@@ -71,4 +72,5 @@ class Scaler(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         """The feature's transform as users would write it, such as log(x + 1)."""
         power, shift = self.power[feature], self.shift[feature]
         inner = f"(x + {shift:.4g})" if shift else "(x)"
-        return {1: None, 0: f"log{inner}", 0.5: f"sqrt{inner}"}.get(power, f"{inner}^{power:g}")
+        named = {1: None, 0: f"log{inner}", 0.5: f"sqrt{inner}", 1 / 3: f"cbrt{inner}"}
+        return named.get(power, f"{inner if shift else 'x'}^{power:g}")

@@ -21,7 +21,7 @@ _WIDTHS = (0.5, 1.0, 2.0, 4.0)
 
 
 def teach(detector: Detector, labelled: Labelled, settings: Svm, rate: float) -> tuple[Detector, str]:
-    """The detector with its second stage, if there are labels enough, and a sentence that says what was done."""
+    """The detector with its second stage, if there are labels enough, and words on what was done."""
     anomalies, normals = int(labelled.anomalous.sum()), int((~labelled.anomalous).sum())
     if min(anomalies, normals) < FEWEST_LABELS:
         return detector, (
@@ -69,8 +69,7 @@ def teach(detector: Detector, labelled: Labelled, settings: Svm, rate: float) ->
     )
     width = f", σ {sigma:.3g}" if kernel in ("rbf", "poly") else ""
     return msgspec.structs.replace(detector, machine=machine), (
-        f"The SVM ({kernel} kernel, C {cost:g}{width}) has {len(solver.support_):,} support vectors, "
-        f"and a cross-validated F1 of {f1:.3f}."
+        f"{kernel} kernel, C {cost:g}{width}, {len(solver.support_):,} support vectors; cross-validated F1 {f1:.3f}"
     )
 
 

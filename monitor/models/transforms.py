@@ -20,6 +20,8 @@ def wanted(names: Sequence[str], kinds: Sequence[Kind], model: ModelSettings) ->
     by_name = asked if isinstance(asked, dict) else dict.fromkeys(names, asked)
     if unknown := [name for name in by_name if name not in names]:
         raise Misuse(f"model.transform names {unknown[0]!r}, which is no feature. Use one of: {', '.join(names)}.")
+    if wild := [power for power in by_name.values() if not (isinstance(power, str) or abs(power) <= 10)]:
+        raise Misuse(f"model.transform has the power {wild[0]}. Give one from -10 to 10.")
     return [
         by_name.get(name, None if model.kind == "auto" and kind != "gauge" else "none")
         for name, kind in zip(names, kinds, strict=True)
@@ -50,7 +52,10 @@ def _fit_column(column: Floats, transform: Transform | None) -> tuple[float, ...
         power, shift = 0.0, 1.0
     else:
         shift = _shift(values)
-        power = _best_power(values + shift) if transform in ("auto", None) else _POWERS.get(transform, transform)  # type: ignore[arg-type]
+        if transform is None or transform == "auto":
+            power = _best_power(values + shift)
+        else:
+            power = _POWERS[transform] if isinstance(transform, str) else transform
     if power == 1:
         return 1, 0, *_moments(values), 0, lowest, highest
     logs = np.log(values + shift)
