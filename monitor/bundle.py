@@ -14,6 +14,8 @@ from monitor.data import TIME, Feedback, Layout, Samples, State
 from monitor.errors import Failure
 from monitor.features.columns import Columns
 from monitor.models.detector import Detector
+from monitor.models.series.detector import SeriesDetector
+from monitor.models.series.forecast import Forecast
 
 FORMAT = 1
 
@@ -26,7 +28,8 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
     plan: State | None
     columns: Columns
     detector: Detector | None = None  # for rows and sessions
-    series: State | None = None  # for a series
+    forecast: Forecast | None = None  # for a series, and for rows with keys
+    series: SeriesDetector | None = None
     summary: dict[str, Any] = {}  # what `fit` tells of it; "samples" is how many it was fitted on
 
 
@@ -44,7 +47,10 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def is_series(settings: Settings, samples: Samples) -> bool:
-    return settings.model.kind == "auto" and settings.session is None and samples[TIME].null_count() < len(samples)
+    """Settings that describe a density of the values themselves ask for each sample to be judged by itself."""
+    model = settings.model
+    of_rows = model.kind != "auto" or model.pca or model.clusters or model.contamination or model.svm.kernel
+    return not of_rows and settings.session is None and samples[TIME].null_count() < len(samples)
 
 
 def to_bytes(model: Model) -> bytes:

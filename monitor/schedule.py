@@ -1,53 +1,123 @@
 """When a stream fits, and when the new model takes effect. Both depend on the samples alone."""
 
-from monitor.config import Settings
-from monitor.data import Samples, State
+import copy
+import math
 
-WARM_UP = 300
+import msgspec
+import numpy as np
+
+from monitor import codec
+from monitor.bundle import is_series
+from monitor.config import Settings
+from monitor.data import TIME, Samples, State
+from monitor.features.baselines.elapsed import Elapsed
+from monitor.models.series.season import DAY, HOUR
+
+_LONGEST_GAP = HOUR  # a longer one has taught nothing
+_SWAP_SECONDS = 300
+_YOUNG_SAMPLES = 1_000_000
+_GROWTH = 0.5
+_OLD = 1 / 14
+
+
+class Mark(msgspec.Struct, frozen=True):
+    """It is reached with `least` samples and so many seconds, or with `most` samples whatever their times."""
+
+    least: int
+    seconds: float
+    most: int
+
+
+_WARM_ROWS = Mark(300, 0, 300)
+_WARM_SERIES = Mark(30, HOUR / 2, 1_000)
+_WARM_KEYS = Mark(100, HOUR / 2, 300_000)
+
+
+class _Progress(msgspec.Struct):
+    seen: int = 0
+    clock: Elapsed = msgspec.field(default_factory=Elapsed)
+    series: bool | None = None  # the first sample tells
+    mark: Mark = _WARM_ROWS
+    fitting: bool = False  # the mark is then that of the swap
 
 
 class Schedule:
     def __init__(self, settings: Settings) -> None:
-        self._seen = 0
-        self._fit_at: int | None = WARM_UP
-        self._swap_at: int | None = None
+        self._settings = settings
+        self._now = _Progress()
 
     @property
     def warmup_ratio(self) -> float:
-        return min(1.0, self._seen / WARM_UP)
+        now, mark = self._now, self._now.mark
+        by_time = min(now.seen / max(1, mark.least), now.clock.seconds / mark.seconds if mark.seconds else 1)
+        return min(1.0, max(by_time, now.seen / max(1, mark.most)))
 
     @property
     def warmup_left(self) -> str:
-        return f"{max(0, WARM_UP - self._seen):,} more samples"
+        now, mark = self._now, self._now.mark
+        samples, minutes = mark.least - now.seen, math.ceil((mark.seconds - now.clock.seconds) / 60)
+        needs = [f"{samples:,} more samples"] * (samples > 0) + [f"{minutes}m more of data"] * (minutes > 0)
+        return " and ".join(needs) if needs and not self._reached else "the first fit"
 
     @property
     def fit_due(self) -> bool:
-        return self._fit_at == self._seen
+        return self._reached and not self._now.fitting
 
     @property
     def swap_due(self) -> bool:
-        return self._swap_at == self._seen
+        return self._reached and self._now.fitting
+
+    @property
+    def _reached(self) -> bool:
+        now, mark = self._now, self._now.mark
+        return now.seen >= mark.most or (now.seen >= mark.least and now.clock.seconds >= mark.seconds)
 
     def take(self, samples: Samples) -> int:
         """Counts off the samples that come before the next fit or swap. It may be 0 only if one is then due."""
-        count = min(samples.height, (self._fit_at or self._swap_at or 0) - self._seen)
-        self._seen += count
+        now = self._now
+        if now.series is None:
+            now.series = is_series(self._settings, samples.head(1))
+            now.mark = _WARM_ROWS if not now.series else _WARM_KEYS if self._settings.key else _WARM_SERIES
+        count = min(samples.height, now.mark.most - now.seen)
+        times = samples[TIME].head(count).to_numpy()
+        if len(dated := np.flatnonzero(~np.isnan(times))):
+            readings = copy.copy(now.clock).advance(times[dated], _LONGEST_GAP)
+            if readings[-1] >= now.mark.seconds:
+                first = (
+                    dated[np.searchsorted(readings, now.mark.seconds)] if now.clock.seconds < now.mark.seconds else 0
+                )
+                count = min(count, max(int(first) + 1, now.mark.least - now.seen))
+            if len(dated := dated[dated < count]):
+                now.clock.advance(times[dated], _LONGEST_GAP)
+        now.seen += count
         return count
 
     def fit_now(self, history: Samples) -> None:
         """History was given or settings changed: fit at once, and drop any fit that was under way."""
-        self._seen = max(self._seen, history.height)
-        self._fit_at, self._swap_at = self._seen, None
+        now = self._now
+        if not now.seen:
+            now.seen, now.series = history.height, is_series(self._settings, history)
+            if len(times := history[TIME].drop_nulls().to_numpy()):
+                now.clock.advance(times, _LONGEST_GAP)
+        now.mark, now.fitting = Mark(0, 0, 0), False
 
     def fit_started(self, first: bool) -> None:
         """`first`: no model is scoring meanwhile."""
-        self._fit_at, self._swap_at = None, self._seen + (0 if first else 100)
+        now = self._now
+        later = Mark(now.seen + 1, now.clock.seconds + _SWAP_SECONDS, now.seen + now.seen // 4 + 1)
+        now.mark, now.fitting = Mark(0, 0, 0) if first else later, True
 
     def fit_ended(self, worked: bool) -> None:
-        self._fit_at, self._swap_at = 2 * self._seen, None
+        """Often while the stream is young, then about daily. A fit that failed is tried again sooner."""
+        now = self._now
+        age = now.clock.seconds
+        wait = min(_GROWTH * age, min(max(DAY, _OLD * age), 3 * DAY) if worked else HOUR) if now.series else DAY
+        least = min(now.seen // 10, 100) if now.series else min(now.seen, _WARM_ROWS.least)
+        most = min(now.seen * (9 if now.series else 1), 10 * _YOUNG_SAMPLES)
+        now.mark, now.fitting = Mark(now.seen + least + 1, age + wait, now.seen + most + 1), False
 
     def snapshot(self) -> State:
-        return {"seen": self._seen, "fit_at": self._fit_at, "swap_at": self._swap_at}
+        return {"progress": copy.deepcopy(self._now)}
 
     def restore(self, state: State) -> None:
-        self._seen, self._fit_at, self._swap_at = state["seen"], state["fit_at"], state["swap_at"]
+        self._now = codec.typed(state["progress"], _Progress)

@@ -40,7 +40,7 @@ class Stream:
         self.learns = model is None
         self.pipeline = Pipeline(settings, model.layout, model.plan) if model else Pipeline(settings)
         self.judge = Judge(name, settings)
-        self.history = History()
+        self.history = History(settings)
         self.schedule = Schedule(settings)
         self._fitter = fitter
         self._fitting: tuple[Job, Fit] | None = None

@@ -11,6 +11,7 @@ from monitor.features.columns import Columns, fit_columns
 from monitor.models.fitting import fit_detector
 from monitor.models.labels import Labelled
 from monitor.redact import Redactor
+from monitor.training.forecast import pooled
 
 FEWEST_INCIDENTS = 3  # the samples of one incident are much alike, so they count as one label
 _ORDINARY_ROWS = 5_000
@@ -21,8 +22,11 @@ def fit_rows(job: Job) -> Model:
     if INCIDENT in history:
         history = history.filter(~history[INCIDENT].fill_null(False))
     columns = fit_columns(history, settings, job.layout)
-    x = columns.matrix(history)
+    keyed = settings.key and not settings.session and len(history) and columns.names
+    forecast, x = pooled(history, columns, job) if keyed else (None, columns.matrix(history))
     labelled = None if job.validation is None else _labelled(job.validation, columns, settings)
+    if forecast and labelled and job.validation is not None:
+        labelled = Labelled(pooled(job.validation, columns, job, forecast)[1], labelled.anomalous, labelled.text)
     in_time = history[TIME].null_count() < len(history)
     detector, summary = fit_detector(
         x, columns.names, columns.kinds, settings.model, settings.threshold, labelled, in_time=in_time
@@ -44,6 +48,7 @@ def fit_rows(job: Job) -> Model:
         plan=job.plan,
         columns=columns,
         detector=detector,
+        forecast=forecast,
         summary=msgspec.to_builtins(summary),
     )
 
@@ -61,9 +66,12 @@ def _labelled(samples: Samples, columns: Columns, settings: Settings) -> Labelle
 
 
 def _from_feedback(job: Job, columns: Columns, history: Floats) -> Labelled | None:
-    """The samples of labelled incidents, with some of the history as further normal ones. Incidents keep no text."""
+    """The samples of labelled incidents, with some of the history as further normal ones.
+
+    Incidents keep no text, nor their key's baseline.
+    """
     faults = [rows for incident in job.feedback.anomalous if len(rows := _samples_of(incident, columns))]
-    if len(faults) < FEWEST_INCIDENTS or job.settings.model.svm.kernel == "string":
+    if len(faults) < FEWEST_INCIDENTS or job.settings.model.svm.kernel == "string" or job.settings.key:
         return None
     dismissed = [_samples_of(incident, columns) for incident in job.feedback.normal]
     x = np.concatenate([*faults, *dismissed, history[:: len(history) // _ORDINARY_ROWS + 1]])

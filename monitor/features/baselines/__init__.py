@@ -1,0 +1,151 @@
+"""What each key is expected to do next. Keys share a `Forecast`, and keep level, spread and last residuals."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from monitor.data import Floats
+from monitor.features.baselines import steps
+from monitor.features.baselines.keys import Array, Groups, KeyTable, behind
+from monitor.models.series.forecast import ALWAYS_BAD, SHARES, Forecast
+from monitor.models.series.season import Singles
+from monitor.models.series.surprise import LONG, SHORT, Residuals
+
+BATCH = 8192  # samples; the arrays of so many stay in the processor's cache
+_LEAST_SPREAD = 0.15  # of a key, against a usual one
+
+
+@dataclass(frozen=True, slots=True)
+class Observed:
+    """Each is (n, d)."""
+
+    x: Floats  # in the user's units, with each counter as its rate
+    level: Singles
+    expected: Singles  # in the units of y
+    spread: Singles  # the key's against a usual key's: the residuals have been divided by it
+    residuals: Residuals
+
+
+class Baselines:
+    def __init__(self, forecast: Forecast, adopt_after: float) -> None:
+        self.forecast = forecast
+        self._step = adopt_after / steps.STEPS_TO_ADOPT
+        features = len(forecast.kinds)
+        self._blank = steps.BLANK | steps.blank("level", features) | {"residuals": np.zeros((LONG, features), "f4")}
+        if forecast.spread is not None:
+            self._blank |= steps.blank("spread", features)
+        if forecast.counters.any():
+            self._blank["reading"] = np.full(features, np.nan)
+        self.table = KeyTable(self._blank)
+
+    def observe(self, x: Floats, times: Floats, keys: pl.Series, held: NDArray[np.bool_] | None = None) -> Observed:
+        """Compares each sample with those before it, then learns from it unless it is `held`."""
+        forecast, table = self.forecast, self.table
+        groups = table.group(keys)
+        x, times = x[groups.order], times[groups.order]
+        counted = np.ones(len(x), bool) if held is None else ~held[groups.order]
+        if forecast.lines is not None:
+            counted &= x[:, 0] != 0  # silence is never a level
+        if forecast.counters.any():
+            x = rates(x, times, forecast.counters, groups, table["reading"], table["time"].copy())
+        begins = steps.new_steps(table, groups, times, counted, self._step)
+
+        y = forecast.forward(x)
+        season = forecast.season.at(times) if forecast.season else np.zeros_like(y)
+        level = self._level(groups, begins, y - season, counted)
+        expected = level + season
+        residual = forecast.residual(x, y, expected)
+        spread = np.broadcast_to(np.float32(1), y.shape)
+        if forecast.spread is not None:
+            spread = self._spread(groups, begins, np.abs(residual), counted, forecast.spread)
+            residual /= spread
+        residual[np.isnan(residual)] = 0
+        back = groups.back
+        return Observed(x[back], level[back], expected[back], spread[back], self._averages(groups, residual))
+
+    def _level(self, groups: Groups, begins: Array, values: Singles, counted: NDArray[np.bool_]) -> Singles:
+        forecast = self.forecast
+        learnt = values if counted.all() else np.where(counted[:, None], values, np.nan)
+        medians, young, step = steps.running_median(self.table, "level", groups, begins, learnt)
+        medians = np.where(young, medians.clip(forecast.lowest, forecast.highest), medians)
+        level: Singles = np.where(forecast.of_kind(*ALWAYS_BAD), np.minimum(medians, forecast.highest), medians)[step]
+        if np.isnan(medians).any():
+            # With no past of its own, a key may stand wherever keys have stood.
+            level = np.where(np.isnan(level), np.nan_to_num(values).clip(forecast.lowest, forecast.highest), level)
+        return level
+
+    def _spread(self, groups: Groups, begins: Array, sizes: Singles, counted: Array, usual: Singles) -> Singles:
+        sizes[~counted] = np.nan
+        medians, young, step = steps.running_median(self.table, "spread", groups, begins, sizes)
+        # Standing still says nothing of how far a key moves when it does, and no share is steadier than chance.
+        unsure = young | (medians == 0) | self.forecast.of_kind(*SHARES)
+        spread = np.fmax(medians / usual, np.where(unsure, np.float32(1), np.float32(_LEAST_SPREAD)))
+        return np.where(self.forecast.of_kind(*ALWAYS_BAD), np.float32(1), spread)[step]
+
+    def _averages(self, groups: Groups, residual: Singles) -> Residuals:
+        kept = self.table["residuals"]
+        now, places = behind(kept[groups.slots], residual, groups.owner)
+        kept[groups.slots] = now[places[groups.last, None] + np.arange(1 - LONG, 1)]
+        # Shifted sums, not a cumulative one, whose rounding would depend on where the batch begins.
+        short = _mean_of_shifts(now, range(SHORT))
+        long = _mean_of_shifts(short, range(0, LONG, SHORT))
+        if len(groups.slots) == 1:
+            here, before = slice(LONG, None), slice(LONG - 1, -1)
+        else:
+            here, before = places[groups.back], places[groups.back] - 1  # type: ignore[assignment]
+        return Residuals(now[here], short[here], long[here], (now[before], short[before], long[before]))
+
+    def inherit(self, old: "Baselines", sources: list[int]) -> None:
+        """Goes on where the last model's baselines stand. `sources` has each feature's place there, or -1."""
+        before, after, table = old.forecast, self.forecast, old.table
+        source = np.array(sources)
+        same = (source >= 0) & (before.counters[source] == after.counters)
+        same &= (before.scaler.spread[source] > 0) & (after.scaler.spread > 0)
+        same_units = same & (before.scaler.power[source] == after.scaler.power)
+        gain = np.where(same_units, before.scaler.spread[source] / np.where(same, after.scaler.spread, 1), np.nan)
+
+        def levels(means: Array, steps_ago: float) -> Floats:
+            step = max(self._step, steps.FEWEST_SAMPLES * before.spacing)
+            part = table["ticks"] % steps.TICKS / steps.TICKS
+            times = np.nan_to_num(table["time"] - step * (steps_ago + part if steps_ago else part / 2))
+            values = before.scaler.backward(
+                means.astype(np.float64) + (before.season.at(times) if before.season else 0)
+            )
+            y = after.scaler.forward(np.where(same, values[:, source], np.nan))[0]
+            return y - after.season.at(times) if after.season else y
+
+        arrays = {name: np.repeat(row[None], len(table.keys), axis=0) for name, row in self._blank.items()}
+        arrays |= {name: table[name] for name in steps.BLANK}
+        for index in range(steps.STEPS):
+            arrays["level"][:, index] = levels(table["level"][:, index], steps.STEPS - index - 0.5)
+        counts = table["level count"]
+        arrays["level count"][:] = np.where(same, counts[:, source], 0)
+        arrays["level sum"][:] = np.nan_to_num(levels(table["level sum"] / counts.clip(min=1), 0)) * counts[:, source]
+        arrays["residuals"][:] = np.nan_to_num(table["residuals"][..., source] * gain)
+        if before.spread is not None and after.spread is not None:
+            arrays["spread"][:] = table["spread"][..., source] * gain
+            arrays["spread sum"][:] = np.nan_to_num(table["spread sum"][:, source] * gain)
+            arrays["spread count"][:] = np.where(same_units, table["spread count"][:, source], 0)
+        if before.counters.any() and after.counters.any():
+            arrays["reading"][:] = np.where(source >= 0, table["reading"][:, source], np.nan)
+        self.table.carry_over(table, arrays)
+
+
+def rates(x: Floats, times: Floats, counters: Array, groups: Groups, readings: Floats, read_at: Floats) -> Floats:
+    """x with each counter as its rise in a second. A fall to less than half is a reset, and has no rate."""
+    earlier, now = groups.previous(x, readings)[:, counters], x[:, counters]
+    passed = (times - groups.previous(times, read_at))[:, None]
+    x = x.copy()
+    with np.errstate(all="ignore"):
+        x[:, counters] = np.where((passed > 0) & (now >= earlier / 2), (now - earlier) / passed, np.nan)
+    return x
+
+
+def _mean_of_shifts(values: Singles, shifts: range) -> Singles:
+    total = values.copy()
+    for shift in shifts[1:]:
+        total[shift:] += values[:-shift]
+    total /= len(shifts)
+    return total

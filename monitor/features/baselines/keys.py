@@ -1,0 +1,126 @@
+"""State for each key, in arrays, and the means to work on all the keys of a batch at once."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from monitor import limits
+from monitor.data import State
+
+Array: TypeAlias = NDArray[Any]
+Indices: TypeAlias = NDArray[np.intp]
+
+EXPIRY = 14 * 86400.0
+
+
+@dataclass(frozen=True, slots=True)
+class Groups:
+    """A batch, sorted so that each key's samples stand together and in their order. It has n samples and u keys."""
+
+    order: Indices | slice  # sorts the batch
+    back: Indices | slice  # undoes that
+    slots: Indices  # (u,) each key's row in the table
+    owner: Indices  # (n,) from 0 to u
+    first: Indices  # (u,)
+    last: Indices
+
+    @classmethod
+    def of(cls, slots: Indices) -> "Groups":
+        order: Indices | slice = slice(None)
+        back = order
+        if (slots[1:] < slots[:-1]).any():
+            order, back = np.argsort(slots, kind="stable"), np.empty(len(slots), np.intp)
+            back[order] = np.arange(len(slots))
+        slots = slots[order]
+        starts = np.diff(slots, prepend=-1) > 0
+        first = np.flatnonzero(starts)
+        return cls(order, back, slots[first], starts.cumsum() - 1, first, np.append(first[1:], len(slots)) - 1)
+
+    def previous(self, values: Array, kept: Array) -> Array:
+        """Each sample's predecessor in its key. `kept`, of the table, is read and then brought up to date."""
+        earlier = np.roll(values, 1, axis=0)
+        earlier[self.first] = kept[self.slots]
+        kept[self.slots] = values[self.last]
+        return earlier
+
+    def total(self, steps: Array, kept: Array) -> Array:
+        """The running sum of whole numbers within each key, carried on from `kept` and into it."""
+        totals: Array = steps.cumsum()
+        totals += (kept[self.slots] - totals[self.first] + steps[self.first])[self.owner]
+        kept[self.slots] = totals[self.last]
+        return totals
+
+
+def behind(kept: Array, values: Array, owner: Indices) -> tuple[Array, Indices]:
+    """Each key's `values` (m, d) after the rows that it `kept` (u, k, d), in one array; and where the values stand."""
+    keys, depth = kept.shape[:2]
+    joined = np.empty((keys * depth + len(values), values.shape[1]), values.dtype)
+    places = np.arange(len(values)) + depth * (owner + 1)
+    starts = np.searchsorted(owner, np.arange(keys)) + depth * np.arange(keys)
+    joined[starts[:, None] + np.arange(depth)] = kept
+    joined[places] = values
+    return joined, places
+
+
+class KeyTable:
+    """Named arrays with a row for each key. A new key's rows are copies of `blank`."""
+
+    def __init__(self, blank: dict[str, Array]) -> None:
+        self.keys = pl.Series("key", dtype=pl.String)
+        self._blank = blank | {"heard": np.array(np.inf)}  # the clock at the first `trim` after the key last spoke
+        self._arrays = {name: np.empty((0, *row.shape), row.dtype) for name, row in self._blank.items()}
+
+    def __getitem__(self, name: str) -> Array:
+        return self._arrays[name][: len(self.keys)]
+
+    def group(self, keys: pl.Series) -> Groups:
+        keys = keys.cast(pl.String).fill_null("")
+        alone = len(self.keys) == 1 and (keys == self.keys[0]).all()
+        slots = np.zeros(len(keys), np.intp) if alone else self._slots(keys)
+        if (unknown := slots < 0).any():
+            self._add(keys.filter(unknown).unique(maintain_order=True))
+            slots = self._slots(keys)
+        groups = Groups.of(slots)
+        self["heard"][groups.slots] = np.inf
+        return groups
+
+    def trim(self, clock: float) -> None:
+        """Forgets the keys that have expired, and past the limit those that spoke longest ago."""
+        heard = np.minimum(self["heard"], clock, out=self["heard"])
+        kept = np.flatnonzero(heard > clock - EXPIRY)
+        if len(kept) > limits.KEYS:
+            # Some more than need be, so that a stream of ever new keys does not copy the table each time.
+            kept = np.sort(kept[np.argsort(heard[kept], kind="stable")[-(limits.KEYS * 9 // 10) :]])
+        if len(kept) < len(heard):
+            for array in self._arrays.values():
+                array[: len(kept)] = array[kept]
+            self.keys = self.keys[kept] + ""  # a copy: a gather would keep the other keys' text alive
+
+    def carry_over(self, old: "KeyTable", arrays: dict[str, Array]) -> None:
+        """Takes the keys of another table, with these rows for them."""
+        self.restore({"keys": old.keys.to_frame(), "arrays": arrays | {"heard": old["heard"]}})
+
+    def snapshot(self) -> State:
+        return {"keys": self.keys.to_frame(), "arrays": {name: self[name].copy() for name in self._arrays}}
+
+    def restore(self, state: State) -> None:
+        self.keys = state["keys"].to_series()
+        self._arrays = {name: np.require(array, requirements="WC") for name, array in state["arrays"].items()}
+
+    def _slots(self, keys: pl.Series) -> Indices:
+        if self.keys.is_empty():
+            return np.full(len(keys), -1)
+        places = pl.Series(np.arange(len(self.keys)))
+        return keys.replace_strict(self.keys, places, default=-1, return_dtype=pl.Int64).to_numpy()
+
+    def _add(self, keys: pl.Series) -> None:
+        count, needed = len(self.keys), len(self.keys) + len(keys)
+        for name, array in self._arrays.items():
+            if needed > len(array):
+                self._arrays[name] = np.empty((needed * 5 // 4, *array.shape[1:]), array.dtype)
+                self._arrays[name][:count] = array[:count]
+            self._arrays[name][count:needed] = self._blank[name]
+        self.keys = pl.concat([self.keys, keys + ""], rechunk=True).alias("key")

@@ -1,0 +1,71 @@
+"""A running median that a fault cannot move until it has lasted.
+
+A key's samples are cut into steps of time, and the median is taken over the means of its last nine steps. So it ignores
+whatever lasts for less than four of them, and has taken on whatever lasts for five.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from monitor.data import Floats
+from monitor.features.baselines.keys import Array, Groups, KeyTable, behind
+from monitor.models.series.season import Singles, median
+
+STEPS = 9
+STEPS_TO_ADOPT = STEPS // 2 + 1
+FEWEST_SAMPLES = 6  # in a step, however far apart they are
+TICKS = FEWEST_SAMPLES << 20  # in a step; whole numbers add up the same however the input is cut
+_UNTIMED_SAMPLES = 64
+_YOUNG_STEPS = 2 ** np.arange(7)  # a new key also ends a step after so many samples, to have a level soon
+
+BLANK = {"time": np.array(np.nan), "ticks": np.array(0), "furthest": np.array(0), "count": np.array(0)}
+
+
+def blank(name: str, features: int) -> dict[str, Array]:
+    """The closed steps' means, oldest first; and the sum and the count of the open step."""
+    return {
+        name: np.full((STEPS, features), np.nan, np.float32),
+        f"{name} sum": np.zeros(features),
+        f"{name} count": np.zeros(features, np.float32),
+    }
+
+
+def new_steps(table: KeyTable, groups: Groups, times: Floats, counted: NDArray[np.bool_], step: float) -> Array:
+    """Which samples begin a step. Only those that are `counted` bring the next one nearer. `times` may be NaN."""
+    now, before = (np.rint(each * (TICKS / step)) for each in (times, groups.previous(times, table["time"])))
+    longest = TICKS // FEWEST_SAMPLES
+    passed = np.nan_to_num(now - before, nan=TICKS // _UNTIMED_SAMPLES).clip(-longest, longest).astype(np.int64)
+    reached = np.maximum(
+        groups.total(passed * counted, table["ticks"]) // TICKS, table["furthest"][groups.slots][groups.owner]
+    )
+    # Times that are a little out of order must not begin the same step twice.
+    apart = groups.owner << 40
+    reached = np.maximum.accumulate(reached + apart) - apart
+    earlier = groups.total(counted.astype(np.int64), table["count"]) - counted
+    young = counted & (earlier <= _YOUNG_STEPS[-1]) & (earlier > 0) & (earlier & (earlier - 1) == 0)
+    begins: Array = (reached > groups.previous(reached, table["furthest"])) | young
+    return begins
+
+
+def running_median(
+    table: KeyTable, name: str, groups: Groups, begins: Array, values: Singles
+) -> tuple[Singles, NDArray[np.bool_], Array]:
+    """For each step: the median of those before it, and whether there were too few. Then each sample's step."""
+    slots = groups.slots
+    # Each key has its open step first, whether or not a sample of this batch goes on with it.
+    step = begins.cumsum() + groups.owner
+    last = step[groups.last]
+    first = np.append(0, last[:-1] + 1)
+    sums, counts = np.zeros((2, last[-1] + 1, values.shape[1]))
+    sums[first], counts[first] = table[f"{name} sum"][slots], table[f"{name} count"][slots]
+    starts = np.flatnonzero(np.diff(step, prepend=-1))
+    known = ~np.isnan(values)
+    sums[step[starts]] += np.add.reduceat(np.where(known, values, 0), starts, dtype=np.float64)
+    counts[step[starts]] += np.add.reduceat(known, starts, dtype=np.int32)
+    table[f"{name} sum"][slots], table[f"{name} count"][slots] = sums[last], counts[last]
+
+    means = (sums / np.where(counts > 0, counts, np.nan)).astype(np.float32)
+    joined, places = behind(table[name][slots], means, np.repeat(np.arange(len(slots)), last - first + 1))
+    earlier = joined[places[:, None] + np.arange(-STEPS, 0)]
+    table[name][slots] = earlier[last]
+    return median(earlier, axis=1), np.isnan(earlier).any(axis=1), step

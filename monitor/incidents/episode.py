@@ -1,0 +1,127 @@
+"""One incident, with what it takes to follow it while it is open."""
+
+import hashlib
+from typing import Literal
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from monitor import limits
+from monitor.data import KEY, LINE, SOURCE, TIME, Floats, Incident
+from monitor.incidents.scored import Flags, Indices, Scored, finite
+from monitor.incidents.traces import Plot
+
+_UNEXPLAINED = 0.6  # of the distance at ε: what ordinary noise may leave over
+_KEPT_ROWS = 32
+_LARGEST = 1e300
+
+
+def identity(*facts: object) -> str:
+    """The same on every replay, and it gives nothing away."""
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:10]
+
+
+def involved(blame: Floats) -> Flags:
+    """(m, d): in each sample, the fewest features without which it would be ordinary."""
+    ordered = np.sort(blame, axis=1)
+    bystanders = (ordered.cumsum(axis=1) < _UNEXPLAINED).sum(axis=1, keepdims=True).clip(max=blame.shape[1] - 1)
+    return (blame >= np.take_along_axis(ordered, bystanders, axis=1)) & (blame > 0)
+
+
+class Episode(msgspec.Struct, kw_only=True):
+    incident: Incident
+    key: str | None  # the first one, unmasked
+    keys: set[str | None]
+    storm: bool  # it takes in further keys while it settles
+    lead: str
+    features: set[str] = set()  # those at fault while it settled
+    others: set[str]  # those that another incident of the key already stood for
+    opened: float  # on the stream's clock, like `last`
+    last: float
+    end: float | None = None  # the time of the last suspect
+    heard: float | None = None  # the wall clock then
+    peak: float = 0.0  # the largest distance, which is 1 at ε
+    off: dict[str, tuple[float, float]] = {}  # how far each feature at fault has been below and above what was expected
+    rows: list[list[float | None]] = []
+    names: tuple[str, ...]
+    values: tuple[float, float] = (0.0, 0.0)  # of `lead` in the last suspect: what it was, and what was expected
+    latest: float = 0.0  # of `lead`
+    plot: Plot
+
+    def own(self, batch: Scored, suspects: Indices | slice) -> Floats:
+        return np.where(batch.among(self.others), 0, batch.blame[suspects])
+
+    def absorb(self, batch: Scored, suspects: Indices, now: float | None) -> None:
+        """These go on with it. They come all before, or all after, it has settled."""
+        rows, blame = batch.suspects[suspects], self.own(batch, suspects)
+        at_fault = involved(blame)
+        with np.errstate(all="ignore"):
+            off = np.nan_to_num(np.where(at_fault, batch.x[rows] - batch.expected[suspects], 0)).clip(
+                -_LARGEST, _LARGEST
+            )
+        settling = batch.clock[rows[0]] <= self.opened + batch.quiet
+        for column in np.flatnonzero(at_fault.any(axis=0)):
+            name = batch.names[column]
+            if settling:
+                self.features.add(name)
+            if name in self.features:
+                low, high = self.off.get(name, (0.0, 0.0))
+                self.off[name] = min(low, float(off[:, column].min())), max(high, float(off[:, column].max()))
+        if self.storm and len(self.keys) < limits.KEYS:
+            self.keys.update(batch.samples[KEY][rows].unique().to_list())
+        if batch.names == self.names:
+            self.rows += [finite(batch.x[row]) for row in rows[: _KEPT_ROWS - len(self.rows)]]
+        self.last, self.end, self.heard = float(batch.clock[rows[-1]]), batch.samples[TIME][int(rows[-1])], now
+        first_key = np.flatnonzero(batch.of_keys([self.key])[rows])
+        if len(first_key) and self.lead in batch.names:
+            at, column = first_key[-1], batch.names.index(self.lead)
+            self.values = float(batch.x[rows[at], column]), float(batch.expected[suspects[at], column])
+
+        distance = blame.sum(axis=1)
+        worst = int(distance.argmax())
+        if distance[worst] > self.peak:
+            self.peak = float(distance[worst])
+            reasons, examples = batch.describe(int(suspects[worst]), blame[worst])
+            self.incident = replace(self.incident, reasons=reasons, examples=examples)
+        self.incident = replace(self.incident, score=max(self.incident.score, float(batch.score[rows].max())))
+
+    def watch(self, batch: Scored, start: int, stop: int) -> None:
+        """Follows its first key through these samples, anomalous or not."""
+        rows = start + np.flatnonzero(batch.of_keys([self.key])[start:stop])
+        self.plot.extend(batch, rows)
+        if self.lead in batch.names:
+            values = batch.x[rows, batch.names.index(self.lead)]
+            self.latest = float(np.append(self.latest, values[~np.isnan(values)])[-1])
+
+    def was_adopted(self, after: float) -> bool:
+        """It has lasted, and the value has stayed where the fault put it."""
+        value, expected = self.values
+        return self.last - self.opened >= after / 2 and abs(self.latest - value) < abs(self.latest - expected)
+
+    def report(self, outcome: Literal["recovered", "adopted", "ended"] | None = None) -> Incident:
+        signature = {"features": list(self.names), "rows": list(self.rows), "off": dict(self.off)}
+        return replace(
+            self.incident,
+            end=self.end if outcome else None,
+            outcome=outcome,
+            keys=len(self.keys),
+            traces=self.plot.traces(),
+            signature=signature | {"silent": self.lead == "lines" and self.values[0] == 0},
+        )
+
+
+def first_report(stream: str, batch: Scored, sample: int, lead: int, shown_key: str | None) -> Incident:
+    source, line, start = (batch.samples[name][sample] for name in (SOURCE, LINE, TIME))
+    when = (line, float(batch.clock[sample])) if start is None else start
+    return Incident(
+        id=identity(stream, batch.key(sample), when, batch.labels[lead]),
+        stream=stream,
+        key=shown_key,
+        start=start,
+        score=float(batch.score[sample]),
+        feature=batch.labels[lead],
+        reasons=[],
+        source=source,
+        line=line,
+    )

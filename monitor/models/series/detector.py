@@ -1,0 +1,24 @@
+"""A fitted series, as plain arrays."""
+
+import msgspec
+
+from monitor.models.rarity import Rarity
+from monitor.models.series.surprise import Surprise
+
+_QUIET_SAMPLES = 30
+_QUIET_SECONDS = (300.0, 1800.0)
+_FEWEST_QUIET_SAMPLES = 3
+
+
+class SeriesDetector(msgspec.Struct, frozen=True, kw_only=True):
+    surprise: Surprise
+    rarity: Rarity
+    log_epsilon: float
+    score_threshold: float
+    longest_gap: float  # between two samples of a key, that the history has had more than once
+
+
+def quiet_spell(spacing: float) -> float:
+    """The seconds without an anomaly that end an incident, given those between a key's samples."""
+    least, most = _QUIET_SECONDS
+    return max(min(max(_QUIET_SAMPLES * spacing, least), most), _FEWEST_QUIET_SAMPLES * spacing)

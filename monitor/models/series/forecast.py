@@ -1,0 +1,82 @@
+"""The part of a forecast that all keys share: units, season, and what a key borrows until it has its own."""
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from monitor.data import Floats, Kind
+from monitor.models.scaling import Scaler
+from monitor.models.series.season import Season, Singles
+
+SHARES = ("share", "errors")
+ALWAYS_BAD = ("errors", "new")  # a rise is never normal, and a fall is no fault
+_FARTHEST = 1e9  # sums of its square still fit in a float32
+_NOISY_LINES = 25  # in a window of fewer, chance moves a value more than the traffic does
+
+
+class Forecast(msgspec.Struct, frozen=True, kw_only=True):
+    """A sample's y is its value in the `scaler`'s units, and y ≈ its key's level + the season. Arrays are (d,)."""
+
+    kinds: tuple[Kind, ...]
+    counters: NDArray[np.bool_]  # judged by their rise in a second
+    scaler: Scaler
+    season: Season | None  # None where samples are not forecast in time
+    spacing: float  # the usual seconds between two samples of a key
+    lines: float | None  # in a usual window, where samples are windows: feature 0 then counts them
+    lowest: Singles  # a young key's level is kept between these two, and the level of errors always below `highest`
+    highest: Singles
+    spread: Singles | None = None  # the mean absolute residual of a usual key, where there are keys
+
+    def of_kind(self, *kinds: Kind) -> NDArray[np.bool_]:
+        return np.array([kind in kinds for kind in self.kinds])
+
+    def lines_in(self, x: Floats) -> Floats:
+        """(n, 1). A window that was watched only in part is taken to be a usual one."""
+        return np.where(np.isnan(x[:, :1]), self.lines or 1.0, x[:, :1])
+
+    def forward(self, x: Floats) -> Singles:
+        """y from the user's units, (n, d)."""
+        y = self.scaler.forward(x)[0]
+        if self.lines is not None:
+            shares = self.of_kind(*SHARES)
+            y[:, shares] /= np.where(x[:, :1] > 0, x[:, :1], np.nan)
+        return y.clip(-_FARTHEST, _FARTHEST, out=y).astype(np.float32, order="C")
+
+    def residual(self, x: Floats, y: Singles, expected: Singles) -> Singles:
+        """How far each value is from the `expected` y, in units that make a thin window no noisier than a full one."""
+        residual = y - expected
+        if self.lines is not None:
+            shares = self.of_kind(*SHARES)
+            residual *= self._trust(x, expected)
+            residual[:, shares] = _root(x[:, shares]) - _root(self.lines_in(x) * expected[:, shares].clip(0, 1))
+        if (bad := self.of_kind(*ALWAYS_BAD)).any():
+            residual[:, bad] = residual[:, bad].clip(min=0)
+        return residual
+
+    def value(self, x: Floats, expected: Singles, residual: Singles) -> Floats:
+        """The value in the user's units that would have had this residual."""
+        if self.lines is None:
+            return self.scaler.backward(np.add(expected, residual, dtype=np.float64))
+        value = self.scaler.backward(expected + residual / self._trust(x, expected))
+        shares, counted = self.of_kind(*SHARES), ~self.of_kind("gauge")
+        root = _root(self.lines_in(x) * expected[:, shares].clip(0, 1)) + residual[:, shares]
+        value[:, shares] = (root.clip(min=0) / 2) ** 2 - 3 / 8
+        value[:, counted] = value[:, counted].round(9).clip(min=0)
+        return value
+
+    def pooled(self, x: Floats, residual: Singles) -> Floats:
+        """Rows as if they came from a usual key."""
+        return np.where(np.isfinite(x), self.scaler.backward(residual.astype(np.float64)), x)
+
+    def unpooled(self, pooled: Floats, level: Singles, spread: Singles) -> Floats:
+        return self.scaler.backward(level + spread * self.scaler.forward(pooled)[0])
+
+    def _trust(self, x: Floats, expected: Singles) -> Floats:
+        """(n, d), up to 1. A count is as steady as it is expected to be large; a median, as its window is full."""
+        behind = np.where(self.of_kind("count"), self.scaler.backward(expected.astype(np.float64)), self.lines_in(x))
+        return np.where(self.of_kind("count", "gauge"), (1 + _NOISY_LINES / (1 + behind.clip(min=0))) ** -0.5, 1.0)
+
+
+def _root(count: Floats) -> Floats:
+    """Anscombe's transform: it gives a Poisson count a variance of 1, whatever its mean."""
+    return 2 * np.sqrt(count + 3 / 8)

@@ -1,0 +1,92 @@
+"""What the time of day and the day of the week add to each feature, in local time."""
+
+from datetime import UTC, datetime
+from typing import TypeAlias
+from zoneinfo import ZoneInfo
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from monitor.data import Floats
+
+Singles: TypeAlias = NDArray[np.float32]
+
+HOUR, DAY, WEEK = 3600, 86400, 7 * 86400
+_SLOTS = (900, 1800, HOUR, 2 * HOUR, 3 * HOUR, 4 * HOUR, 6 * HOUR, 12 * HOUR, DAY)
+_LATEST = 2.0**33  # a time that every platform can put in a calendar
+
+
+class Season(msgspec.Struct, frozen=True):
+    table: Singles  # (slots in a week, d)
+    zone: str
+
+    def at(self, times: Floats) -> Singles:
+        """(n, d), on a straight line between the middles of two slots."""
+        slots = len(self.table)
+        place = _local(times, self.zone) * (slots / WEEK) - 0.5
+        before = np.floor(place)
+        rows = before.astype(np.intp) % slots
+        values: Singles = self.table.take(rows, axis=0)
+        values += (self.table.take((rows + 1) % slots, axis=0) - values) * (place - before).astype(np.float32)[:, None]
+        return values
+
+
+def fit_season(times: Floats, y: Singles, spacing: float, zone: str) -> Season:
+    """A daily profile from two days on, and from the second week what each day of the week adds to it."""
+    width = next((slot for slot in _SLOTS if slot >= 0.9 * spacing), DAY)
+    slots = (_local(times, zone) // width).astype(np.intp)
+    week = WEEK // width
+    weeks = int(slots.max() - slots.min()) // week + 1
+    first = slots.max() + 1 - weeks * week
+    means = _means(slots - first, y, weeks * week)
+    table = np.tile(_profile(means.reshape(7 * weeks, week // 7, -1)), (7, 1))
+    table += _profile(means.reshape(weeks, week, -1) - table)
+    return Season(np.roll(table, first, axis=0), zone)
+
+
+def median(values: Singles, axis: int = 0) -> Singles:
+    """Of what is not NaN. Many times faster than `np.nanmedian`, and silent where all is."""
+    ordered = np.sort(values, axis)
+    count = (~np.isnan(values)).sum(axis, keepdims=True)
+    low, high = (np.take_along_axis(ordered, place, axis) for place in ((count - 1) // 2, count // 2))
+    middle: Singles = ((low + high) / 2).squeeze(axis)
+    return middle
+
+
+def _means(slots: NDArray[np.intp], y: Singles, size: int) -> Singles:
+    order = np.argsort(slots, kind="stable")
+    slots, y = slots[order], y[order]
+    starts = np.flatnonzero(np.diff(slots, prepend=-1))
+    known = ~np.isnan(y)
+    means = np.full((size, y.shape[1]), np.nan, np.float32)
+    with np.errstate(invalid="ignore"):
+        means[slots[starts]] = np.add.reduceat(np.where(known, y, 0), starts) / np.add.reduceat(known, starts)
+    return means
+
+
+def _profile(cycles: Singles) -> Singles:
+    """From (cycles, slots, d), the (slots, d) that they have in common."""
+    cycles = cycles[~np.isnan(cycles).all(axis=(1, 2))]
+    if len(cycles) < 2:
+        return np.zeros(cycles.shape[1:], np.float32)
+    cycles = cycles - median(cycles, axis=1)[:, None]
+    # One more vote for "nothing special", so that what happened once is never expected again.
+    profile = median(np.concatenate([cycles, np.zeros_like(cycles[:1])]))
+    profile[(~np.isnan(cycles)).sum(axis=0) < 2] = 0
+    # It counts as far as the odd cycles agree with the even ones: a series with no rhythm gets none.
+    odd, even = median(cycles[::2]), median(cycles[1::2])
+    apart, together = np.nansum(np.abs(odd - even), axis=0), np.nansum(np.abs(odd + even), axis=0)
+    profile *= 1 - np.divide(apart, together, out=np.ones_like(apart), where=together > apart) ** 2
+    return profile
+
+
+def _local(times: Floats, zone: str) -> Floats:
+    times = times.clip(0, _LATEST)
+    quarters, which = np.unique(times // 900, return_inverse=True)
+    place = None if zone == "local" else ZoneInfo(zone)
+    offsets = [
+        datetime.fromtimestamp(900 * quarter, UTC).astimezone(place).utcoffset() for quarter in quarters.tolist()
+    ]
+    local: Floats = times + np.array([offset.total_seconds() if offset else 0.0 for offset in offsets])[which]
+    return local

@@ -1,0 +1,57 @@
+"""One Gaussian over the residuals of a forecast."""
+
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from monitor.data import Floats
+from monitor.models.series.season import Singles
+
+SHORT, LONG = 3, 12  # samples in the two averages
+
+
+class Residuals(NamedTuple):
+    """Each is (n, d), with 0 for a missing value."""
+
+    now: Singles
+    short: Singles  # the mean of the key's last SHORT residuals, this one included
+    long: Singles
+    before: tuple[Singles, Singles, Singles]  # those three, one sample earlier
+
+    def views(self, carry: Singles) -> tuple[Singles, Singles, Singles]:
+        """The jump from what the last samples foretold, and the two averages. `carry` is (3, d)."""
+        foretold = sum(weight * earlier for weight, earlier in zip(carry, self.before, strict=True))
+        return self.now - foretold, self.short, self.long
+
+
+class Surprise(msgspec.Struct, frozen=True, kw_only=True):
+    carry: Singles  # (3, d): how much of each of `Residuals.before` is still there a sample later
+    scales: Singles  # (3, d): the standard deviation of each view
+    knee: Singles  # (d,): past so many deviations a feature counts logarithmically, as under Student's t
+    whitener: Floats | None  # (d, d): undoes the correlations; None where there are too many features for that
+
+    def deviations(self, residuals: Residuals) -> Singles:
+        """(n, d): each feature by its most striking view, signed, and with its heavy tail drawn in."""
+        sign = np.sign(residuals.now)
+        size = np.abs(residuals.now)
+        z = np.zeros_like(size)
+        for view, scale in zip(residuals.views(self.carry), self.scales, strict=True):
+            # No view counts for more than the sample itself is off: the first good sample after a fault is normal.
+            np.maximum(z, np.minimum(view * sign, size) / (scale * self.knee), out=z)
+        np.sqrt(np.log1p(np.square(z.clip(max=1e18, out=z), out=z), out=z), out=z)
+        z *= sign
+        z *= self.knee
+        return z
+
+    def distance(self, deviations: Singles) -> Floats:
+        """The squared Mahalanobis distance, (n,)."""
+        white = deviations.astype(np.float64) if self.whitener is None else deviations @ self.whitener
+        distance: Floats = np.einsum("ij,ij->i", white, white)
+        return distance
+
+    @property
+    def log_peak(self) -> float:
+        """log p at a distance of 0. At any other it is less by half the distance."""
+        log_determinant = 0.0 if self.whitener is None else np.log(self.whitener.diagonal()).sum()
+        return float(log_determinant - len(self.knee) * np.log(2 * np.pi) / 2)

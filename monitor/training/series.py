@@ -1,0 +1,145 @@
+"""The model of a series: a forecast, a Gaussian over its residuals, and ε from a budget of incidents."""
+
+import numpy as np
+import polars as pl
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from monitor.bundle import Job, Model
+from monitor.config.settings import per_second
+from monitor.data import INCIDENT, KEY, LABEL, TIME, Floats, Incident, Samples
+from monitor.errors import Failure
+from monitor.features.columns import fit_columns
+from monitor.models.labels import best_log_epsilon
+from monitor.models.rarity import Rarity
+from monitor.models.series.detector import SeriesDetector, quiet_spell
+from monitor.models.series.forecast import Forecast
+from monitor.models.series.season import DAY
+from monitor.models.series.surprise import LONG, Residuals
+from monitor.training.forecast import Past, fit_forecast
+from monitor.training.surprise import fit_surprise, lasting_faults
+
+FEWEST_SAMPLES = 10
+_SPAN = 28 * DAY
+_ENOUGH = 2_000  # samples: a slow series keeps so many, however far back they go
+_ORDINARY = 2.3  # a peak that comes this many times as often as the budget allows is an ordinary one
+_MARGIN = 7.0  # of squared distance, above such a peak: about 30 times less likely
+_NEW_MESSAGES = 7.0  # the weight of them that is an anomaly by itself
+_SPARE = 2
+
+
+def fit_series(job: Job) -> Model:
+    settings, history = job.settings, _recent(job.history)
+    if len(history) < FEWEST_SAMPLES:
+        raise Failure(f"There are {len(history)} samples, and a series needs {FEWEST_SAMPLES}. Give more history.")
+    if INCIDENT in history:
+        history = history.with_columns(history[INCIDENT] & ~_within(history, job.feedback.normal))
+    columns = fit_columns(history, settings, job.layout)
+    if not columns.names:
+        raise Failure("There is no feature to fit on. `anomaly-monitor inspect` shows how each field is read.")
+    past = Past.of(history, columns, timed=True)
+    forecast, residuals = fit_forecast(past, columns, job, timed=True)
+    normal = _normal(job, history, past, forecast, residuals)
+    surprise, distance = fit_surprise(forecast, residuals, normal)
+
+    limit = _limit(distance, normal, past, forecast, job)
+    # New messages are too rare to have a scale of their own.
+    scales = np.where(
+        forecast.of_kind("new"), np.maximum(surprise.scales, _NEW_MESSAGES / np.sqrt(limit)), surprise.scales
+    )
+    surprise = replace(surprise, scales=scales.astype(np.float32))
+    log_epsilon, origin = surprise.log_peak - limit / 2, "incidents"
+    if settings.threshold.epsilon is not None:
+        log_epsilon, origin = float(np.log(settings.threshold.epsilon)), "setting"
+    elif job.validation is not None and job.validation[LABEL].any():
+        later = Past.of(job.validation, columns, timed=True)
+        log_p = surprise.log_peak - surprise.distance(surprise.deviations(later.replay(forecast, job)[1])) / 2
+        anomalous = job.validation[LABEL].fill_null(False).to_numpy()[later.order]
+        log_epsilon, origin = best_log_epsilon(log_p, anomalous, log_epsilon), "labels"
+    rarity = Rarity.of(surprise.log_peak - distance[normal] / 2)
+    gaps = np.sort(np.nan_to_num(past.gaps))
+    detector = SeriesDetector(
+        surprise=surprise,
+        rarity=rarity,
+        log_epsilon=log_epsilon,
+        score_threshold=float(rarity.score(np.array([log_epsilon]))[0]),
+        longest_gap=float(gaps[-1 - len(past.groups.slots)]),
+    )
+    summary = {
+        "samples": len(history),
+        "features": list(columns.names),
+        "log_epsilon": log_epsilon,
+        "epsilon_from": origin,
+        "transforms": _transforms(forecast, columns.names),
+    }
+    return Model(
+        settings=settings,
+        layout=job.layout,
+        plan=job.plan,
+        columns=columns,
+        forecast=forecast,
+        series=detector,
+        summary=summary,
+    )
+
+
+def _recent(history: Samples) -> Samples:
+    times = history[TIME].forward_fill().backward_fill().to_numpy()
+    ordered = np.sort(times)
+    # Not the very latest, which may be a wrong one.
+    end = ordered[-1 - min(LONG, len(times) // 100)]
+    start = min(end - _SPAN, max(ordered[-min(_ENOUGH, len(times))], end - 12 * _SPAN))
+    return history.filter((times >= start) & (times <= end + _SPAN))
+
+
+def _within(history: Samples, incidents: list[Incident]) -> pl.Series:
+    inside = pl.repeat(False, len(history), eager=True)
+    for incident in incidents:
+        if incident.start is not None:
+            during = history[TIME].is_between(incident.start, incident.end or np.inf).fill_null(False)
+            inside |= during if incident.key is None else during & history[KEY].eq_missing(incident.key)
+    return inside
+
+
+def _normal(job: Job, history: Samples, past: Past, forecast: Forecast, residuals: Residuals) -> NDArray[np.bool_]:
+    """The samples that show how far the series strays when nothing is wrong."""
+    faults = lasting_faults(forecast, residuals, past.in_incident)
+    if forecast.lines is not None:
+        faults |= past.in_incident & (past.x[:, 0] == 0)
+    if LABEL in history:
+        faults |= history[LABEL].fill_null(False).to_numpy()[past.order]
+    faults |= _within(history, job.feedback.anomalous).to_numpy()[past.order]
+    for start, end in job.feedback.pauses:
+        faults |= (past.times >= start) & (past.times <= end)
+    # The averages carry a fault on for a while.
+    normal = np.convolve(faults, np.ones(2 * LONG + 1))[LONG // 2 :][: len(faults)] == 0
+    return normal if normal.sum() >= FEWEST_SAMPLES else np.ones(len(faults), bool)
+
+
+def _limit(distance: Floats, normal: NDArray[np.bool_], past: Past, forecast: Forecast, job: Job) -> float:
+    """The squared distance at ε: what peaks passed as often as the budget allows, or well above ordinary ones."""
+    quiet = quiet_spell(forecast.spacing)
+    passed = np.nan_to_num(past.gaps, nan=forecast.spacing).clip(0, 2 * forecast.spacing)
+    spells = passed.cumsum() // quiet
+    highest = np.maximum.reduceat(np.where(normal, distance, 0), np.flatnonzero(np.diff(spells, prepend=-1)))
+    around = np.lib.stride_tricks.sliding_window_view(np.pad(highest, 2), 5).max(axis=1)
+    peaks = np.sort(highest[highest == around])[::-1]
+    # The budget is the whole stream's, and the history may hold only some of its keys.
+    keys = max(len(past.groups.slots), (job.recent or {}).get("keys", 1))
+    allowed = per_second(job.settings.threshold.incidents) * max(passed[normal].sum(), forecast.spacing) / keys
+    ordinary = _ORDINARY * allowed
+
+    def peak(rank: float) -> float:
+        return float(peaks[min(max(int(rank), _SPARE), len(peaks) // 2)])
+
+    # A short history has not seen its ordinary peaks yet: they are as much rarer as it is too short.
+    unseen = 3 * np.log(max(1, _SPARE / ordinary))
+    return float(max(peak(allowed), peak(ordinary) + _MARGIN + unseen))
+
+
+def _transforms(forecast: Forecast, names: tuple[str, ...]) -> dict[str, str]:
+    formulas = {
+        name: "rise in a second" if forecast.counters[index] else forecast.scaler.formula(index)
+        for index, name in enumerate(names)
+    }
+    return {name: formula for name, formula in formulas.items() if formula}

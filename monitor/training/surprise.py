@@ -1,0 +1,99 @@
+"""Fits the Gaussian over a forecast's residuals."""
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from monitor.data import Floats
+from monitor.models.series.forecast import ALWAYS_BAD, SHARES, Forecast
+from monitor.models.series.season import DAY, HOUR, Singles
+from monitor.models.series.surprise import LONG, SHORT, Residuals, Surprise
+
+_ENOUGH = 8_000  # samples, for a regression or a correlation
+_WILDEST = 0.03  # the share of a feature's peaks that count only as much as the next one
+_OF_SWING = 0.5  # no scale is less than this much of the feature's whole swing,
+_OF_RESIDUAL = 1.5  # unless it is this many times the residual's: a well-forecast feature keeps its edge
+_LEAST = 0.02
+_STILL = 0.01
+_WINDOW_FLOOR = 0.0
+_KNEES = np.array([3.0, 4.0, 6.0, 10.0, 30.0], np.float32)
+_TAME = 25.0  # a feature's own peaks may add so much to the squared distance
+_CORRELATION = 1 / 3  # how far the correlations of the history are believed
+_MOST_CORRELATED = 256
+_CLEAR = 3.0
+_LASTING = 6
+
+
+def lasting_faults(forecast: Forecast, residuals: Residuals, in_incident: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Samples in which some feature has stood, for a while, several times further off than on a usual day."""
+    size = np.abs(residuals.long)
+    usual = np.maximum(np.median(_peaks(size, DAY / forecast.spacing), axis=0), 0.3 * _swing(forecast))
+    far = (size > _CLEAR * usual).any(axis=1)
+    errors = (residuals.now[:, forecast.of_kind(*ALWAYS_BAD)] > 2).any(axis=1) & in_incident
+    return errors | (np.convolve(far, np.ones(_LASTING))[: len(far)] == _LASTING)
+
+
+def fit_surprise(forecast: Forecast, residuals: Residuals, normal: NDArray[np.bool_]) -> tuple[Surprise, Floats]:
+    """With each sample's squared distance under it."""
+    rows = np.flatnonzero(normal)
+    some = rows[:: (len(rows) // _ENOUGH) | 1]
+    block = 6 * HOUR / forecast.spacing
+    now = residuals.now
+    reach = _high_peak(np.abs(now[rows]), block)
+    carry = _regression(now[some].clip(-reach, reach), [each[some].clip(-reach, reach) for each in residuals.before])
+    scales = np.stack([_deviation(view[rows], block) for view in residuals.views(carry)])
+    scales = np.maximum(scales, _least_scales(forecast, _deviation(now[rows], block)))
+
+    # The sharpest knee that keeps the feature's own spikes tame: one that has none stays Gaussian.
+    knees = _KNEES[:, None]
+    tame = knees**2 * np.log1p((reach / scales[0] / knees) ** 2) <= _TAME
+    knee = _KNEES[(tame.sum(axis=0) - 1).clip(min=0)]
+    knee = np.where(forecast.of_kind(*ALWAYS_BAD), _KNEES[-1], np.where(reach == 0, _KNEES[0], knee))
+    surprise = Surprise(carry=carry, scales=scales.astype(np.float32), knee=knee, whitener=None)
+    deviations = surprise.deviations(residuals)
+    if len(knee) <= _MOST_CORRELATED:
+        z = deviations[some].astype(np.float64)
+        covariance = _CORRELATION * z.T @ z / len(z) + (1 - _CORRELATION) * np.eye(len(knee))
+        surprise = replace(surprise, whitener=np.linalg.inv(np.linalg.cholesky(covariance)).T.copy())
+    return surprise, surprise.distance(deviations)
+
+
+def _peaks(size: Singles, block: float) -> Singles:
+    """The highest value of each block of so many samples, with smaller blocks where there would be too few."""
+    block = min(max(block, LONG), len(size) / 8)
+    return np.maximum.reduceat(size, np.arange(0, len(size), max(1, int(block))))
+
+
+def _high_peak(size: Singles, block: float) -> Singles:
+    """What a feature reaches now and then. One or two faults do not raise it."""
+    peaks = np.sort(_peaks(size, block), axis=0)
+    high: Singles = peaks[-1 - max(2, int(_WILDEST * len(peaks)))]
+    return high
+
+
+def _deviation(view: Singles, block: float) -> Singles:
+    size = np.abs(view)
+    np.minimum(size, _high_peak(size, block), out=size)
+    deviation: Singles = np.sqrt(np.einsum("ij,ij->j", size, size) / len(size))
+    return deviation
+
+
+def _regression(target: Singles, inputs: list[Singles]) -> Singles:
+    """Ridge weights (3, d) of each feature on its own past."""
+    past = np.stack([each.T for each in inputs], axis=1).astype(np.float64)
+    gram = past @ past.transpose(0, 2, 1)
+    gram += np.eye(len(inputs)) * (1e-3 * np.trace(gram, axis1=1, axis2=2) + 1e-30)[:, None, None]
+    return np.linalg.solve(gram, past @ target.T[:, :, None])[..., 0].T.astype(np.float32)
+
+
+def _swing(forecast: Forecast) -> Floats:
+    return np.ones(len(forecast.kinds))
+
+
+def _least_scales(forecast: Forecast, residual: Singles) -> Floats:
+    """(3, d). In the units of y a feature's whole swing is 1, and so is the part of chance in a share."""
+    least = np.maximum(np.minimum(_OF_SWING, _OF_RESIDUAL * residual), np.where(residual == 0, _STILL, _LEAST))
+    if forecast.lines is not None:
+        least = np.maximum(least * _WINDOW_FLOOR, _LEAST)
+    chance = np.array([[1], [SHORT], [LONG]]) ** -0.5
+    return np.where(forecast.of_kind(*SHARES), chance, least)
