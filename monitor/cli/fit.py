@@ -78,7 +78,12 @@ def command(
         figures = None if tested is None else msgspec.to_builtins(evaluate(model, settings, [tested]).confusion)
     bundle.save(model, model_file)
 
-    summary = {"features": model.columns.names, "log_epsilon": None, "components": None, "clusters": None}
+    summary: dict[str, Any] = {
+        "features": model.columns.names,
+        "log_epsilon": None,
+        "components": None,
+        "clusters": None,
+    }
     summary |= model.summary | {
         "validation": figures and figures | {"held_back": parts.test is not None},
         "records": reading.records,

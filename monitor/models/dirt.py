@@ -10,6 +10,7 @@ from monitor.models.scaling import LARGEST
 _MOST = 0.02  # unasked, never more than this share of a history is left out at a step
 _GLITCH = 100
 _STRAY = 10
+_FEW_VALUES = 20
 
 
 def glitches(x: Floats) -> NDArray[np.bool_]:
@@ -21,7 +22,7 @@ def glitches(x: Floats) -> NDArray[np.bool_]:
     for column in x.T:
         finite = np.isfinite(column)
         distinct = np.clip(np.unique(column[finite]), -LARGEST, LARGEST)
-        if len(distinct) >= 20:
+        if len(distinct) >= _FEW_VALUES:
             spare = max(1, int(_MOST * len(distinct)))
             low, high = distinct[spare], distinct[-1 - spare]
             wild = finite & ((column < low - _GLITCH * (high - low)) | (column > high + _GLITCH * (high - low)))
@@ -30,16 +31,18 @@ def glitches(x: Floats) -> NDArray[np.bool_]:
     return found if found.sum() <= max(1, _MOST * len(x)) else np.zeros(len(x), bool)
 
 
-def strays(held_out: Floats) -> NDArray[np.bool_]:
+def strays(x: Floats, held_out: Floats) -> NDArray[np.bool_]:
     """Rows many times further below the usual log density than even the rare ones are."""
-    usual, rare = np.quantile(held_out, [0.5, _MOST])
-    return usual - held_out > _STRAY * max(usual - rare, 3)
+    usual, rare = np.quantile(held_out, [0.5, _MOST]).tolist()
+    # A seldom-set flag or a small count costs about 100 for one step, and that is no dirt.
+    stepped = any(1 < len(np.unique(column[np.isfinite(column)])) < _FEW_VALUES for column in x.T)
+    return held_out < float(usual - _STRAY * max(usual - rare, 25 if stepped else 3))
 
 
 def lowest(log_p: Floats, share: float) -> NDArray[np.bool_]:
     """At most that share of the rows; equal rows stay or go together."""
     rounded = log_p.round(6)
-    return rounded < np.sort(rounded)[int(np.ceil(share * len(log_p)))]
+    return rounded < float(np.sort(rounded)[int(np.ceil(share * len(log_p)))])
 
 
 def outlying(z: Floats, share: float, independent: bool) -> NDArray[np.bool_]:

@@ -93,7 +93,7 @@ def fit_detector(
 
     notes = []
     if n < 10 * d:
-        notes.append(f"There are fewer than ten samples for each feature ({n:,} for {d:,}). Give more history.")
+        notes.append(f"There are fewer than ten samples for each feature ({n:,} for {d:,}), so the fit is rough.")
     if source == "rate" and n * threshold.rate < 1:
         notes.append(
             f"ε is extrapolated: measuring a rate of {threshold.rate:g} takes {1 / threshold.rate:,.0f} samples."
@@ -133,7 +133,7 @@ def _cleanly(
         # One Gaussian also doubts rare normal rows, so it takes too many, and the real model lets some back in.
         clean &= ~dirt.outlying(z, min(2 * model.contamination, 0.5), independent)
     first = _density(x, clean, fold, transforms, model)
-    dirty = dirt.lowest(first.held_out, model.contamination) if model.contamination else dirt.strays(first.held_out)
+    dirty = dirt.lowest(first.held_out, model.contamination) if model.contamination else dirt.strays(x, first.held_out)
     if (dirty == ~clean).all():
         return first, clean
     return _density(x, ~dirty, fold, transforms, model), ~dirty

@@ -78,7 +78,7 @@ def _invertible(covariances: Floats) -> Floats:
         np.linalg.cholesky(covariances - _SINGULAR * np.eye(covariances.shape[1]))
     except np.linalg.LinAlgError:
         variances, axes = np.linalg.eigh(covariances)
-        return covariances + (axes * np.maximum(_SINGULAR - variances, 0)[:, None]) @ axes.mT
+        covariances = covariances + (axes * np.maximum(_SINGULAR - variances, 0)[:, None]) @ axes.mT
     return covariances
 
 

@@ -39,7 +39,7 @@ def fit_scaler(x: Floats, transforms: Sequence[Transform | None]) -> Scaler:
         usual_log=usual_log,
         lowest=lowest,
         highest=highest,
-        divides_by_zero=np.isinf(x).any(axis=0),
+        divides_by_zero=np.asarray(np.isinf(x).any(axis=0)),
     )
 
 

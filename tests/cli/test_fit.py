@@ -1,0 +1,122 @@
+"""`fit` and `evaluate`, through the real command."""
+
+import zipfile
+
+import numpy as np
+import polars as pl
+import pytest
+from sklearn import metrics
+
+from tests.harness import call, results
+
+TEXTBOOK = "--set", "model.kind=multivariate"
+
+
+def table(path, n, faults=0, seed=0):
+    """The first `faults` rows have too much cpu for their traffic, some by only a little."""
+    random = np.random.default_rng(seed)
+    net = random.normal(100, 10, n)
+    label = np.arange(n) < faults
+    cpu = net / 2 + random.normal(0, 1, n) + label * np.linspace(1, 10, max(faults, 1))[np.arange(n) % max(faults, 1)]
+    frame = pl.DataFrame({"host": "web", "cpu": cpu, "net": net})
+    (frame.with_columns(label=label.astype(int)) if faults else frame).write_csv(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def history(tmp_path_factory):
+    return table(tmp_path_factory.mktemp("fit") / "history.csv", 2000)
+
+
+@pytest.fixture(scope="module")
+def model(history):
+    call("fit", history, "--model", history.with_name("model"), *TEXTBOOK)
+    return history.with_name("model")
+
+
+def test_the_summary_says_what_was_used_and_what_was_not(history, tmp_path):
+    more = "--set", "derive.ratio=cpu / net", "--set", "model.pca=2", "--set", "model.transform.net=log"
+    text = history.read_bytes() + b"web,high,3\n"
+    lines = call("fit", "-", "--model", tmp_path / "m", *more, stdin=text).stdout.splitlines()
+    said = {line[:12].strip(): line[12:] for line in lines}
+    assert said["Records"].startswith("2,001 read; rejected: 1 ")
+    assert said["Samples"].startswith("2,000 used")
+    assert said["Features"] == "3: cpu, net, ratio"
+    assert said["Left out"].startswith("host (")
+    assert said["Transforms"] == "net: log(x)"
+    assert said["PCA"].startswith("2 of 3 components keep ")
+    assert said["Distortion"].startswith("k=1: 3")
+    assert "from held-out samples" in said["ε"]
+
+
+def test_json_is_one_line_with_null_for_what_does_not_apply(history, tmp_path):
+    [summary] = results(
+        "fit", history, "--model", tmp_path / "m", "--json", *TEXTBOOK, "--set", "threshold.epsilon=1e-5"
+    )
+    wanted = {"samples": 2000, "features": ["cpu", "net"], "components": None, "clusters": None, "validation": None}
+    assert summary.items() >= (wanted | {"log_epsilon": np.log(1e-5)}).items()
+
+
+def test_one_labelled_file_is_split_and_tested_on_the_rest(tmp_path):
+    [summary] = results("fit", table(tmp_path / "all.csv", 1100, 100), "--model", tmp_path / "m", "--json", *TEXTBOOK)
+    figures = summary["validation"]
+    assert (summary["samples"], summary["epsilon_from"], figures["held_back"]) == (600, "labels", True)
+    assert figures["true_positives"] + figures["false_negatives"] == 50
+    assert figures["false_positives"] + figures["true_negatives"] == 200
+    assert figures["f1"] > 0.75
+
+
+def test_evaluate_agrees_with_scikit_learn_on_what_score_prints(model, tmp_path):
+    test, truth = table(tmp_path / "test.csv", 3000, 100, seed=1), np.arange(3000) < 100
+    samples = results("score", test, "--model", model, "--all")
+    flagged, score = (np.array([sample[name] for sample in samples]) for name in ("anomaly", "score"))
+    [figures] = results("evaluate", test, "--model", model, "--json")
+    assert [figures[name] for name in ("precision", "recall", "f1")] == pytest.approx(
+        metrics.precision_recall_fscore_support(truth, flagged, average="binary")[:3]
+    )
+    assert figures["roc_auc"] == pytest.approx(metrics.roc_auc_score(truth, score))
+    assert figures["average_precision"] == pytest.approx(metrics.average_precision_score(truth, score))
+    assert [miss["line"] for miss in figures["misses"]] == (np.argsort(score[:100])[:5] + 2).tolist()
+    assert all(miss["reasons"] and not miss["anomaly"] for miss in figures["misses"])
+    assert figures["false_alarms"][0]["line"] == 102 + score[100:].argmax()
+    text = call("evaluate", test, "--model", model).stdout
+    assert text.splitlines()[1].split() == ["anomalies", str(flagged[:100].sum()), str((~flagged[:100]).sum())]
+    assert "The worst misses" in text
+
+
+def test_the_string_kernel_learns_from_text_and_keeps_none_of_it(tmp_path):
+    def jobs(name, seed, faults):
+        label = np.arange(300) % 10 < faults
+        note = np.where(label, "segfault in worker password=hunter2", "finished")
+        frame = pl.DataFrame({"seconds": np.random.default_rng(seed).normal(9, 1, 300), "note": note, "label": label})
+        frame.write_ndjson(tmp_path / name)
+        return tmp_path / name
+
+    model, svm = tmp_path / "m", ("--set", "model.svm.kernel=string")
+    call("fit", jobs("train", 0, 0), "--validation", jobs("cv", 1, 1), "--model", model, *TEXTBOOK, *svm)
+    pl.read_ndjson(jobs("test", 2, 1)).drop("label").write_ndjson(tmp_path / "test")
+    assert [sample["line"] for sample in results("score", tmp_path / "test", "--model", model)] == list(
+        range(1, 300, 10)
+    )
+    with zipfile.ZipFile(model) as archive:
+        assert not any(b"hunter2" in archive.read(name) for name in archive.namelist())
+
+
+def test_an_svm_without_labels_says_that_it_stays_out(history, tmp_path):
+    assert (
+        "stays out"
+        in call("fit", history, "--model", tmp_path / "m", *TEXTBOOK, "--set", "model.svm.kernel=rbf").stderr
+    )
+
+
+def test_data_without_labels_is_refused_where_labels_are_needed(history, model, tmp_path):
+    assert "no field 'label'" in call("evaluate", history, "--model", model, status=1).stderr
+    assert (
+        "no field 'label'" in call("fit", history, "--validation", history, "--model", tmp_path / "m", status=1).stderr
+    )
+    assert not (tmp_path / "m").exists()
+
+
+def test_empty_input_writes_no_model(tmp_path):
+    assert "Nothing to fit on" in call("fit", "-", "--model", tmp_path / "m", status=1).stderr
+    assert not (tmp_path / "m").exists()

@@ -1,0 +1,43 @@
+import numpy as np
+import polars as pl
+
+from monitor.bundle import Job
+from monitor.config import Settings
+from monitor.data import INCIDENT, TIME, Feedback, Incident, Layout
+from monitor.training import train
+
+RANDOM = np.random.default_rng(0)
+HISTORY = pl.DataFrame(RANDOM.normal(size=(2000, 2)), schema=["cpu", "io"]).with_columns(
+    pl.lit(None, pl.Float64).alias(TIME)
+)
+BACKUP, LEAK, NEW = [0, 9.0], [3.2, 0], [-9.0, 0]
+
+
+def fitted(history=HISTORY, **more):
+    layout = Layout(format="csv", is_log=False, time=None, numeric=("cpu", "io"))
+    return train(Job(settings=Settings(), layout=layout, plan={}, history=history, **more))
+
+
+def incident(centre, features=("io", "gone", "cpu")):
+    rows = [[io, None, cpu] for cpu, io in RANDOM.normal(centre, 0.1, (10, 2)).tolist()]
+    signature = {"features": list(features), "rows": rows}
+    return Incident(id="a", stream="s", key=None, start=None, score=5, feature="", reasons=[], signature=signature)
+
+
+def test_labelled_incidents_train_the_svm():
+    x = np.array([[0, 0], BACKUP, LEAK, NEW])
+    assert fitted().detector.judge(x).anomaly.tolist() == [False, True, False, True]
+    model = fitted(feedback=Feedback(normal=[incident(BACKUP)], anomalous=[incident(LEAK) for _ in range(3)]))
+    assert model.detector.judge(x).anomaly.tolist() == [False, False, True, True]
+
+
+def test_too_few_usable_incidents_leave_the_svm_out():
+    anomalous = [incident(LEAK), incident(LEAK), incident(LEAK, features="abc")]
+    assert fitted(feedback=Feedback(anomalous=anomalous)).detector.machine is None
+
+
+def test_samples_inside_incidents_are_not_learnt():
+    faulty = pl.int_range(pl.len()) < 200
+    model = fitted(HISTORY.with_columns(pl.col("io") + 9 * faulty, faulty.alias(INCIDENT)))
+    assert model.summary["samples"] == 1800
+    assert model.detector.judge(np.array([BACKUP])).anomaly.all()
