@@ -4,7 +4,7 @@ import shutil
 import tempfile
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import polars as pl
 
@@ -47,9 +47,12 @@ class Inspection:
         """Records, and the origin that has ended with them."""
         settings = self._settings
         with progress("Reading") as advance:
-            for chunk in read_once(settings.input, settings, lambda: self._sampler and self._sampler.reached, advance):
+            for chunk in read_once(settings.input, settings, self._reached, advance):
                 yield self._reader.parse(chunk), chunk.origin if chunk.last else None
         yield self._reader.flush(None), None
+
+    def _reached(self) -> Mapping[str, float] | None:
+        return self._sampler.reached if self._sampler else None
 
     def json_lines(self) -> Iterator[bytes]:
         rejections = Rejections(self._redactor)
@@ -90,7 +93,10 @@ class Inspection:
                 probe = f'{name}="x"'
                 secret = pl.lit(is_private(name) or self._redactor.text(probe) != probe)
                 if masked is not None:
-                    gone = frame[TEXT].str.contains(values, literal=True) & ~masked.str.contains(values, literal=True)
+                    had, has = (
+                        pl.lit(text).str.contains(pl.lit(values), literal=True) for text in (frame[TEXT], masked)
+                    )
+                    gone = had & ~has
                     secret |= gone & (shown == values)
                 fields[name] = pl.select(pl.when(secret & values.is_not_null()).then(pl.lit(MASK)).otherwise(shown))[
                     :, 0
@@ -112,7 +118,7 @@ class Inspection:
     def _samples(self) -> Iterator[Samples]:
         for parsed, ended in self._read():
             if not self._sampler and self._reader.layout:
-                self._sampler = Sampler(self._settings, self._reader.layout, self._model and self._model.plan)
+                self._sampler = Sampler(self._settings, self._reader.layout, self._model.plan if self._model else None)
             if self._sampler:
                 for records in parsed:
                     self._note(records)

@@ -24,7 +24,7 @@ def read(chunk: Chunk, dialect: Dialect, fields: Collection[str], numeric: Colle
         return None
     if dialect.format not in ("csv", "json") or may_have_long_line(data) or any(byte in data for byte in _TIDIED):
         return None
-    height = np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+    height = int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
     columns = (
         _csv(data, height, dialect, numeric)
         if dialect.format == "csv"

@@ -12,7 +12,7 @@ from monitor.data import Floats
 from monitor.errors import Failure, Misuse
 from monitor.formats import patterns, spellings, times
 from monitor.formats.calendar import DAY, Context
-from monitor.formats.names import ROLES, Names, suggests_time
+from monitor.formats.names import ROLES, Names, names_the_time, suggests_time
 from monitor.formats.spellings import EPOCH, SERIAL, SPELLINGS, ZONES
 
 log = logging.getLogger(__name__)
@@ -68,7 +68,10 @@ def in_fields(
         values = values.filter(values != "")
         if 2 * len(values) > len(columns[fields[0]]) * (not named):
             if spelling := _spelling(values, fields[0], settings, context, is_log=is_log, hinted=hinted):
-                return fields, spelling
+                # A date of birth is a date, but not the record's time.
+                if named or is_log or names_the_time(fields[0]) or _in_order(times.parse(values, spelling, context)):
+                    return fields, spelling
+                continue
             if len(fields) == 1 and (named or (settings.time_format and hinted)):
                 raise Failure(
                     f"the time {values[0][:60]!r} in the field {fields[0]!r} cannot be read. Set time_format to its "
@@ -89,11 +92,11 @@ def _spelling(
     if spelling := given(settings):
         return spelling if np.isfinite(times.parse(values, spelling, context)).mean() > 0.5 else None
     if is_number(values):
-        numbers = values.cast(pl.Float64, strict=False).drop_nulls()
+        numbers = values.cast(pl.Float64, strict=False).drop_nulls().clip(-1e30, 1e30)
         middle = float(np.median(numbers))
         if _SERIAL_DAYS[0] <= middle < _SERIAL_DAYS[1] and (numbers.is_sorted() or "date" in field.lower()):
             return SERIAL if hinted and not is_log else None
-        return EPOCH if settings.time != "auto" or (hinted and is_epoch(middle)) else None
+        return EPOCH if settings.time != "auto" or (hinted and are_epochs(numbers.to_numpy(), field)) else None
     first = values.head(20).to_list()
     fitting = [
         each
@@ -104,8 +107,16 @@ def _spelling(
     return _choose(values, fitting, context, is_log=is_log)
 
 
-def is_epoch(number: float) -> bool:
-    return any(3e8 <= number / 1000**power < 4e9 for power in range(4))
+def are_epochs(numbers: Floats, field: str) -> bool:
+    """Other numbers are as large, but seldom so close together or, under the very name, in order."""
+    low, middle, high = np.quantile(numbers, [0.1, 0.5, 0.9])
+    plausible = any(3e8 <= middle / 1000**power < 4e9 for power in range(4))
+    return plausible and (high - low < middle / 10 or (names_the_time(field) and _in_order(numbers)))
+
+
+def _in_order(times: Floats) -> bool:
+    steps = np.diff(times[~np.isnan(times)])
+    return bool(min((steps < 0).sum(), (steps > 0).sum()) <= len(steps) / 5)
 
 
 def in_lines(text: pl.Series, settings: Settings, context: Context) -> tuple[str | None, bool]:

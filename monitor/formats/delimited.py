@@ -13,8 +13,8 @@ from monitor.formats.dialect import FAULT, Dialect, text_of
 from monitor.formats.names import plain
 
 _DATE_AND_TIME = r"([0-9]{4}-[0-9]{2}-[0-9]{2}) ([0-9]{2}:)"
-# Rulers, code fences, and the row that vmstat puts above its header.
-_DECORATION = r"^[-=+|\s]{3,}$|^```|--[a-z]+--"
+_DECORATION = r"^[-=+|\s]{3,}$|^```"  # rulers and code fences
+_GROUPS = "--[a-z]+--"  # the row that vmstat puts above its header
 
 
 def cells_of(line: str, dialect: Dialect) -> list[str]:
@@ -50,13 +50,15 @@ def sections(lines: pl.DataFrame, dialect: Dialect, features: Sequence[str]) -> 
     """The rows under each header. A header may come again, also changed, as when files are joined."""
     lines = lines.filter(pl.col(LINE) >= dialect.first_line)
     wanted = {plain(name) for name in features or dialect.names}
-    words = [max(name.split("_"), key=len) for name in wanted]
+    words = list({max(name.split("_"), key=len) for name in wanted})
     mark = r"\s" if dialect.format == "whitespace" else re.escape(dialect.separator)
     wordy = lines.filter(~pl.col(TEXT).str.contains(rf'(?:^|{mark})[ "]*-?[0-9][0-9.,]*[ "]*(?:{mark}|$)'))
-    dropped = wordy.filter(pl.col(TEXT).str.contains(rf'{_DECORATION}|^[\s"{mark}]*$'))[LINE].to_list()
+    empty = _GROUPS if dialect.format == "whitespace" else rf'^[\s"{mark}]*$'
+    dropped = wordy.filter(pl.col(TEXT).str.contains(f"{_DECORATION}|{empty}"))[LINE].to_list()
     changes = []
     current = dialect
-    for number, text in wordy.filter(pl.col(TEXT).str.to_lowercase().str.contains_any(words)).select(LINE, TEXT).rows():
+    named = pl.col(TEXT).str.to_lowercase().str.extract_many(words, overlapping=True).list.len()
+    for number, text in wordy.filter(2 * named > len(wanted)).select(LINE, TEXT).rows():
         names = names_of(cells_of(text, dialect))
         if 2 * len(wanted.intersection(map(plain, names))) > len(wanted) and len(names) <= limits.FIELDS:
             dropped.append(number)

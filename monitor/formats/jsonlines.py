@@ -14,6 +14,7 @@ from monitor.data import LINE, OURS, TEXT
 from monitor.errors import Failure
 from monitor.formats.dialect import FAULT, Dialect, number_of, text_of
 from monitor.formats.lines import filled, guarded
+from monitor.formats.names import usual
 
 Path = tuple[str, ...]
 Columns = dict[str, tuple[Path, pl.DataType]]
@@ -34,7 +35,7 @@ def _nested(depth: int) -> str:
 def recognise(lines: pl.DataFrame) -> Dialect:
     """Names the fields that these lines have."""
     seen: Counter[Path] = Counter()
-    strings = set()
+    strings: set[Path] = set()
     for line in _mended(lines[TEXT]).drop_nulls():
         leaves = dict(_leaves(json.loads(line, parse_int=float), ()))
         if len(leaves) > limits.FIELDS:
@@ -43,9 +44,9 @@ def recognise(lines: pl.DataFrame) -> Dialect:
             )
         seen.update(leaves.keys())
         strings.update(path for path, value in leaves.items() if isinstance(value, str))
-    kept = dict(seen.most_common(limits.FIELDS))
+    kept = usual(seen, len(lines))
     parents = {path[:length] for path in kept for length in range(len(path))}
-    paths = {".".join(path).lstrip(OURS): path for path in seen if path in kept and path not in parents}
+    paths = {".".join(path).lstrip(OURS): path for path in kept if path not in parents}
     if is_journal := "__REALTIME_TIMESTAMP" in paths:
         paths |= {name: (name,) for name in _JOURNAL}
     return Dialect(
@@ -108,8 +109,9 @@ def _mended(text: pl.Series) -> pl.Series:
 
 def _invalid(text: pl.Series) -> list[int]:
     # Polars gives up on a whole batch for one bad line, and does not say which.
+    # Unlike msgspec it takes half a surrogate pair, so those are hidden here.
     bad = []
-    for row, line in enumerate(text.fill_null("{}").to_list()):
+    for row, line in enumerate(text.fill_null("{}").str.replace_all(r"\\u[dD]", r"\u0").to_list()):
         try:
             _validate(line)
         except msgspec.DecodeError:

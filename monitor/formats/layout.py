@@ -11,7 +11,7 @@ from monitor.config.settings import Settings
 from monitor.data import Layout
 from monitor.errors import Failure
 from monitor.formats import dating, numbers
-from monitor.formats.names import Names, is_timing, plain, suggests_time, why_no_measurement
+from monitor.formats.names import Names, is_timing, names_the_time, plain, suggests_time, why_no_measurement
 from monitor.formats.recognition import Opening
 
 _LOG_NUMBERS = 16  # a log can have any number of fields that are in a few of its messages
@@ -123,7 +123,7 @@ def _is_rare(name: str, count: int, records: int) -> bool:
 def _runs_like_time(name: str, values: np.ndarray) -> bool:
     """A field called "time" may as well be how long something took."""
     rising = len(values) > 2 and values[-1] > values[0] and (np.diff(values) >= 0).all()
-    return dating.is_epoch(float(np.median(values))) or bool(rising and Names([name]).for_role("time"))
+    return dating.are_epochs(values, name) or bool(rising and names_the_time(name))
 
 
 def _are_statuses(column: pl.Series, format: str) -> bool:

@@ -1,5 +1,6 @@
 """Bytes as numbered lines, and the account of those that cannot be used."""
 
+import codecs
 import dataclasses
 
 import numpy as np
@@ -80,6 +81,15 @@ def may_have_long_line(data: bytes) -> bool:
 def filled(name: str, value: object, kind: type[pl.DataType], height: int) -> pl.Series:
     """A constant column, at a tenth of the cost of a query."""
     return pl.Series(name, [value], kind).new_from_index(0, height)
+
+
+def from_first_text(chunk: Chunk) -> Chunk:
+    """Without the blank lines at its start."""
+    blank = len(chunk.data) - len(chunk.data.removeprefix(codecs.BOM_UTF8).lstrip())
+    start = chunk.data.rfind(b"\n", 0, blank) + 1
+    return dataclasses.replace(
+        chunk, first_line=chunk.first_line + chunk.data.count(b"\n", 0, start), data=chunk.data[start:]
+    )
 
 
 def first_lines(chunk: Chunk, count: int) -> tuple[Chunk, bool]:

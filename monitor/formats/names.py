@@ -1,8 +1,16 @@
 """What a field's name says about it."""
 
+import functools
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
+from typing import TypeVar
+
+from monitor import limits
+
+T = TypeVar("T")
+_MANY = 256
 
 # The names that each conventional field goes by, the likeliest first.
 ROLES = {
@@ -28,9 +36,17 @@ _WHY_NOT = {
     "private": r"(^|[_.])(password|passwd|secret|token|card|cvv|pin|ssn|phone)($|[_.])",
 }
 _CODES = r"(^|[_.])(v|version|code|errno|thread|process|flags|facility|offset|partition)$"
+_SPENT = r"(cpu|up|run|busy|idle|wait|io|user|system|total|request|response)_time"
 _TIMES = r"(^|[_.@])(time|timestamp|ts|date|datetime|epoch|at|msec)(_(s|ms|us|ns|utc))?$"
 
 
+def usual(seen: Counter[T], records: int) -> list[T]:
+    """The keys that are fields. Where there are very many, those of hardly any record are data, such as ids."""
+    least = records // 100 if len(seen) > _MANY else 0
+    return [key for key, count in seen.items() if count > least][: limits.FIELDS]
+
+
+@functools.lru_cache(limits.FIELDS)
 def plain(name: str) -> str:
     """Names that differ only in letter case and in what stands between their words are the same."""
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", name).casefold()).strip("_")
@@ -48,7 +64,8 @@ class Names:
 
     def for_role(self, name: str) -> str | None:
         """The field of that name, or else the one that goes by another name for the same thing."""
-        return next(filter(None, map(self.find, ROLES.get(name, name).split() if name in ROLES else [name])), None)
+        aliases = ROLES[name].split() if name in ROLES else [name]
+        return next(filter(None, map(self.find, aliases)), None)
 
 
 def _words(name: str) -> str:
@@ -61,7 +78,11 @@ def why_no_measurement(name: str, *, in_log: bool) -> str | None:
 
 
 def suggests_time(name: str) -> bool:
-    return bool(re.search(_TIMES, _words(name))) or plain(name) in ROLES["time"].split()
+    return names_the_time(name) or bool(re.search(_TIMES, _words(name)) and not re.search(_SPENT, _words(name)))
+
+
+def names_the_time(name: str) -> bool:
+    return plain(name) in ROLES["time"].split()
 
 
 def is_private(name: str) -> bool:

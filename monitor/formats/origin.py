@@ -69,6 +69,8 @@ class Origin:
             if under is not self.place.dialect:
                 self._bind(under)
             frames.append(self._records(rows, chunk, refusals, release=True))
+        if dialect.first_line > 1:  # it has been passed, and a pipe's lines may be numbered anew after a restart
+            self._bind(msgspec.structs.replace(self.place.dialect, first_line=1))
         return Records(pl.concat([each for each in frames if len(each)] or frames[-1:], how="diagonal"), refusals.frame)
 
     def _records(self, lines: pl.DataFrame, chunk: Chunk, refusals: Refusals, *, release: bool) -> pl.DataFrame:

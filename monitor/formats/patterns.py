@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from monitor import limits
 from monitor.data import TEXT
 from monitor.formats import spellings, traces
 from monitor.formats.dialect import BODY, FAULT, HEADED, Dialect, text_of
 from monitor.formats.levels import WORDS
 from monitor.formats.lines import filled
+from monitor.formats.names import usual
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ def recognise(lines: pl.DataFrame, name: str) -> Dialect:
 def _keys(text: pl.Series) -> tuple[str, ...]:
     tokens = text.str.extract_all(_TOKEN).explode()
     seen = Counter(tokens.str.extract(r"^([\w.@/-]+)=").drop_nulls().to_list())
-    return tuple(key for key, _ in seen.most_common(limits.FIELDS))
+    return tuple(usual(seen, len(text)))
 
 
 def cells(lines: pl.DataFrame, dialect: Dialect, fields: Collection[str]) -> pl.DataFrame:
@@ -119,9 +119,8 @@ def cells(lines: pl.DataFrame, dialect: Dialect, fields: Collection[str]) -> pl.
     if dialect.format == "text":
         return _text_cells(lines, dialect)
     if dialect.format == "logfmt":
-        headed = text.str.contains(rf"^{_PAIR}(?:\s|$)")
-        fault = pl.when(~headed).then(pl.lit("it does not begin with key=value"))
-        return lines.hstack(_values(lines[TEXT], fields, {})).with_columns(headed.alias(HEADED), fault.alias(FAULT))
+        headed = lines[TEXT].str.contains(rf"^{_PAIR}(?:[ \t]|$)")
+        return lines.hstack([*_values(lines[TEXT], fields, {}), *_verdict(headed, "it does not begin with key=value")])
     pattern = PATTERNS[dialect.format]
     trailing = [name for name in fields if f"(?P<{name}>" not in pattern.header + pattern.details]
     header = pattern.header if "host" in dialect.names else pattern.header.removeprefix(_VIRTUAL_HOST)
@@ -132,17 +131,20 @@ def cells(lines: pl.DataFrame, dialect: Dialect, fields: Collection[str]) -> pl.
         again = _groups(lines[TEXT].set(~missed, None).str.replace(_ODD_USER, " - -${1}"), header, groups)
         found = [second.zip_with(missed, first) for first, second in zip(found, again, strict=True)]
     lines = lines.hstack(found)
-    headed = lines[text_of("time")].is_not_null().alias(HEADED)
-    fault = filled(FAULT, None, pl.String, len(lines))
-    if pattern.strict and not headed.all():
-        fault = fault.set(~headed, f"it is no {dialect.format} line")
-    lines = lines.hstack([headed, fault])
+    lines = lines.hstack(
+        _verdict(lines[text_of("time")].is_not_null(), f"it is no {dialect.format} line" if pattern.strict else None)
+    )
     if rest:
         lines = lines.with_columns(text.str.strip_prefix(pl.col(text_of("all")).fill_null("")).alias(BODY))
     if pattern.details:
         lines = lines.hstack(_groups(lines[BODY], pattern.details, (*fields, "status")))
         lines = lines.with_columns(pl.when(pl.col(text_of("status")).is_null()).then(BODY).alias(BODY))
     return lines.hstack(_values(_trailing(lines[TEXT]), trailing, dialect.places)) if trailing else lines
+
+
+def _verdict(headed: pl.Series, fault: str | None) -> list[pl.Series]:
+    faults = filled(FAULT, None, pl.String, len(headed))
+    return [headed.alias(HEADED), faults if not fault or headed.all() else faults.set(~headed, fault)]
 
 
 def _trailing(text: pl.Series) -> pl.Series:
@@ -192,14 +194,14 @@ def stamp_pattern(spelling: str, *, anchored: bool) -> str:
 
 def _text_cells(lines: pl.DataFrame, dialect: Dialect) -> pl.DataFrame:
     """Any other text: the only field is the time, wherever it stands."""
-    text, stamp = pl.col(TEXT), pl.col(text_of("time"))
     lines = lines.hstack([filled(FAULT, None, pl.String, len(lines))])
     if not dialect.spelling or dialect.time != ("time",) or "time" not in dialect.names:
-        return lines.with_columns(text.alias(BODY), pl.lit(False).alias(HEADED))
-    pattern = stamp_pattern(dialect.spelling, anchored=dialect.anchored)
-    lines = lines.with_columns(text.str.extract(pattern, 0).alias(text_of("time")))
-    if dialect.anchored:
-        body = text.str.strip_prefix((stamp + " ").fill_null("")).str.strip_prefix(stamp.fill_null(""))
+        return lines.hstack([lines[TEXT].alias(BODY), filled(HEADED, False, pl.Boolean, len(lines))])
+    pattern = stamp_pattern(dialect.spelling, anchored=dialect.anchored) + " ?"
+    stamp = lines[TEXT].str.extract(pattern, 0)
+    if not dialect.anchored:
+        body = lines[TEXT].str.replace(pattern, "")
     else:
-        body = text.str.replace(pattern + " ?", "")
-    return lines.with_columns(body.alias(BODY), stamp.is_not_null().alias(HEADED), stamp.str.strip_prefix("["))
+        body = lines[TEXT].str.strip_prefix(stamp.fill_null("") if stamp.has_nulls() else stamp)
+    time = stamp.str.strip_chars("[ ").alias(text_of("time"))
+    return lines.hstack([body.alias(BODY), stamp.is_not_null().alias(HEADED), time])

@@ -1,6 +1,5 @@
 """Chunks in, records out, for all the files and pipes of one stream."""
 
-import codecs
 import logging
 from dataclasses import replace
 
@@ -14,7 +13,7 @@ from monitor.errors import Failure
 from monitor.formats import delimited, recognition, tables
 from monitor.formats.dialect import TABLES, Dialect
 from monitor.formats.layout import decide
-from monitor.formats.lines import first_lines
+from monitor.formats.lines import first_lines, from_first_text
 from monitor.formats.matching import Matcher
 from monitor.formats.origin import Origin, Place
 from monitor.redact import Redactor
@@ -88,9 +87,9 @@ class Reader:
 
     def _open(self, chunk: Chunk, *, at_end: bool, overdue: bool = False) -> None:
         """Settles a new origin's dialect, or holds its lines until there are enough to tell."""
-        opening, enough = first_lines(chunk, OPENING_LINES)
+        opening, enough = first_lines(from_first_text(chunk), OPENING_LINES)
         matcher = Matcher(self._settings, self.layout) if self.layout else None
-        if not opening.data.removeprefix(codecs.BOM_UTF8).strip() and opening.data == chunk.data:
+        if not opening.data:
             return
         if not (dialect := matcher.at_once(opening) if matcher else None):
             if not (enough or at_end or overdue):

@@ -39,7 +39,7 @@ class Opening:
         named = _ALIASES.get(settings.format, settings.format)
         lines = split(chunk, Refusals(""))
         wrapper = named if named in wrappers.WRAPPERS else wrappers.recognise(lines)
-        if wrapper == "compose" and named != wrapper and tables.recognise(lines, ["csv"], "|"):
+        if wrapper == "compose" and named != wrapper and _is_barred_table(lines):
             wrapper = None
         if wrapper:
             lines, _ = wrappers.unwrap(lines, wrapper, None, Refusals(""), release=True)
@@ -61,7 +61,7 @@ class Opening:
         context = Context(zone_named(settings.timezone), chunk.modified or chunk.arrived)
         if dialect.format == "text" and not Names(fields).find(settings.time.replace("auto", "time")):
             spelling, anchored = dating.in_lines(lines[TEXT], settings, context)
-            time = ("time",) if spelling else ()
+            time: tuple[str, ...] = ("time",) if spelling else ()
             dialect = msgspec.structs.replace(dialect, names=time, time=time, spelling=spelling, anchored=anchored)
         elif settings.time != "none":
             time, spelling = dating.in_fields(self.columns, settings, context, is_log=self.is_log)
@@ -71,16 +71,19 @@ class Opening:
 
 def _check_saved_form(data: bytes) -> None:
     start = data[:4096]
-    if start.startswith((b"\xff\xfe", b"\xfe\xff")) or re.match(rb"\0?(?:[^\0]\0){8}", start):
+    if re.match(rb"\0?(?:[^\0]\0){8}", start):
         raise Failure("it looks like UTF-16. Set encoding to utf-16.")
     if start.startswith((b"PK\3\4", b"PAR1", b"LPKSHHRH", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh9")):
         raise Failure("it is a spreadsheet, an archive or another binary file. Export or unpack it as text.")
-    if start.count(b"\r") > 2 and b"\n" not in data[:-1]:
-        raise Failure("its lines end in a bare carriage return, as on old Macs. Save it with LF or CRLF line ends.")
     if re.match(rb'(?:\xef\xbb\xbf)?\s*(?:\[\s*\{\s*\n\s*"|\[\{"|\{\s*\n\s*")', start):
         raise Failure(
             "it is a JSON array or indented JSON. Give one object on each line, as `jq -c '.[]'` writes them."
         )
+
+
+def _is_barred_table(lines: pl.DataFrame) -> bool:
+    table = tables.recognise(lines, "auto", "|")
+    return bool(table and table.format == "csv")
 
 
 def _syntax(lines: pl.DataFrame, named: str) -> Dialect:
@@ -88,11 +91,11 @@ def _syntax(lines: pl.DataFrame, named: str) -> Dialect:
     if named == "json" or (named == "auto" and patterns.share(records, r'\s*\{\s*"') >= 0.5):
         return jsonlines.recognise(lines)
     if named in TABLES:
-        if table := tables.recognise(lines, [named]):
+        if table := tables.recognise(lines, named):
             return table
         raise Failure(f"format is {named}, but no header with rows of as many cells below it was found.")
     guess = patterns.guess(records)
-    if named == "auto" and guess == "text" and (table := tables.recognise(lines, TABLES)):
+    if named == "auto" and guess == "text" and (table := tables.recognise(lines, named)):
         return table
     return patterns.recognise(lines, guess if named == "auto" or (named, guess) == ("syslog", "rfc5424") else named)
 
@@ -117,8 +120,7 @@ def _is_log(dialect: Dialect, columns: dict[str, pl.Series]) -> bool:
         return True
     if dialect.format in TABLES:
         return worded("message") and (worded("level") or len(columns) <= 3)
-    return (
-        worded("message")
-        or worded("level")
-        or not any(map(dating.is_number, map(pl.Series.drop_nulls, columns.values())))
-    )
+    # Measurements, too, may come with the name of an event.
+    has_message = worded("message") and names.for_role("message") != names.find("event")
+    has_numbers = any(dating.is_number(column.drop_nulls()) for column in columns.values())
+    return has_message or worded("level") or not has_numbers

@@ -16,6 +16,7 @@ from monitor.formats.names import Names
 from monitor.formats.traces import TRACE
 
 _TRUE = ("1", "1.0", "1,0", "true", "yes", "anomaly")
+_TOTALS = "^ *(?:Totals?|TOTAL|Grand Total|Sum):? *$"
 _OWN_NAME = r"^anomaly-monitor(?:@.*)?(?:\.service)?$"
 _OWN_TEXT = (
     r"^ *(?:(?:[^ ]+ )?anomaly-monitor(?:@[^ ]+)?(?:\[[0-9]+\])?: "
@@ -48,7 +49,9 @@ class Binding:
         if settings.model.svm.kernel == "string" and not layout.is_log:
             unfit = {*self.numbers.values(), *self.time, self.label}
             self._words = [name for name in known if name not in unfit and layout.left_out.get(name) != "a label"]
-        as_text = {self.key, self.label, *self.time, *self._texts.values(), *(self._words or ())}
+        first = dialect.names[:1] if dialect.format == "csv" and not layout.is_log else ()
+        self._heading = next((name for name in first if name not in (*self.time, *self.numbers.values())), None)
+        as_text = {self.key, self.label, self._heading, *self.time, *self._texts.values(), *(self._words or ())}
         as_text |= {name for role, name in self.roles.items() if role != "status"}
         self.numeric = {name for name in self.numbers.values() if name} - as_text
         self.fields = {name for name in (*self.numbers.values(), *as_text) if name}
@@ -74,6 +77,9 @@ class Binding:
         return rows.select(pl.any_horizontal(tests)).to_series() if tests else pl.Series([False])
 
     def frame(self, rows: pl.DataFrame, source: str, refusals: Refusals) -> pl.DataFrame:
+        if self._heading:
+            totals = rows[text_of(self._heading)].str.contains(_TOTALS)
+            rows = refusals.without(rows, totals, "malformed", pl.lit("it is a row of totals"))
         rows = self._with_numbers(rows, refusals)
 
         def column(working: str | None, name: str, kind: type[pl.DataType]) -> pl.Series:
@@ -113,7 +119,7 @@ class Binding:
             # A log record is more than its numbers, and a column that began empty may turn out to be for remarks.
             lenient = set(map(self.numbers.get, self._layout.details["unproven"]))
             wrong[[self._layout.is_log or name in lenient for name in written]] = False
-            if (bad := wrong.any(axis=0)).any():
+            if (bad := np.asarray(wrong.any(axis=0))).any():
                 rows = refusals.without(
                     rows, pl.Series(bad), "not_a_number", pl.lit(_first_wrong(texts, written, wrong))
                 )

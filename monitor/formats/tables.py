@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection
 
 import msgspec
 import numpy as np
@@ -21,21 +20,22 @@ _TITLE_LINES = 50
 _VALUE = re.compile(r"[-+−(]?[.,]?\d[\d.,'’\s:/TZ+-]*([eE][-+]?\d+)?[%)]?")  # a number or a time
 
 
-def recognise(lines: pl.DataFrame, formats: Collection[str], separators: str = SEPARATORS) -> Dialect | None:
-    """The table that these lines are, if they are one."""
+def recognise(lines: pl.DataFrame, format: str, separators: str = SEPARATORS) -> Dialect | None:
+    """The table that these lines are, if they are one. `format` is csv, whitespace or auto."""
+    named = format != "auto"
     top = lines.head(2 * _TITLE_LINES)
-    candidates = [Dialect(format="csv", separator=mark) for mark in separators if "csv" in formats]
-    candidates += [Dialect(format="whitespace")] * ("whitespace" in formats)
+    candidates = [Dialect(format="csv", separator=mark) for mark in separators if format != "whitespace"]
+    candidates += [Dialect(format="whitespace")] * (format != "csv")
     # Any text is one column, so that is tried last.
     for dialect, single in [*((each, False) for each in candidates), (candidates[0], True)]:
-        if table := _table(top, dialect, single=single):
+        if table := _table(top, dialect, single=single, named=named):
             if len(table.names) > limits.FIELDS:
                 raise Failure(f"the table has {len(table.names):,} columns, and the limit is {limits.FIELDS:,}.")
             return msgspec.structs.replace(table, decimal=_decimal(lines, table))
     return None
 
 
-def _table(lines: pl.DataFrame, dialect: Dialect, *, single: bool) -> Dialect | None:
+def _table(lines: pl.DataFrame, dialect: Dialect, *, single: bool, named: bool) -> Dialect | None:
     if lines.is_empty():
         return None
     counts = delimited.split(lines[TEXT], dialect).list.len()
@@ -53,16 +53,16 @@ def _table(lines: pl.DataFrame, dialect: Dialect, *, single: bool) -> Dialect | 
         is_table = measured.all() if dialect.format == "whitespace" else 3 * measured.sum() >= 2 * width
     else:
         names, first_line = delimited.names_of(rows[header]), fitting[LINE][header] + 1
-        earlier = _table(lines.filter(pl.col(LINE) < first_line - 1), dialect, single=single)
+        earlier = _table(lines.filter(pl.col(LINE) < first_line - 1), dialect, single=single, named=False)
         if earlier and any(map(Names(earlier.names).find, names)):  # a short file, with another joined to it
             return earlier
-        if dialect.format == "whitespace" or single:
-            is_table = 2 * measured.sum() >= width
+        if dialect.format == "whitespace" or single:  # as any line of a log can be cut
+            is_table = 2 * measured.sum() > width
         else:
             is_table = measured.any() or any(map(Names(names).for_role, ("time", "message")))
         is_table &= not any(re.search(r"\d:\d\d", name) for name in names)
     body = counts.filter(lines[LINE] >= first_line)
-    if not is_table or (body == width).sum() < 0.6 * len(body):
+    if not (is_table or named) or (body == width).sum() < 0.6 * len(body):
         return None
     return msgspec.structs.replace(dialect, names=names, first_line=first_line)
 

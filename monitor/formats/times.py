@@ -56,7 +56,8 @@ def _like_the_first(stamps: pl.Series, pattern: str, date: str) -> tuple[Floats,
     for name in sorted(filter(first.group, directives), key=first.start, reverse=True):
         exact = exact[: first.start(name)] + directives[name] + exact[first.end(name) :]
     written = _strptime(stamps, exact)
-    written[stamps.str.len_bytes().to_numpy() != len(first.string)] = np.nan
+    # Polars lets more pass than the pattern does, and which stamp came first must make no difference.
+    written[~stamps.str.contains(f"^{pattern}$").fill_null(False).to_numpy()] = np.nan
     return written, np.full(len(stamps), _offset(first["zone"]), np.float64)
 
 
@@ -85,7 +86,7 @@ def _strptime(stamps: pl.Series, pattern: str) -> Floats:
     if not spellings.has_year(pattern):
         stamps, pattern = f"{calendar.LEAP_YEAR} " + stamps, "%Y " + pattern
     moments = stamps.str.to_datetime(pattern, time_unit="us", strict=False, cache=False)
-    seconds: Floats = moments.to_physical().cast(pl.Float64).to_numpy() / 1e6
+    seconds: Floats = moments.to_physical().to_numpy() / 1e6
     return seconds
 
 

@@ -10,7 +10,7 @@ from monitor import limits
 from monitor.data import KEY, LEVEL, MESSAGE, TEXT, TIME
 from monitor.errors import Misuse
 from tests.formats.reading import read
-from tests.harness import free_port, program, until
+from tests.harness import Daemon, free_port, program, until
 
 WHEN = "2026-03-14T15:09:26"
 ACCESS = '192.0.2.7 - ann [14/Mar/2026:16:09:26 +0100] "GET /a?q=\\"b\\" HTTP/1.1" 503 612'
@@ -134,7 +134,7 @@ Traceback (most recent call last):
     fail()
 app.Refused: no"""
 JAVA = "org.app.BadException: no\n\tat org.app.A.run(A.java:7)\nCaused by: java.io.IOException\n\t... 3 more"
-GO = "\ngoroutine 1 [running]:\nmain.(*T).run(0xc000, 0x1)\n\t/app/main.go:7 +0x1d\ncreated by main.main\n\t/app/main.go:3"
+GO = "\ngoroutine 1 [running]:\nmain.(*T).run(0xc000, 0x1)\n\t/app/main.go:7 +0x1d\ncreated by main.main"
 
 
 @pytest.mark.parametrize("head", [f"{WHEN}Z ", ""])
@@ -192,6 +192,11 @@ def test_plain_line_among_a_containers_json_is_kept():
     assert (got[MESSAGE][-1], got[LEVEL][-1]) == ("panic: no memory", "critical")
 
 
+def test_keys_that_are_ids_do_not_become_thousands_of_fields():
+    got = read("\n".join(json.dumps({"msg": "hi", "n": 1, f"user{i}": 1}) for i in range(1000)))
+    assert (got.layout.numeric, list(got.layout.left_out)) == (("n",), ["msg"])
+
+
 def test_extract_makes_fields_and_ignore_drops_records():
     text = "job j-1 took 12ms\nGET /health\njob j-2 failed\n"
     got = read(text, extract={"job": r"j-\d+", "ms": r"took (\d+)ms"}, session="job", ignore=["/health"])
@@ -220,6 +225,16 @@ def test_key_goes_by_its_usual_name_in_any_format():
 def test_daemons_own_messages_are_dropped(other, own):
     got = read(f"{other}\n" * 1000 + own)
     assert (len(got.rows), got.reasons) == (1000, [(1001, "own_message")])
+
+
+def test_one_fault_dies_out_when_the_daemon_reads_its_own_messages(tmp_path):
+    with Daemon(tmp_path, "-") as daemon:
+        daemon.write("Mar 14 15:09:26 web app: fine\n" * 1100 + "torn line\nMar 14 15:09:27 web app: fine\n")
+        until(lambda: "torn line" in daemon.err.read_text())
+        said = daemon.err.read_text().splitlines()
+        daemon.write("".join(f"Mar 14 15:09:28 web anomaly-monitor[7]: {line}\n" for line in said))
+        assert daemon.reach("rejected_total", len(said), 'reason="own_message"') == len(said)
+        assert daemon.err.read_text().count("torn line") == 1
 
 
 def test_named_format_overrules_the_guess():

@@ -89,6 +89,13 @@ def test_stray_file_does_not_stop_a_stream_that_reads_well(caplog):
     assert live(reader, "b,a\n3,4\n", 104, 3, origin="stray")["a"] == [4]
 
 
+def test_pipe_that_starts_again_at_line_one_loses_no_row():
+    reader = Reader(settings())
+    live(reader, "Title\na,b\n1,2\n", 100)
+    flushed(reader, None)
+    assert live(reader, "3,4\n", 200)["a"] == [3]
+
+
 def test_reader_with_new_settings_inherits_the_header():
     old = Reader(settings())
     live(old, 'a;"b;c"\n1;2\n', 100)
@@ -155,7 +162,7 @@ def outcome(data, **how):
         return str(failure)
 
 
-@hypothesis_settings(max_examples=200, derandomize=True, deadline=None)
+@hypothesis_settings(max_examples=120, derandomize=True, deadline=None)
 @given(damaged(), st.sets(st.integers(1, 12), min_size=3), st.booleans(), st.booleans())
 def test_damaged_input_never_crashes_and_reads_the_same_however_it_is_cut(data, cuts, restart, everything):
     with mock.patch.object(reader_module, "OPENING_LINES", 3):

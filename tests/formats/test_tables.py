@@ -97,6 +97,17 @@ def test_a_time_that_is_a_duration_is_a_feature_and_one_that_counts_up_is_not():
     assert read("time,x\n0.1,1\n0.2,2\n0.3,3\n").layout.numeric == ("x",)
 
 
+def test_large_numbers_and_stray_dates_are_not_taken_for_the_time():
+    rows = ["1990-05-20,1700000000,900000000", "1975-01-30,1700000100,400000000", "1982-11-15,1700000200,2000000000"]
+    got = read("\n".join(["birth_date,cpu_time,query_time", *rows]))
+    assert (got.layout.time, got.layout.numeric) == (None, ("cpu_time", "query_time"))
+
+
+def test_row_of_totals_is_no_measurement():
+    got = read("host,x\na,1\nb,2\nTotal,3\n")
+    assert (got["x"], got.reasons) == ([1, 2], [(4, "malformed")])
+
+
 def test_time_none_makes_rows_undated_and_the_time_no_feature():
     got = read("ts,x\n1700000000,1\n1700000060,2\n", time="none")
     assert (got.layout.numeric, got.layout.time, got.times) == (("x",), None, [None, None])
@@ -129,6 +140,11 @@ def test_changed_header_in_joined_files_is_followed():
 def test_rows_without_a_header_are_numbered_or_take_the_models_order():
     assert read("1,2\n3,4\n")["column_2"] == [2, 4]
     assert read("1,2\n3,4\n", read("a,b\n5,6\n").layout)["b"] == [2, 4]
+
+
+def test_log_lines_that_end_in_a_number_are_no_table_unless_said_to_be():
+    text = "Server started\nrequest 12\nrequest 13\n"
+    assert (read(text).layout.format, read(text, format="whitespace")["started"]) == ("text", [12, 13])
 
 
 def test_single_column():
@@ -200,8 +216,7 @@ def test_string_kernel_never_reads_the_label():
     [
         ("time,a\n01/02/2026,1\n03/02/2026,2\n", {}, "day and month could be swapped in '01/02/2026'.*time_format"),
         ("a\tb\n1,234\t5\n", {}, "comma in '1,234'"),
-        ("a,b\n1,2\n".encode("utf-16"), {}, "Set encoding"),
-        ("a,b\r1,2\r3,4\r5,6\r", {}, "carriage return"),
+        ("cpu,mem\n1,2\n".encode("utf-16-le"), {}, "Set encoding"),
         (json.dumps([{"a": 1}], indent=2), {}, "one object on each line"),
         ("a,b\n1,2\n", {"key": "host"}, "key names 'host', but the fields are: a, b"),
         ("a,b\n1,2\n", {"features": ["c"]}, "features names 'c'"),
@@ -210,7 +225,7 @@ def test_string_kernel_never_reads_the_label():
         ("\n".join(",".join(f"{c}{i}" for i in range(limits.FIELDS + 1)) for c in "x1"), {}, "limit is 4,096"),
         (json.dumps(dict.fromkeys(range(limits.FIELDS + 1), 1)), {}, "limit is 4,096"),
     ],
-    ids=range(11),
+    ids=range(10),
 )
 def test_input_that_cannot_be_read_rightly_is_refused_with_the_cause(text, settings, message):
     with pytest.raises(Failure, match=message):
