@@ -63,13 +63,13 @@ def _edges(values: Floats) -> Floats:
 
 
 def scatter(normal: Floats, groups: NDArray[np.intp] | None, flagged: Floats) -> Plot:
-    """Points are (n, 2). An anomaly that lies far out is drawn on the edge, so that the rest can still be seen."""
-    low, high = np.quantile(normal, [0.001, 0.999], axis=0)
+    """Points are (n, 2). One that lies far out is drawn on the edge, so that the rest can still be seen."""
+    low, high = np.quantile(normal, [0.005, 0.995], axis=0)
     reach = np.maximum(high - low, 1)
     everything = np.concatenate([normal, flagged])
     low = np.maximum(everything.min(axis=0), low - reach / 2) - reach / 30
     high = np.minimum(everything.max(axis=0), high + reach / 2) + reach / 30
-    far = flagged.clip(low, high)
+    normal, flagged = normal.clip(low, high), flagged.clip(low, high)
     colours = BLUE if groups is None else _GROUP_COLOURS[groups % len(_GROUP_COLOURS)]
     with drawing(plot := Plot(440, 330), bottom=42) as axes:
         axes.scatter(
@@ -81,7 +81,9 @@ def scatter(normal: Floats, groups: NDArray[np.intp] | None, flagged: Floats) ->
             linewidths=0,
             rasterized=True,
         )
-        axes.scatter(far[:, 0], far[:, 1], s=22, c=RED, marker="x", linewidths=1, rasterized=True, clip_on=False)
+        axes.scatter(
+            flagged[:, 0], flagged[:, 1], s=22, c=RED, marker="x", linewidths=1, rasterized=True, clip_on=False
+        )
         axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
         axes.set(xlabel="first component", ylabel="second")
         axes.grid(axis="x")

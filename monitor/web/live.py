@@ -14,19 +14,19 @@ from monitor.web.views import IncidentView, StatusView, StreamView
 
 def page(view: StatusView | IncidentView) -> str:
     if isinstance(view, StatusView):
-        return pages.render("status.html", view=view, plots=[_recent(each, view.now) for each in view.streams])
+        return pages.render("status.html", view=view, plots=[_recent(each) for each in view.streams])
     command = ["anomaly-monitor", "label", view.incident.id, "normal", "--state-dir", view.state_dir or "DIR"]
     return pages.render("incident.html", view=view, plots=timelines.traces(view.incident), command=shlex.join(command))
 
 
-def _recent(stream: StreamView, now: float) -> Responsive | None:
+def _recent(stream: StreamView) -> Responsive | None:
     if not stream.recent:
         return None
-    times, scores = np.array(stream.recent).T
+    times, scores = np.array(sorted(stream.recent)).T
     return timelines.scores(
         timelines.Scores(
             dated=True,
-            span=(min(times[0], now - 300), now),
+            span=(min(times[0], times[-1] - 300), times[-1]),
             at=times,
             score=scores,
             threshold=np.full(len(times), stream.threshold),

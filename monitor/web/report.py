@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+from msgspec.structs import asdict, replace
 
 from monitor.bundle import Model
 from monitor.data import Floats, Incident
@@ -20,7 +21,8 @@ FEATURES = 48
 PLOTTED_INCIDENTS = 10
 _PCA_FEATURES = 1_024
 _GROUPS = (1, 2, 3, 4, 6, 8, 12, 16)
-_FARTHEST = 1e3  # a z-score; past it, one sample would be a component of its own
+_FARTHEST = 1e3  # of z-scores, so that their squares stay in range
+_USUAL = 4  # only z-scores up to this steer the PCA view, or a few wild samples would be its first component
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +78,7 @@ def _labels(stream: Stream, digest: Digest) -> dict[str, object] | None:
     curves = digest.hits.curves()
     best = curves.row(curves["f1"].arg_max() or 0, named=True)
     # Each refit has densities of its own, so in a backtest only scores compare.
-    detector = stream.model.detector if stream.model and not stream.learns else None
+    detector = (stream.model.detector or stream.model.series) if stream.model and not stream.learns else None
     return {
         "plot": diagnostics.rates(curves, stream.health.score_threshold, detector.rarity.log_p if detector else None),
         "actual": digest.hits.actual(),
@@ -88,45 +90,54 @@ def _sample(model: Model, digest: Digest) -> dict[str, object]:
     """All that is drawn from the sampled rows."""
     x = model.columns.matrix(digest.normal.rows)
     flagged = model.columns.matrix(digest.flagged.rows) if len(digest.flagged.rows) else x[:0]
-    # A series has no one Gaussian for a feature, as it is judged against a forecast: it gets the sample's own.
-    scaler = model.detector.scaler if model.detector else fit_scaler(x, ["none"] * x.shape[1])
+    scaler = _scaler(model, x)
     z, flagged_z = (np.nan_to_num(scaler.forward(rows)[0]).clip(-_FARTHEST, _FARTHEST) for rows in (x, flagged))
     moves = np.array([len(np.unique(column[np.isfinite(column)])) > 1 for column in x.T])
     by_blame = np.argsort(-np.abs(flagged_z).clip(max=10).sum(axis=0), kind="stable")
     shown = np.sort(by_blame[moves[by_blame]][:FEATURES])
     viewed = np.sort(by_blame[:_PCA_FEATURES])
     return {
-        "features": [_feature(model, scaler, index, x[:, index]) for index in shown],
+        "features": [_feature(model.columns.names[index], scaler, index, x[:, index]) for index in shown],
         "unshown": int(moves.sum()) - len(shown),
         "still": [name for name, moving in zip(model.columns.names, moves, strict=True) if not moving],
         "shape": _shape(model, x, z[:, viewed], flagged_z[:, viewed]) if z.var(axis=0).astype(bool).sum() > 1 else None,
     }
 
 
-def _feature(model: Model, scaler: Scaler, index: int, column: Floats) -> _Feature:
-    name, values = model.columns.names[index], column[np.isfinite(column), None]
-    applied = scaler.formula(index) is not None
-    plain = fit_scaler(values, ["none"])
-    centre, spread = (plain.centre[0], plain.spread[0]) if applied else (scaler.centre[index], scaler.spread[index])
-    before = diagnostics.histogram(values[:, 0], centre, spread)
-    if not applied:
-        scaler, index = fit_scaler(values, ["auto"]), 0
-    if (formula := scaler.formula(index)) is None:
+def _scaler(model: Model, x: Floats) -> Scaler:
+    """The model's transforms and Gaussians. One that judges against baselines has no Gaussian of plain values."""
+    if model.forecast is None:
+        assert model.detector
+        return model.detector.scaler
+    theirs = model.forecast.scaler
+    theirs = replace(theirs, power=np.where(model.forecast.counters, 1, theirs.power))  # that was for their rise
+    ours = fit_scaler(theirs.forward(x)[0], ["none"] * x.shape[1])
+    return replace(theirs, centre=theirs.centre + theirs.spread * ours.centre, spread=theirs.spread * ours.spread)
+
+
+def _feature(name: str, scaler: Scaler, index: int, column: Floats) -> _Feature:
+    values = column[np.isfinite(column), None]
+    theirs = Scaler(**{field: part[[index]] for field, part in asdict(scaler).items()})
+    applied = theirs.formula(0) is not None
+    plain, bent = (fit_scaler(values, ["none"]), theirs) if applied else (theirs, fit_scaler(values, ["auto"]))
+    before = diagnostics.histogram(values[:, 0], plain.centre[0], plain.spread[0])
+    if (formula := bent.formula(0)) is None:
         return _Feature(name, before)
-    z = Scaler(**{field: getattr(scaler, field)[[index]] for field in Scaler.__struct_fields__}).forward(values)[0]
-    return _Feature(name, before, formula, diagnostics.histogram(z[:, 0], 0, 1), applied)
+    return _Feature(name, before, formula, diagnostics.histogram(bent.forward(values)[0][:, 0], 0, 1), applied)
 
 
 def _shape(model: Model, x: Floats, z: Floats, flagged: Floats) -> dict[str, object]:
     """Where the fit did not measure the variances or the distortions, the sample does."""
     summary = model.summary
-    variances, axes = principal_axes(z)
+    variances, axes = principal_axes(z)[0], principal_axes((z - np.median(z, axis=0)).clip(-_USUAL, _USUAL))[1]
     shares, centre = variances / variances.sum(), z.mean(axis=0)
-    groups = model.detector.mixture.log_density(model.detector.scaler.forward(x)[0])[1] if model.detector else None
+    detector = None if model.forecast else model.detector
+    groups = detector.mixture.log_density(detector.scaler.forward(x)[0])[1] if detector else None
     reduced = project(z, summary.get("components"))
     distortions = dict(summary.get("distortions") or [(k, kmeans(reduced, k)[1]) for k in _GROUPS if k <= len(z)])
     return {
         "scatter": diagnostics.scatter((z - centre) @ axes[:, :2], groups, (flagged - centre) @ axes[:, :2]),
+        "grouped": groups is not None and groups.any(),
         "variance": diagnostics.variance(np.array(summary.get("variances") or shares), summary.get("components")),
         "elbow": diagnostics.elbow(distortions, summary.get("clusters")),
     }

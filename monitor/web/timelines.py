@@ -63,7 +63,9 @@ def _scores(series: Scores, axes: Axes) -> None:
     for span in series.incidents:
         _shade(axes, *place(span))
     axes.plot(x, score, color=BLUE, linewidth=1.5 if len(x) < 400 else 0.8, marker="." if len(x) <= _FEW else "")
-    axes.step([*x, place(series.span)[1]], [*series.threshold, series.threshold[-1]], "--", where="post", color=AMBER)
+    begins = series.span[0] if series.warm_until is None else series.warm_until
+    steps = place([begins, *series.at[1:], series.span[1]])
+    axes.step(steps, [*series.threshold, series.threshold[-1]], "--", where="post", color=AMBER)
     _dots(axes, x[series.flagged], score[series.flagged])
     labelled = place(series.labelled)
     axes.plot(labelled, np.ones(len(labelled)), "|", color=GREEN, transform=axes.get_xaxis_transform(), clip_on=False)
@@ -92,7 +94,7 @@ def _trace(incident: Incident, trace: Trace, axes: Axes) -> None:
 
 def _shade(axes: Axes, start: float, end: float) -> None:
     # The edge keeps an incident of one sample in sight.
-    axes.axvspan(start, end, facecolor=(RED, 0.1), edgecolor=(RED, 0.1), linewidth=2)
+    axes.axvspan(start, end, facecolor=(RED, 0.1), edgecolor=(RED, 0.14), linewidth=2.5)
 
 
 def _dots(axes: Axes, x: Floats, y: Floats) -> None:

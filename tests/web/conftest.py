@@ -51,4 +51,5 @@ class Browser:
 
 @pytest.fixture
 def browser(chromium):
+    chromium.get_log("browser")  # what an earlier test left there
     return Browser(chromium)

@@ -3,6 +3,9 @@
 import contextlib
 import http.client
 import math
+from datetime import UTC, datetime
+
+import numpy as np
 
 from monitor.config import Config
 from monitor.data import Health, Incident, Reason, Trace, Vitals
@@ -37,6 +40,17 @@ def incident(**changes):
         "traces": [trace("status 5xx", 4, 212), trace("bytes", 120_000, 30_000)],
     }
     return Incident(**(usual | changes))
+
+
+def access_log():
+    """Twelve hours, in which most requests fail from 10:00 to 10:30."""
+    random, lines = np.random.default_rng(0), []
+    for minute in range(720):
+        at = datetime(2026, 1, 2, *divmod(minute, 60), tzinfo=UTC).strftime("%d/%b/%Y:%H:%M:%S +0000")
+        for _ in range(random.poisson(30)):
+            status = 502 if 600 <= minute < 630 and random.random() < 0.7 else 200
+            lines.append(f'192.0.2.1 - - [{at}] "GET /pay?card=hunter2 HTTP/1.1" {status} 512 "-" "curl"\n')
+    return "".join(lines)
 
 
 def meter(name="web", **health):

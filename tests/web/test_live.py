@@ -1,3 +1,4 @@
+import shlex
 import time
 
 import polars as pl
@@ -5,7 +6,8 @@ import pytest
 
 from monitor.data import REJECTED, VERDICTS, Outcome, Reason, Vitals
 from monitor.web import views
-from tests.web.made_up import START, incident, meter, serving, trace
+from tests.harness import Daemon, call, until
+from tests.web.made_up import START, access_log, incident, meter, serving, trace
 
 MARKUP = "</title></pre><script>alert(1)</script><img src=x>$\\frac$ 日本"
 
@@ -67,6 +69,21 @@ def test_incident_page_says_what_changed_and_how_to_dismiss_it(browser, width, p
     assert f"width%3D%22{plot_width}pt" in browser.all("img")[0].get_property("currentSrc").replace("=", "%3D")
     assert browser.all(".lines pre")[1].text == "Traceback (most recent call last):\n    KeyError: 'price'"
     assert browser.texts(".command") == ["anomaly-monitor label 3f9a61c2 normal --state-dir '/srv/my state'"]
+
+
+def test_real_incident_is_shown_and_its_command_labels_it(browser, tmp_path):
+    def fault():
+        browser.open(daemon.url)
+        return [row for row in browser.all("a.row") if "2026-01-02 10:00:00" in row.text and "recovered" in row.text]
+
+    with Daemon(tmp_path, "--state-dir", tmp_path / "state") as daemon:
+        daemon.write(access_log())
+        daemon.reach("incidents_total", 1)
+        until(fault)[0].click()
+        browser.check()
+        assert "status 5xx against its expected range" in browser.plots()
+        assert any('"GET /pay?card=*** HTTP/1.1" 502' in line for line in browser.texts(".lines pre"))
+        assert "will not page again" in call(*shlex.split(browser.texts(".command")[0])[1:]).stderr
 
 
 def test_log_text_stays_text_and_long_words_fit_a_phone(browser):

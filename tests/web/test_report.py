@@ -1,0 +1,119 @@
+"""The `report` command, from the input to what Chromium shows."""
+
+import stat
+
+import numpy as np
+import polars as pl
+import pytest
+
+from tests.harness import call, results
+from tests.web.made_up import access_log
+
+ODD_NAME = "<b>$x$</b>"
+
+
+def write_rows(path, n, faults=0):
+    random = np.random.default_rng(n)
+    label = np.arange(n) < faults
+    cpu = random.normal(np.where(random.random(n) < 0.5, 20, 60), 3)
+    columns = {
+        "cpu": cpu + 40 * label * random.random(n),
+        ODD_NAME: 2 * cpu + random.normal(0, 2, n),
+        "latency": random.lognormal(0, 1, n),
+        "cores": np.full(n, 8),
+        "label": label.astype(int),
+    }
+    pl.DataFrame(columns).write_csv(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fit")
+    sets = "--set=model.kind=multivariate", "--set=model.clusters=2", "--set=model.transform.latency=log"
+    call("fit", write_rows(folder / "train.csv", 2_000), "--model", folder / "model", *sets)
+    return folder / "model"
+
+
+def test_report_on_a_fit_has_every_plot_and_the_figures_of_evaluate(browser, tmp_path, model):
+    rows, out = write_rows(tmp_path / "rows.csv", 1_000, faults=40), tmp_path / "fit.html"
+    assert call("report", rows, "--model", model, "--out", out).stdout == ""
+    assert stat.S_IMODE(out.stat().st_mode) == 0o600
+    browser.open(out.as_uri(), 360)
+    browser.open(out.as_uri())
+    assert browser.plots("section:not(#incidents)") == [
+        "Scores against the threshold",
+        "Precision, recall and F1 against the threshold",
+        "Samples and anomalies on the first two principal components",
+        "Variance kept against the number of components",
+        "Distortion against the number of groups",
+        "Histogram of cpu",
+        f"Histogram of {ODD_NAME}",
+        "Histogram of latency",
+        "Histogram of latency after log(x)",
+    ]
+    assert "Constant or missing in these samples: cores." in browser.texts("#features .note")
+    assert browser.facts("#model")["Groups"] == "2"
+    assert browser.facts("header")["Anomalies"] == str(len(results("score", rows, "--model", model)))
+    [theirs], ours = results("evaluate", rows, "--model", model, "--json"), browser.facts("#labels")
+    for name in "Precision", "Recall", "F1":
+        assert ours[name] == f"{theirs[name.lower()]:.3f}"
+
+
+def test_report_on_many_rows_stays_small(tmp_path, model):
+    call("report", write_rows(tmp_path / "rows.csv", 300_000, 30_000), "--model", model, "--out", tmp_path / "out.html")
+    assert (tmp_path / "out.html").stat().st_size < 1_000_000
+
+
+def test_backtest_of_a_log_shows_the_incidents_of_score_without_secrets(browser, tmp_path):
+    log, out = tmp_path / "access.log", tmp_path / "backtest.html"
+    log.write_text(access_log())
+    call("report", log, "--out", out)
+    browser.open(out.as_uri())
+    starts = [each["start"][:19].replace("T", " ") for each in results("score", "--incidents", log)]
+    assert [when[:19] for when in browser.texts(".row .when")] == starts
+    [fault] = [each for each in browser.all("details") if "status 5xx" in each.text]
+    fault.click()
+    assert 'GET /pay?card=*** HTTP/1.1" 502' in fault.text
+    assert "status 5xx against its expected range" in browser.plots("details[open]")
+    assert "hunter2" not in out.read_text()
+
+
+@pytest.mark.parametrize(
+    ("text", "says"), [("", "Nothing was scored"), (f"cpu,{ODD_NAME},latency,cores\n20,40,1,8\n", "Samples scored 1 ")]
+)
+def test_tiny_input_still_gives_a_page(browser, tmp_path, model, text, says):
+    call("report", "--model", model, "--out", tmp_path / "out.html", stdin=text.encode())
+    browser.open((tmp_path / "out.html").as_uri())
+    assert says in browser.texts("main")[0]
+
+
+@pytest.mark.parametrize("timed", [False, True])
+def test_huge_tiny_and_missing_values_are_drawn_without_a_warning(browser, tmp_path, timed):
+    noise = np.random.default_rng(0).normal(size=(4, 500))
+    columns = {"huge": 1e200 * noise[0], "tiny": 1e-200 * noise[1], "offset": 1e15 + 100 * noise[2]}
+    columns["gaps"] = np.where(noise[3] > 1, noise[3], np.nan)
+    columns["offset"][450] = -1e300
+    time = {"time": 1_767_225_600 + 60 * np.arange(500)} if timed else {}
+    pl.DataFrame(time | columns).write_csv(tmp_path / "rows.csv")
+    assert "Warning" not in call("report", tmp_path / "rows.csv", "--out", tmp_path / "out.html").stderr
+    browser.open((tmp_path / "out.html").as_uri())
+    assert {f"Histogram of {name}" for name in columns} <= set(browser.plots())
+    assert any("offset: -1e+300" in row for row in browser.texts(".row"))
+
+
+def test_input_that_ends_in_the_warm_up_says_so(tmp_path):
+    call("report", write_rows(tmp_path / "rows.csv", 20), "--out", tmp_path / "out.html")
+    assert "the input ended during the warm-up" in (tmp_path / "out.html").read_text()
+
+
+def test_a_slip_of_out_does_not_overwrite_data(tmp_path):
+    rows = write_rows(tmp_path / "rows.csv", 20)
+    before = rows.read_bytes()
+    assert "exists and is no HTML file" in call("report", rows, "--out", rows, status=2).stderr
+    assert rows.read_bytes() == before
+
+
+def test_missing_directory_is_named(tmp_path):
+    said = call("report", "--out", tmp_path / "nowhere" / "out.html", status=1).stderr
+    assert f"there is no directory {tmp_path / 'nowhere'}" in said
