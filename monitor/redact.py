@@ -62,7 +62,9 @@ class Redactor:
     def __init__(self, patterns: Sequence[str] = ()) -> None:
         masked = pl.first()
         for pattern in patterns:
-            _check(pattern)
+            check_pattern("redact", pattern)
+            if pl.Series([""]).str.contains(pattern).item():
+                raise Misuse(f"redact has {pattern!r}, which matches empty text. Give one that needs a character.")
             masked = masked.str.replace_all(pattern, MASK)
         for rule in _BETWEEN_GROUPS:
             masked = masked.str.replace_all(rule, "${1}" + MASK + "${2}")
@@ -83,17 +85,15 @@ class Redactor:
         return str(self.column(pl.Series([text.encode(errors="replace").decode()])).item())
 
 
-def _check(pattern: str) -> None:
+def check_pattern(setting: str, pattern: str) -> None:
     try:
-        matches_nothing = pl.Series([""]).str.contains(pattern).item()
+        pl.Series([""]).str.contains(pattern)
     except pl.exceptions.PolarsError as error:
         cause = re.search(r"(?m)^error: (.*)", str(error))
         raise Misuse(
-            f"redact has {pattern!r}: {cause[1] if cause else 'it cannot be compiled'}. "
+            f"{setting} has {pattern!r}: {cause[1] if cause else 'it cannot be compiled'}. "
             "Give a regular expression without look-around or back-references."
         ) from error
-    if matches_nothing:
-        raise Misuse(f"redact has {pattern!r}, which matches empty text. Give a pattern that needs a character.")
 
 
 def printable(text: str) -> str:

@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping
 import polars as pl
 
 from monitor.data import TEXT
-from monitor.errors import Misuse
 from monitor.formats import delimited, jsonlines, patterns
 from monitor.formats.dialect import CONTAINER, TABLES, Dialect, text_of
 from monitor.formats.lines import UNSEEN
@@ -43,14 +42,3 @@ def _extracted(pattern: str) -> pl.Expr:
     """The first group, or with no group the whole match."""
     has_group = re.search(r"\((?!\?)|\(\?P?<", re.sub(r"\\.|\[(?:\\.|[^\]])+\]", "", pattern))
     return pl.col(TEXT).str.extract(pattern, 1 if has_group else 0)
-
-
-def check_pattern(setting: str, pattern: str) -> None:
-    try:
-        pl.Series([""]).str.contains(pattern)
-    except pl.exceptions.PolarsError as error:
-        cause = re.search(r"(?m)^error: (.*)", str(error))
-        raise Misuse(
-            f"{setting} has {pattern!r}: {cause[1] if cause else 'it cannot be compiled'}. "
-            "Give a regular expression without look-around or back-references."
-        ) from error

@@ -13,6 +13,7 @@ from monitor.formats.calendar import Context, zone_named
 from monitor.formats.dialect import BODY, FAULT, HEADED, TABLES, Dialect, text_of
 from monitor.formats.lines import Refusals, split
 from monitor.formats.names import Names
+from monitor.redact import check_pattern
 
 _ALIASES = {"tsv": "csv", "nginx": "access", "apache": "access", "jsonl": "json", "journald": "json"}
 FORMATS = (*TABLES, "json", "logfmt", *patterns.PATTERNS, "text", *wrappers.WRAPPERS, *_ALIASES)
@@ -26,9 +27,9 @@ def check(settings: Settings) -> None:
     zone_named(settings.timezone)
     dating.given(settings)
     for pattern in settings.ignore:
-        cells.check_pattern("ignore", pattern)
+        check_pattern("ignore", pattern)
     for name, pattern in settings.extract.items():
-        cells.check_pattern(f"extract.{name}", pattern)
+        check_pattern(f"extract.{name}", pattern)
 
 
 class Opening:

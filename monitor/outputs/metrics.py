@@ -13,7 +13,7 @@ from prometheus_client.core import Metric
 
 from monitor import __version__, limits
 from monitor.config import Config
-from monitor.data import DROPPED_ON_PURPOSE, Floats, Health, Incident, Outcome, Vitals
+from monitor.data import DROPPED_ON_PURPOSE, Floats, Health, Incident, Outcome, Verdicts, Vitals
 from monitor.outputs.labels import incident_labels, names_keys, stream_labels
 
 PREFIX = "anomaly_monitor_"
@@ -43,18 +43,16 @@ class Meter:
         self.last_record = 0.0
         self.scores = _Scores()
         self._lately = (0.0, 0.0)
-        self._peaks: deque[tuple[float, float]] = deque(maxlen=_PEAKS)
+        self._last_minute: deque[tuple[int, float]] = deque(maxlen=61)  # the highest score of each second
+        self._peaks: dict[float, float] = {}
         self._closed: deque[tuple[float, Incident]] = deque(maxlen=limits.INCIDENT_SERIES)
 
     def add(self, outcome: Outcome, now: float) -> None:
         rejected = dict(outcome.rejected["reason"].value_counts().iter_rows()) if len(outcome.rejected) else {}
         if rejected:
             self.rejected = self.rejected | {why: self.rejected.get(why, 0) + n for why, n in rejected.items()}
-        if not outcome.verdicts.is_empty() and len(scores := outcome.verdicts["score"].drop_nulls().to_numpy()):
-            self.anomalies += int(outcome.verdicts["anomaly"].sum())
-            self.scores = self.scores.plus(scores)
-            self._note_peak(now, float(scores.max()))
-            self.samples += len(scores)
+        if outcome.verdicts["score"].count():
+            self._add_scores(outcome.verdicts, now)
         for incident in outcome.incidents:
             if incident.outcome is None:
                 self.incidents += 1
@@ -78,11 +76,12 @@ class Meter:
         return unusable / wanted if wanted > 0 else 0.0
 
     def recent(self) -> list[tuple[float, float]]:
-        """The time and the highest score of each of the latest ten-second spans that had a sample."""
-        return list(self._peaks.copy())
+        """The start and the highest score of the latest ten-second spans, by the samples' own times."""
+        return sorted(self._peaks.items())
 
     def highest(self, now: float) -> float:
-        return max((score for moment, score in self.recent() if moment >= now - 60), default=0.0)
+        """Of the last minute, by the wall clock."""
+        return max((score for second, score in self._last_minute.copy() if second > now - 61), default=0.0)
 
     def paging(self, now: float) -> list[Incident]:
         """The open incidents and those just closed. Past the cap the oldest open ones stay, so that none flaps."""
@@ -91,11 +90,26 @@ class Meter:
         still_open.sort(key=lambda incident: incident.start or 0.0)
         return [*still_open, *closed.values()][: limits.INCIDENT_SERIES]
 
-    def _note_peak(self, now: float, score: float) -> None:
-        if self._peaks and self._peaks[-1][0] // _PEAK_SECONDS == now // _PEAK_SECONDS:
-            self._peaks[-1] = (now, max(score, self._peaks[-1][1]))
+    def _add_scores(self, verdicts: Verdicts, now: float) -> None:
+        scores, times = verdicts["score"].to_numpy(), verdicts["time"].to_numpy()
+        scored = ~np.isnan(scores)
+        scores, spans = scores[scored], np.where(np.isnan(times), now, times)[scored]
+        spans = np.floor(spans / _PEAK_SECONDS) * _PEAK_SECONDS
+        firsts = np.flatnonzero(np.diff(spans, prepend=-np.inf))
+        peaks = self._peaks.copy()
+        highest = np.maximum.reduceat(scores, firsts)
+        for span, score in zip(spans[firsts][-_PEAKS:].tolist(), highest[-_PEAKS:].tolist(), strict=True):
+            peaks[span] = max(score, peaks.get(span, score))
+        self._peaks = dict(list(peaks.items())[-_PEAKS:]) if len(peaks) > _PEAKS else peaks
+
+        second, score = int(now), float(highest.max())
+        if self._last_minute and self._last_minute[-1][0] == second:
+            self._last_minute[-1] = (second, max(score, self._last_minute[-1][1]))
         else:
-            self._peaks.append((now, score))
+            self._last_minute.append((second, score))
+        self.scores = self.scores.plus(scores)
+        self.anomalies += int(verdicts["anomaly"].sum())
+        self.samples += len(scores)
 
 
 @dataclass(frozen=True, slots=True)

@@ -86,7 +86,14 @@ def test_highest_score_is_kept_for_a_minute():
     for now, score in [(0.0, 9.0), (1.0, 1.0), (30.0, 2.0)]:
         meter.add(Outcome(1, verdicts=scored(score)), now)
     assert [meter.highest(now) for now in (59, 75, 100)] == [9, 2, 0]
-    assert meter.recent() == [(1, 9), (30, 2)]
+    assert meter.recent() == [(0, 9), (30, 2)]
+
+
+def test_backlog_is_plotted_at_its_own_times_and_only_its_end_is_kept():
+    meter, verdicts = Meter("web"), scored(None, *map(float, range(1, 8000)))
+    for half in verdicts.with_columns(time=pl.int_range(8000).cast(float)).iter_slices(7005):
+        meter.add(Outcome(verdicts=half), 1e9)
+    assert meter.recent() == [(start, start + 9) for start in range(4400, 8000, 10)]
 
 
 def test_share_rejected_forgets_the_past_and_what_was_ignored():
