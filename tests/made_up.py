@@ -48,3 +48,16 @@ def service(count, seed=0):
     return "".join(
         f"{stamp}Z {kinds[kind].format(rng.integers(10**6))}\n" for stamp, kind in zip(stamps, chosen, strict=True)
     )
+
+
+def requests(count, faults=()):
+    """A text log with three lines for each request id. Those in `faults` end in retries and an error."""
+    usual, broken = (
+        ["INFO accepted", "INFO queried the stock", "INFO answered"],
+        ["WARN timed out"] * 4 + ["ERROR gave up"],
+    )
+    return "".join(
+        f"{np.datetime64(MONDAY + 10 * number + step, 's')}Z {text} for req-{number}\n"
+        for number in range(count)
+        for step, text in enumerate(usual[:2] + broken if number in faults else usual)
+    )

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from monitor.training import train
 from polars.testing import assert_frame_equal
@@ -28,7 +28,10 @@ CASES = {
     "keys": (lambda: made_up.minutes(900, faults=[800], hosts="abc"), ("key=host",)),
     "access log": (lambda: made_up.shop(16), ()),
     "text log": (lambda: made_up.service(20_000), ()),
-    "sessions": (lambda: made_up.service(4000), ("extract.id=(\\d{3})\\b", "session=id", "session_idle=2m")),
+    "sessions": (
+        lambda: made_up.requests(1500, faults=[1200]),
+        ("extract.id=req-\\d+", "session=id", "session_idle=2m"),
+    ),
 }
 
 
@@ -65,7 +68,7 @@ whole = functools.cache(run)
 
 
 @pytest.mark.parametrize("case", CASES)
-@settings(max_examples=4)
+@settings(max_examples=4, phases=[Phase.generate])
 @given(seed=st.integers(0, 1 << 30), restart=st.booleans())
 def test_cutting_the_input_differently_never_changes_a_verdict(case, seed, restart):
     verdicts, incidents, rejected, records = whole(case)

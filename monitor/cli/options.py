@@ -4,10 +4,11 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import click
 
+Command: TypeAlias = Callable[..., None]
 INSTALLED = Path("/etc/anomaly-monitor/config.yaml")
 FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -18,7 +19,9 @@ show_all = click.option("--all", "show_all", is_flag=True, help="Print every sam
 show_incidents = click.option("--incidents", "show_incidents", is_flag=True, help="Print incidents, not samples.")
 
 
-def model(help: str = "A model that `fit` wrote. Without one, learn from the input.", required: bool = False) -> Any:
+def model(
+    help: str = "A model that `fit` wrote. Without one, learn from the input.", required: bool = False
+) -> Callable[[Command], Command]:
     return click.option("--model", "model_file", type=FILE, required=required, help=help)
 
 
@@ -35,7 +38,7 @@ class Choice:
         return replace(self, config=self.config or INSTALLED)
 
 
-def configured(function: Callable[..., None]) -> Callable[..., None]:
+def configured(function: Command) -> Command:
     """Adds those three options, and passes them on as `choice`."""
 
     @click.option("--config", type=FILE, help="A configuration file.")

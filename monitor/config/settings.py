@@ -71,7 +71,7 @@ class Threshold(Struct, frozen=True, kw_only=True):
         str,
         Meta(pattern=f"^{_POSITIVE}/({'|'.join(_PERIODS)})$"),
         _give("a number for each hour, day, week, month or year, such as 3/week"),
-    ] = "4/week"
+    ] = "3/week"
 
 
 class Filter(Struct, frozen=True, kw_only=True):
