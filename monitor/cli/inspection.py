@@ -1,5 +1,6 @@
 """What `inspect` prints. All of it is masked."""
 
+import dataclasses
 import shutil
 import tempfile
 import textwrap
@@ -117,14 +118,15 @@ class Inspection:
 
     def _samples(self) -> Iterator[Samples]:
         for parsed, ended in self._read():
-            if not self._sampler and self._reader.layout:
-                self._sampler = Sampler(self._settings, self._reader.layout, self._model.plan if self._model else None)
-            if self._sampler:
-                for records in parsed:
-                    self._note(records)
-                    yield from self._kept(*self._sampler.extract(records))
-                if ended:
-                    self._sampler.ended(ended)
+            if not (layout := self._reader.layout):
+                continue
+            if not self._sampler:
+                self._sampler = Sampler(self._settings, layout, self._model.plan if self._model else None)
+            for records in parsed:
+                self._note(records)
+                yield from self._kept(*self._sampler.extract(_as_run_sees(records, layout)))
+            if ended:
+                self._sampler.ended(ended)
         if self._sampler:
             yield from self._kept(*self._sampler.finish())
 
@@ -199,6 +201,12 @@ class Inspection:
         width = self._sampler and self._sampler.width
         window = f"window of {printing.duration(width)}" if width else "window of a number of lines"
         return f"{window} and value of {settings.key}" if settings.key else window
+
+
+def _as_run_sees(records: Records, layout: Layout) -> Records:
+    used = {*layout.numeric, *layout.details["operands"], *layout.details["conventional"]}
+    columns = [column for column in records.frame if column.name in used or column.name.startswith(OURS)]
+    return dataclasses.replace(records, frame=pl.DataFrame(columns))
 
 
 def _some(items: list[str]) -> list[str]:

@@ -92,11 +92,11 @@ def _spelling(
     if spelling := given(settings):
         return spelling if np.isfinite(times.parse(values, spelling, context)).mean() > 0.5 else None
     if is_number(values):
-        numbers = values.cast(pl.Float64, strict=False).drop_nulls().clip(-1e30, 1e30)
-        middle = float(np.median(numbers))
-        if _SERIAL_DAYS[0] <= middle < _SERIAL_DAYS[1] and (numbers.is_sorted() or "date" in field.lower()):
-            return SERIAL if hinted and not is_log else None
-        return EPOCH if settings.time != "auto" or (hinted and are_epochs(numbers.to_numpy(), field)) else None
+        numbers = values.cast(pl.Float64, strict=False).drop_nulls().clip(-1e30, 1e30).to_numpy()
+        dates = "date" in field.lower() or (names_the_time(field) and _in_order(numbers))
+        if hinted and dates and not is_log and _SERIAL_DAYS[0] <= np.median(numbers) < _SERIAL_DAYS[1]:
+            return SERIAL
+        return EPOCH if settings.time != "auto" or (hinted and are_epochs(numbers, field)) else None
     first = values.head(20).to_list()
     fitting = [
         each

@@ -127,9 +127,10 @@ def cells(lines: pl.DataFrame, dialect: Dialect, fields: Collection[str]) -> pl.
     rest = dialect.format != "access"
     groups = (*fields, "time", "all")
     found = _groups(lines[TEXT], f"(?P<all>{header})" if rest else header, groups)
-    if not rest and (missed := next(each for each in found if each.name == text_of("time")).is_null()).any():
-        again = _groups(lines[TEXT].set(~missed, None).str.replace(_ODD_USER, " - -${1}"), header, groups)
-        found = [second.zip_with(missed, first) for first, second in zip(found, again, strict=True)]
+    if not rest and len(missed := pl.DataFrame(found)[text_of("time")].is_null().arg_true()):
+        again = _groups(lines[TEXT].gather(missed).str.replace(_ODD_USER, " - -${1}"), header, groups)
+        if any(column.count() for column in again):
+            found = [first.scatter(missed, second) for first, second in zip(found, again, strict=True)]
     lines = lines.hstack(found)
     lines = lines.hstack(
         _verdict(lines[text_of("time")].is_not_null(), f"it is no {dialect.format} line" if pattern.strict else None)
@@ -144,7 +145,10 @@ def cells(lines: pl.DataFrame, dialect: Dialect, fields: Collection[str]) -> pl.
 
 def _verdict(headed: pl.Series, fault: str | None) -> list[pl.Series]:
     faults = filled(FAULT, None, pl.String, len(headed))
-    return [headed.alias(HEADED), faults if not fault or headed.all() else faults.set(~headed, fault)]
+    return [
+        headed.alias(HEADED),
+        faults if not fault or headed.all() else faults.zip_with(headed, filled(FAULT, fault, pl.String, len(headed))),
+    ]
 
 
 def _trailing(text: pl.Series) -> pl.Series:

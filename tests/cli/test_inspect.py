@@ -38,3 +38,7 @@ def test_table_shows_its_features_and_what_is_left_out():
         (2, None, None, 0.5),
         (3, None, None, 0.7),
     ]
+
+
+def test_status_in_words_is_just_a_field():
+    assert "status = Pending" in call("inspect", stdin=b"level=info msg=waiting status=Pending\n").stdout
