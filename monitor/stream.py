@@ -63,6 +63,11 @@ class Stream:
         return self._fitting is not None and self.schedule.swap_due and not self._fitting[1].done()
 
     @property
+    def scoring(self) -> bool:
+        """It has a model, and has judged all that it was fed."""
+        return self.model is not None and not self._unjudged
+
+    @property
     def health(self) -> Health:
         return Health(
             model_ready=self.model is not None,

@@ -85,7 +85,7 @@ class Succession:
     def step(self, action: Callable[[Stream], Outcome]) -> Outcome:
         """Does to the stream, and to its elder, one of `feed`, `tick`, `resume` and `finish`."""
         closed: tuple[Incident, ...] = ()
-        if self.elder and (self.stream.model or not self.elder.model):
+        if self.elder and (self.stream.scoring or not self.elder.model):
             closed, self.elder = tuple(self.elder.judge.finish()), None
         outcome = action(self.stream)
         if self.elder:

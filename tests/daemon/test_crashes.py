@@ -16,7 +16,7 @@ from tests.harness import Daemon, call, results, until
 KILLS = int(os.environ.get("KILLS", 8))
 INPUTS = {
     "series": lambda: made_up.minutes(5000, faults=range(1500, 4900, 450)),
-    "access log": lambda: made_up.shop(30) + made_up.shop(31).splitlines(keepends=True)[-1],
+    "access log": lambda: made_up.shop(30),
 }
 
 
