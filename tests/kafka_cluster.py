@@ -1,5 +1,6 @@
 """A Kafka to test against: librdkafka's mock cluster on loopback, or the broker that KAFKA_BROKERS names."""
 
+import contextlib
 import ctypes
 import os
 import unittest
@@ -43,6 +44,16 @@ class Cluster:
         if not self._mock:
             raise unittest.SkipTest("it needs the mock cluster, since we do not disturb a real one")
         return getattr(self._c, f"rd_kafka_mock_{function}")(self._mock, *args)
+
+    @contextlib.contextmanager
+    def outage(self):
+        for broker in 1, 2, 3:
+            self.mock("broker_set_down", broker)
+        try:
+            yield
+        finally:
+            for broker in 1, 2, 3:
+                self.mock("broker_set_up", broker)
 
     def topic(self, partitions=4):
         name = f"anomaly-monitor-test-{uuid.uuid4().hex[:8]}"

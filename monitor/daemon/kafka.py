@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 HANDOVER_SECONDS = 10.0
 STUCK_SECONDS = 30.0
 BACKLOG = 1_000  # messages; so many at once means that more are waiting
+GATHERED_BYTES = 8 << 20  # of all partitions
+IDLE_SECONDS = 0.25
 UNDELIVERED = 10_000  # messages; past it, reading waits
 
 
@@ -36,14 +38,15 @@ class KafkaRunner:
         self._past_fit_failures = 0
         self._news: dict[str, Incident] = {}  # for the state directory, if there is one
         self._obeyed: list[int] = []
-        self._connect()
+        self._clients, self._writer, self._group = self._connect(settings)
 
-    def _connect(self) -> None:
-        self._clients = Clients(self._settings.input[0], self._settings.kafka)
-        with ExitStack() as stack:
-            self._writer = stack.enter_context(closing(Writer(self._clients)))
-            self._group = stack.enter_context(closing(Group(self._clients, self._release, self._services.wake)))
-            self._stack = stack.pop_all()
+    def _connect(self, settings: Settings) -> tuple[Clients, Writer, Group]:
+        clients = Clients(settings.input[0], settings.kafka)
+        with ExitStack() as undo:
+            writer = undo.enter_context(closing(Writer(clients)))
+            group = Group(clients, self._release, self._services.wake)
+            undo.pop_all()
+        return clients, writer, group
 
     @property
     def health(self) -> Health:
@@ -70,10 +73,10 @@ class KafkaRunner:
         with self._clients.explained("go on"):
             self._group.serve()
             self._take_over()
-            self._save(partition for partition in self._partitions.values() if partition.due)
             renewed = self._group.ends_renewed()
             for partition in self._partitions.values():
                 self._emit(partition.step(lambda stream: stream.resume(now)), now)
+            self._save(partition for partition in self._partitions.values() if partition.due)
             fitting = any(partition.streams.stream.waiting for partition in self._partitions.values())
             if fitting or self._writer.undelivered > UNDELIVERED:
                 return TICK, []
@@ -84,7 +87,10 @@ class KafkaRunner:
                 # The wall clock may close windows only on the brokers' word that there is nothing more to read.
                 if renewed and not behind and self._group.lag(partition.number) == 0:
                     self._emit(partition.step(lambda stream: stream.tick(now)), now)
-        return 0 if behind else TICK / 10 if fetched >= BACKLOG / 10 else TICK, []
+        if behind:
+            return 0, []
+        # The more that came, the sooner we look again, so that the client's small queue does not fill.
+        return IDLE_SECONDS / (1 + fetched / 20), []
 
     def _take_over(self) -> None:
         for number, shelf in self._group.loaded().items():
@@ -105,7 +111,8 @@ class KafkaRunner:
         """A small chunk costs as much as a large one, so messages gather first."""
         rows = partition.streams.stream.pipeline.reached is None
         overdue = hurry or abs(now - partition.fed_at) >= (GATHER_ROWS if rows and not behind else GATHER_WINDOWS)
-        if partition.messages.gathered >= (1 if overdue else limits.CHUNK_BYTES * 3 // 4):
+        enough = min(limits.CHUNK_BYTES * 3 // 4, GATHERED_BYTES // len(self._partitions))
+        if partition.messages.gathered >= (1 if overdue else enough):
             for outcome in partition.feed(now):
                 self._emit(outcome, now)
 
@@ -158,12 +165,12 @@ class KafkaRunner:
 
     def reconfigure(self, settings: Settings, model: Model | None) -> None:
         old = self._settings
-        if moved := (old.input, old.kafka, old.encoding) != (settings.input, settings.kafka, settings.encoding):
+        if (old.input, old.kafka, old.encoding) != (settings.input, settings.kafka, settings.encoding):
+            connection = self._connect(settings)  # first, since it is what can fail
             self.stop(time.time())
             self.close()
+            self._clients, self._writer, self._group = connection
         self._settings, self._model = settings, model
-        if moved:
-            self._connect()
         for partition in self._partitions.values():
             partition.streams = partition.streams.reconfigured(settings, model)
 
@@ -182,4 +189,5 @@ class KafkaRunner:
     def close(self) -> None:
         for partition in self._partitions.values():
             partition.streams.close()
-        self._stack.close()
+        self._group.close()
+        self._writer.close()

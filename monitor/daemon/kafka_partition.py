@@ -3,6 +3,7 @@
 import dataclasses
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import msgspec
 
@@ -24,7 +25,7 @@ class Partition:
         self, name: str, number: int, settings: Settings, model: Model | None, fitter: Fitter, shelf: Shelf
     ) -> None:
         self.number = number
-        self.changed = False
+        self.changed = bool(shelf.found)  # its last owner may not have been able to commit
         self.fed_at = 0.0
         self._shelf = shelf
         # Without a key, two partitions can open an incident that is alike in all that its id is made from.
@@ -77,12 +78,15 @@ class Partition:
 
     @property
     def due(self) -> bool:
-        return self.changed and self.unsaved_for >= max(self._period, min(self._cost / COST_SHARE, 60.0))
+        period = max(self._period, min(self._cost / COST_SHARE, 60.0))
+        return self.changed and self.unsaved_for >= period and not self.streams.stream.waiting
 
     def begin_saving(self, writer: Writer, commit: Callable[[int], None]) -> None:
         """Only when stdout has taken all that was printed. The writer's own backlog goes before the snapshot."""
-        started, offset = time.thread_time(), self.messages.offset
-        parts = self.streams.snapshot() | {"positions": self.messages.snapshot()}
+        started = time.thread_time()
+        parts: dict[str, Any] = self.streams.snapshot() | {"positions": self.messages.snapshot()}
+        # Samples that wait for a model are safe in the snapshot, but what they will print is not delivered yet.
+        offset = None if parts["state"]["unjudged"] else self.messages.offset
         steps = self._shelf.save(parts, {name for name in parts if name.endswith(("state", "positions"))}, writer)
 
         def saving() -> Iterator[None]:

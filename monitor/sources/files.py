@@ -40,6 +40,8 @@ class Files:
         self._since: dict[str, float] = {spec: saved["since"].get(spec, time.time()) for spec in specs}
         self._opened: int = saved["opened"]
         positions = codec.typed(saved["positions"], list[Position])
+        for position in positions:
+            position.lines.recode(encoding)
         self._cursors = [Cursor(position, File(position.path, position.inode), lost=True) for position in positions]
         self._busy: dict[Cursor, float] = {}  # and when each last changed
         self._rounds = 0
@@ -169,7 +171,7 @@ class Files:
         self._cursors.remove(cursor)
         self._busy.pop(cursor, None)
         self._refused.pop(cursor, None)
-        if position.owed and position.spec in self._specs:
+        if position.owed and position.head_size and position.spec in self._specs:
             log.warning("%s: %d bytes were not read before the file went for good.", position.source, position.owed)
         if position.offset and not position.ended:
             self._endings.append(Chunk(position.source, position.origin, position.lines.count + 1, b"", last=True))

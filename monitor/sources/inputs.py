@@ -49,6 +49,8 @@ class Inputs:
         """Pipes that are still named stay open, and so lose nothing."""
         self._saved = self.snapshot()
         self._files.close()
+        for pipe in self._pipes.values():
+            pipe.lines.recode(settings.encoding)
         self._open(specs, settings)
 
     def _open(self, specs: Sequence[str], settings: Settings) -> None:

@@ -42,6 +42,11 @@ class Lines(msgspec.Struct):
             raise Misuse(f"encoding is {encoding!r}, which is unknown. Give one such as latin-1 or utf-16.") from None
         return cls(codecs.lookup(encoding).name.removesuffix("-sig"))
 
+    def recode(self, encoding: str) -> None:
+        """The setting may have changed. A byte order that was found stays."""
+        if self.encoding.removesuffix("-be").removesuffix("-le") != (name := self.of(encoding).encoding):
+            self.encoding = name
+
     def check(self, source: str, head: bytes) -> None:
         """Refuses an origin whose first bytes show that no line of it could be read."""
         for signature, name in _PACKED.items():

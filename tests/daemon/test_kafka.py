@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import signal
+import time
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from tests.kafka_cluster import Cluster, kafka
 MINUTES, HOSTS = 1500, 4
 FAULTS = 700, 990, 1300  # the second is under way when the group is disturbed
 HALF = 1000
+NOW = int(time.time()) // 60 * 60 + 3600  # so that the second fault is not long past, and pages
 
 
 def records(minutes):
@@ -24,7 +26,7 @@ def records(minutes):
         fault = 30 * any(start <= minute < start + 20 for start in FAULTS)
         for host in range(HOSTS):
             cpu, disk = (noise[minute, host] + [40 + fault, 10]).round(2)
-            yield host, json.dumps({"time": 1_767_571_200 + 60 * minute, "host": f"h{host}", "cpu": cpu, "disk": disk})
+            yield host, json.dumps({"time": NOW + 60 * (minute - HALF), "host": f"h{host}", "cpu": cpu, "disk": disk})
 
 
 class Fleet:
@@ -33,6 +35,7 @@ class Fleet:
         self.topic, self.incidents_topic = cluster.topic(), cluster.topic()
         self.group = f"group-of-{self.topic}"
         self.workers = []
+        self.options = {"session.timeout.ms": 6000, "heartbeat.interval.ms": 500, "reconnect.backoff.max.ms": 500}
         self.configure()
 
     def configure(self, **more):
@@ -40,11 +43,7 @@ class Fleet:
             "brokers": self.cluster.brokers,
             "group": self.group,
             "incidents_topic": self.incidents_topic,
-            "options": {
-                "session.timeout.ms": "6000",
-                "heartbeat.interval.ms": "500",
-                "reconnect.backoff.max.ms": "500",
-            },
+            "options": self.options,
         }
         stream = {"input": [f"kafka://{self.topic}"], "key": "host", "kafka": settings} | more
         (self.folder / "config.yaml").write_text(yaml.safe_dump({"streams": {"fleet": stream}}))
@@ -126,7 +125,11 @@ def finish(fleet, unbroken):
     assert fleet.incidents() == incidents
 
 
-def test_kafka_worker_that_joins_takes_partitions_with_their_state(fleet, unbroken):
+@pytest.mark.parametrize("protocol", ["classic", "consumer"])
+def test_kafka_worker_that_joins_takes_partitions_with_their_state(fleet, unbroken, protocol):
+    if protocol == "consumer":
+        fleet.options = {"group.protocol": protocol}
+        fleet.configure()
     first = fleet.start()
     fleet.send(0, HALF)
     judged(first, HALF * HOSTS // 2)
@@ -167,17 +170,11 @@ def test_kafka_worker_that_fails_costs_only_repeats(fleet, unbroken, fate):
 
 
 def test_kafka_broker_that_goes_away_and_comes_back_loses_nothing(fleet, unbroken):
-    fleet.cluster.mock("broker_set_up", 1)
     worker = fleet.start()
     fleet.send(0, HALF)
     worker.reach("records_total", HALF * HOSTS // 2)
-    for broker in 1, 2, 3:
-        fleet.cluster.mock("broker_set_down", broker)
-    try:
+    with fleet.cluster.outage():
         worker.reach("unreadable_inputs", 1)
-    finally:
-        for broker in 1, 2, 3:
-            fleet.cluster.mock("broker_set_up", broker)
     fleet.send(HALF, MINUTES)
     finish(fleet, unbroken)
     until(lambda: worker.metric("unreadable_inputs") == 0)
@@ -206,7 +203,12 @@ def test_kafka_worker_reloads_and_lists_incidents_in_its_state_directory(fleet, 
     fleet.configure(examples=False)
     worker.process.send_signal(signal.SIGHUP)
     until(lambda: "Reloaded" in worker.err.read_text())
+    assert worker.err.read_text().count("took partition") == HOSTS
+    fleet.options["client.id"] = "renamed"  # new clients, so it hands its partitions over to itself
+    fleet.configure()
+    worker.process.send_signal(signal.SIGHUP)
     fleet.send(HALF, MINUTES)
+    until(lambda: worker.err.read_text().count("with its state") == HOSTS)
     finish(fleet, unbroken)
-    assert (worker.stop(), worker.err.read_text().count("took partition")) == (0, HOSTS)
+    assert (worker.stop(), len(fleet.verdicts())) == (0, MINUTES * HOSTS)
     assert len(call("incidents", "--state-dir", state).stdout.splitlines()) >= len(FAULTS) * HOSTS

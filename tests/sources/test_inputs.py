@@ -5,6 +5,7 @@ import tracemalloc
 
 import pytest
 
+from monitor.config import Settings
 from monitor.errors import Failure
 from monitor.limits import LINE_BYTES
 
@@ -147,6 +148,28 @@ def test_changed_inputs_keep_the_positions_that_still_apply(follow, tmp_path):
     tail.inputs.respecify([str(tmp_path / "*.log")], tail.settings)
     assert sorted(tail.read()) == ["a.log 2", "b.log 1"]
     assert [chunk.source for chunk in tail.chunks if chunk.last] == [str(tmp_path / "c.txt")]
+
+
+def test_file_in_another_encoding_is_read_once_the_setting_is_right(follow, tmp_path, caplog):
+    (log := tmp_path / "app.log").write_text("é\n", "utf-16")
+    tail = follow(log)
+    assert tail.read() + tail.read() + tail.read() == []
+    assert "Set encoding to utf-16" in caplog.text
+    tail.inputs.respecify([str(log)], Settings(encoding="utf-16"))
+    assert (tail.read(), tail.inputs.unreadable) == (["\ufeffé"], 0)
+
+
+@pytest.mark.usefixtures("no_events")
+def test_empty_file_that_fills_while_it_waits_its_turn_raises_no_warning(follow, tmp_path, caplog):
+    for name in "ab":
+        (tmp_path / name).touch()
+    tail = follow(tmp_path)
+    tail.read()
+    for name in "ab":
+        append(tmp_path / name, f"{name}\n")
+    tail.one()
+    tail.read()
+    assert (sorted(tail.lines()), caplog.messages) == (["a", "b"], [])
 
 
 def test_gzip_inputs_are_read_once_and_end(follow, tmp_path):

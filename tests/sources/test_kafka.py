@@ -15,6 +15,7 @@ from tests.kafka_cluster import Cluster
 
 from monitor.sources.kafka import snapshots  # isort: skip  (after the import that skips without the extra)
 from monitor.sources.kafka.clients import Clients  # isort: skip
+from monitor.sources.kafka.group import Group  # isort: skip
 from monitor.sources.kafka.once import Scanner  # isort: skip
 from monitor.sources.kafka.writer import Writer  # isort: skip
 
@@ -69,6 +70,23 @@ def test_kafka_topic_can_be_fitted_on_and_scored(cluster, tmp_path):
 def test_kafka_topic_that_does_not_exist_is_named(cluster):
     with pytest.raises(Failure, match="kafka://absent: there is no such topic"):
         list(read(cluster, "absent"))
+
+
+def test_kafka_outage_is_not_taken_for_a_topic_with_nothing_to_read(cluster, monkeypatch):
+    monkeypatch.setattr("monitor.sources.kafka.once.TIMEOUT", 2.0)
+    topic = cluster.topic(1)
+    cluster.send(topic, [(0, "a"), (0, "b")])
+    clients = Clients(f"kafka://{topic}", Kafka(brokers=cluster.brokers, group=topic))
+    with contextlib.closing(Group(clients, lambda *_: None, lambda: None)) as group:
+        until(lambda: group.serve() or group.loaded())
+        group.start(0, None)
+        until(group.ends_renewed)
+        assert group.lag(0) == 2
+        until(lambda: group.fetch() and group.lag(0) == 0)
+        with cluster.outage():
+            until(lambda: not group.ends_renewed() and group.troubled)
+        until(group.ends_renewed)
+        assert not group.troubled
 
 
 class Owner:

@@ -50,7 +50,7 @@ WAYS = [
 @pytest.mark.parametrize("glob", ["", "*"])
 @pytest.mark.parametrize("stopped", [False, True])
 @pytest.mark.parametrize("way", WAYS)
-def test_lines_not_yet_read_at_three_logrotates_are_read_once_in_order(follow, log, way, stopped, glob):
+def test_lines_not_yet_read_at_three_logrotates_are_read_once_in_order(follow, log, way, stopped, glob, caplog):
     tail = follow(f"{log}{glob}")
     written = append(log, *numbered("seen", 3))
     assert tail.read() == written
@@ -65,7 +65,8 @@ def test_lines_not_yet_read_at_three_logrotates_are_read_once_in_order(follow, l
     tail.read()
     logrotate(log, way)
     tail.read(after=600)
-    assert tail.lines() == written
+    tail.read(after=600)
+    assert (tail.lines(), caplog.messages) == (written, [])
 
 
 @pytest.mark.parametrize("glob", ["", "*"])

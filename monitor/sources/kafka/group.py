@@ -15,6 +15,7 @@ from monitor.sources.kafka.once import Scanner
 from monitor.sources.kafka.snapshots import Shelf
 
 ASK_SECONDS = 1.0
+COMMIT_SECONDS = 5.0
 
 
 class Group:
@@ -33,7 +34,8 @@ class Group:
         self._loading: dict[int, Future[Shelf] | None] = {}
         self._reading: dict[int, int] = {}  # and the next offset of each
         self._asking: Future[dict[int, range]] | None = None
-        self._ask_at = 0.0
+        self._ask_at = self._commit_at = 0.0
+        self._committed: dict[int, int] = {}
         self._fresh: list[TopicPartition] = []
         # The newer protocol is cooperative by itself, and refuses this setting.
         classic = clients.options.get("group.protocol", "classic") == "classic"
@@ -57,6 +59,10 @@ class Group:
         if self._fresh:
             self._member.pause(self._fresh)
             self._fresh = []
+        # A commit fails in a rebalance or an outage, and no new one may follow.
+        if self._committed and time.monotonic() >= self._commit_at:
+            self._commit_at = time.monotonic() + COMMIT_SECONDS
+            self._commit(list(self._committed))
 
     def loaded(self) -> dict[int, Shelf]:
         """The partitions that have become ours, each with what its last owner left."""
@@ -110,10 +116,14 @@ class Group:
         return renewed
 
     def commit(self, number: int, offset: int) -> None:
-        """For Kafka's own tools, and for an owner that finds no snapshot. So it may fail, as in a rebalance."""
-        if number in self._reading:
-            with contextlib.suppress(KafkaException):
-                self._member.commit(offsets=[TopicPartition(self._clients.topic, number, offset)])
+        """For Kafka's own tools, and for an owner that finds no snapshot."""
+        self._committed[number] = offset
+        self._commit([number])
+
+    def _commit(self, numbers: list[int]) -> None:
+        offsets = [TopicPartition(self._clients.topic, number, self._committed[number]) for number in numbers]
+        with contextlib.suppress(KafkaException):
+            self._member.commit(offsets=offsets)
 
     def close(self) -> None:
         self._release = lambda numbers, in_time: None
@@ -165,6 +175,7 @@ class Group:
             self._reader.incremental_unassign([TopicPartition(self._clients.topic, number) for number in held])
             for number in held:
                 del self._reading[number]
+                self._committed.pop(number, None)
 
     def _lost(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         self._revoked(consumer, partitions, in_time=False)
