@@ -15,9 +15,7 @@ from monitor.models.series.season import DAY, HOUR
 
 _LONGEST_GAP = HOUR  # a longer one has taught nothing
 _SWAP_SECONDS = 300
-_YOUNG_SAMPLES = 1_000_000
-_GROWTH = 0.5
-_OLD = 1 / 14
+_MOST_SAMPLES = 10_000_000  # between two fits
 
 
 class Mark(msgspec.Struct, frozen=True):
@@ -108,12 +106,12 @@ class Schedule:
         now.mark, now.fitting = Mark(0, 0, 0) if first else later, True
 
     def fit_ended(self, worked: bool) -> None:
-        """Often while the stream is young, then about daily. A fit that failed is tried again sooner."""
+        """Often while the stream is young, then daily, and in the end every three days. Sooner after a failure."""
         now = self._now
         age = now.clock.seconds
-        wait = min(_GROWTH * age, min(max(DAY, _OLD * age), 3 * DAY) if worked else HOUR) if now.series else DAY
+        wait = min(age / 2, min(max(DAY, age / 14), 3 * DAY) if worked else HOUR) if now.series else DAY
         least = min(now.seen // 10, 100) if now.series else min(now.seen, _WARM_ROWS.least)
-        most = min(now.seen * (9 if now.series else 1), 10 * _YOUNG_SAMPLES)
+        most = min(now.seen * (9 if now.series else 1), _MOST_SAMPLES)
         now.mark, now.fitting = Mark(now.seen + least + 1, age + wait, now.seen + most + 1), False
 
     def snapshot(self) -> State:

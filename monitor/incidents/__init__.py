@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from monitor import codec, limits
 from monitor.data import Floats, Incident, State
+from monitor.incidents.echo import Echo
 from monitor.incidents.episode import Episode, first_report
 from monitor.incidents.scored import Flags, Indices, Scored
 from monitor.incidents.traces import Lately, Plot
@@ -20,9 +21,7 @@ from monitor.incidents.traces import Lately, Plot
 BEFORE_A_STORM = 3  # so many keys that fail together page one by one, and all the others as one
 LONG_PAST = 3600.0
 _GOES_ON = 0.3  # of the distance at ε: the part of a suspect that an incident's features must have
-_WARY = 6 * 3600.0  # for so long after an incident, its key opens another only with a worse anomaly
-_CLEAR = 2.0  # or with one at this many times the distance at ε
-_PLOTTED = 3
+_PLOTTED = 40  # features, of which the page shows those at fault
 
 
 class Event(NamedTuple):
@@ -30,15 +29,9 @@ class Event(NamedTuple):
     incident: Incident
 
 
-class _Echo(msgspec.Struct, frozen=True):
-    keys: set[str | None]
-    until: float
-    bar: float
-
-
 class _Memory(msgspec.Struct):
     open: list[Episode] = []
-    echoes: list[_Echo] = []
+    echoes: list[Echo] = []
     lately: Lately = msgspec.field(default_factory=Lately)
 
 
@@ -57,7 +50,7 @@ class Incidents:
         ages = np.full(len(batch.clock), np.nan)
         start = 0
         while start < len(ages) and (self.open or len(batch.suspects)):
-            events += [Event(start, incident) for incident in self._close_quiet(batch.clock[start], batch.quiet)]
+            events += [Event(start, incident) for incident in self._close_quiet(batch, batch.clock[start])]
             first = int(np.searchsorted(batch.suspects, start))
             goes_on, fresh, stop = self._sort_out(batch, start, first)
             opened = None
@@ -79,6 +72,7 @@ class Incidents:
                 events.append(Event(start, opened.report()))
             start = stop
         self._memory.lately = self._memory.lately.before(batch, len(ages))
+        self._memory.echoes = [echo.after(batch) for echo in self._memory.echoes if echo.until > batch.clock[-1]]
         return events, ages
 
     def close_idle(self, now: float, quiet: float) -> list[Incident]:
@@ -123,7 +117,7 @@ class Incidents:
             until = min(until, last + batch.quiet, settled if settling else np.inf)
         bar = known.astype(float)
         for echo in self._memory.echoes:
-            bar = np.where(batch.of_keys(echo.keys)[rows] & (clock < echo.until), np.maximum(bar, echo.bar), bar)
+            bar = np.maximum(bar, echo.bar(batch)[first:])
         fresh = first + np.flatnonzero((unexplained.sum(axis=1) >= bar) & (len(self.open) < limits.INCIDENT_SERIES))
         return goes_on, fresh, int(np.searchsorted(batch.clock, until, side="right"))
 
@@ -134,7 +128,7 @@ class Incidents:
         storm = batch.keyed and sum(clock <= each.opened + batch.quiet for each in self.open) >= BEFORE_A_STORM
         blame = np.where(batch.among(others), 0, batch.blame[suspect])
         leading = np.argsort(-blame, kind="stable")[:_PLOTTED]
-        plotted = [batch.names[column] for column in leading if blame[column] >= blame[leading[0]] / 10]
+        plotted = [batch.names[column] for column in leading]
         shown_key = None if storm or key is None else self._masked(key)
         episode = Episode(
             incident=replace(first_report(self._stream, batch, sample, int(leading[0]), shown_key), pages=False),
@@ -151,12 +145,13 @@ class Incidents:
         self.open.append(episode)
         return episode
 
-    def _close_quiet(self, clock: float, quiet: float) -> list[Incident]:
-        self._memory.echoes = [echo for echo in self._memory.echoes if echo.until > clock]
-        return [self._close(each) for each in list(self.open) if clock > each.last + quiet]
+    def _close_quiet(self, batch: Scored, clock: float) -> list[Incident]:
+        over = [each for each in self.open if clock > each.last + batch.quiet]
+        if batch.series:
+            fading = self._memory.echoes + [Echo.of(each.keys, each.last, batch.quiet) for each in over]
+            self._memory.echoes = [echo for echo in fading if echo.until > clock]
+        return [self._close(each) for each in over]
 
     def _close(self, episode: Episode) -> Incident:
         self._memory.open = [each for each in self.open if each is not episode]
-        if episode.end is not None:
-            self._memory.echoes.append(_Echo(episode.keys, episode.last + _WARY, min(episode.peak, _CLEAR)))
         return episode.report("adopted" if episode.was_adopted(self._adopt_after) else "recovered")

@@ -48,6 +48,7 @@ class Episode(msgspec.Struct, kw_only=True):
     values: tuple[float, float] = (0.0, 0.0)  # of `lead` in the last suspect: what it was, and what was expected
     latest: float = 0.0  # of `lead`
     plot: Plot
+    leading: list[str] = []  # the features behind its reasons
 
     def own(self, batch: Scored, suspects: Indices | slice) -> Floats:
         return np.where(batch.among(self.others), 0, batch.blame[suspects])
@@ -61,7 +62,7 @@ class Episode(msgspec.Struct, kw_only=True):
                 -_LARGEST, _LARGEST
             )
         settling = batch.clock[rows[0]] <= self.opened + batch.quiet
-        for column in np.flatnonzero(at_fault.any(axis=0)):
+        for column in np.flatnonzero(at_fault.any(axis=0)).tolist():
             name = batch.names[column]
             if settling:
                 self.features.add(name)
@@ -84,6 +85,7 @@ class Episode(msgspec.Struct, kw_only=True):
             self.peak = float(distance[worst])
             reasons, examples = batch.describe(int(suspects[worst]), blame[worst])
             self.incident = replace(self.incident, reasons=reasons, examples=examples)
+            self.leading = [batch.names[column] for column in np.argsort(-blame[worst], kind="stable")[: len(reasons)]]
         self.incident = replace(self.incident, score=max(self.incident.score, float(batch.score[rows].max())))
 
     def watch(self, batch: Scored, start: int, stop: int) -> None:
@@ -106,7 +108,7 @@ class Episode(msgspec.Struct, kw_only=True):
             end=self.end if outcome else None,
             outcome=outcome,
             keys=len(self.keys),
-            traces=self.plot.traces(),
+            traces=self.plot.traces(self.leading),
             signature=signature | {"silent": self.lead == "lines" and self.values[0] == 0},
         )
 

@@ -19,6 +19,7 @@ class Scored:
     """n samples of d features. m of them are suspects: anomalies that may open an incident, or keep one open."""
 
     samples: Samples
+    series: bool
     keyed: bool
     names: tuple[str, ...]
     labels: tuple[str, ...]

@@ -7,7 +7,7 @@ import polars as pl
 from monitor.data import KEY, LINE, TIME, Floats, Trace
 from monitor.incidents.scored import Indices, Scored, finite
 
-_BEFORE = 60  # points before an incident opens
+_BEFORE = 120  # points before an incident opens
 _DURING = 240  # at most so many from then on
 _KEYED_BEFORE = 1_000  # samples of all keys, among which a key's own are looked for
 
@@ -39,7 +39,7 @@ class Lately(msgspec.Struct):
 
 
 class Plot(msgspec.Struct):
-    """A few features of one key. As an incident goes on, it keeps every second point, then every fourth."""
+    """The features of one key. As an incident goes on, it keeps every second point, then every fourth."""
 
     names: list[str]
     before: Floats
@@ -66,10 +66,9 @@ class Plot(msgspec.Struct):
             columns = [batch.names.index(name) for name in self.names]
             self.during = np.concatenate([self.during, _points(batch, rows)[:, :, columns]])
 
-    def traces(self) -> list[Trace]:
+    def traces(self, shown: list[str]) -> list[Trace]:
         points = np.concatenate([self.before, self.during])
         points = points[~np.isnan(points[:, 0, 0])]
-        return [
-            Trace(name, times.tolist(), finite(values), finite(low), finite(high))
-            for name, (times, values, low, high) in zip(self.names, points.T, strict=True)
-        ]
+        features = dict(zip(self.names, points.T, strict=True))
+        chosen = [name for name in shown if name in features] or self.names[:1]
+        return [Trace(name, features[name][0].tolist(), *map(finite, features[name][1:])) for name in chosen]

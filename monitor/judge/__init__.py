@@ -89,7 +89,7 @@ class Judge:
             log.warning(
                 "%s: filter names %r, which is no feature. They are: %s", self.stream, unknown[0], ", ".join(names)
             )
-        self._baselines = model.forecast and Baselines(model.forecast, self._adopt_after)
+        self._baselines = Baselines(model.forecast, self._adopt_after) if model.forecast else None
         if self._baselines and baselines and old and bool(old.series) == bool(model.series):
             places = {name: place for place, name in enumerate(old.columns.names)}
             self._baselines.inherit(baselines, [places.get(name, -1) for name in names])
@@ -231,6 +231,7 @@ class Judge:
 
         return Scored(
             samples=samples,
+            series=model.series is not None,
             keyed=self._keyed,
             names=model.columns.names,
             labels=model.columns.labels,

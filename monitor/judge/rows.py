@@ -67,4 +67,5 @@ class Chance(msgspec.Struct):
         known = np.concatenate([np.full(_BURST, -np.inf), self.latest, numbers])
         self.latest = [*self.latest, *numbers[-_BURST:].tolist()][-_BURST:]
         span = numbers - known[len(known) - len(numbers) - _BURST + 1 : 1 - _BURST]
-        return (scores >= threshold + _FAR) | (span < max(_BURST, _BY_CHANCE * 10 ** min(threshold, 4)))
+        burst: Flags = span < max(_BURST, _BY_CHANCE * 10 ** min(threshold, 4))
+        return burst | (scores >= threshold + _FAR)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from monitor.bundle import Job
 from monitor.config.settings import ModelSettings, seconds
-from monitor.data import INCIDENT, KEY, TIME, Floats, Samples
+from monitor.data import INCIDENT, KEY, TIME, Floats, Kind, Samples
 from monitor.features.baselines import BATCH, Baselines, Observed, rates
 from monitor.features.baselines.keys import Groups, KeyTable
 from monitor.features.columns import Columns
@@ -21,6 +21,7 @@ from monitor.models.series.surprise import Residuals
 from monitor.models.transforms import fit_scaler, wanted
 
 _ENOUGH = 2_000  # samples, to tell a scale by
+_GAUGE: tuple[Kind] = ("gauge",)
 _FEWEST_RISES = 10
 _FEWEST_CLEAN = 0.5  # the share of a history that must be free of incidents, for it to say how common errors are
 _WILD = 1_000  # times the usual range: a value further out must not decide the units
@@ -66,7 +67,7 @@ def fit_forecast(past: Past, columns: Columns, job: Job, *, timed: bool) -> tupl
     """With the history's residuals under it. Unless `timed`, it only takes each key's level and spread off."""
     d, keyed = len(columns.names), job.settings.key is not None
     windowed = timed and LINES in job.history
-    kinds = columns.kinds if timed else ("gauge",) * d
+    kinds: tuple[Kind, ...] = columns.kinds if timed else _GAUGE * d
     counters = _counters(past) & (timed and not windowed)
     x = past.x
     if counters.any():

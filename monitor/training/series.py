@@ -23,9 +23,9 @@ FEWEST_SAMPLES = 10
 _SPAN = 28 * DAY
 _ENOUGH = 2_000  # samples: a slow series keeps so many, however far back they go
 _ORDINARY = 2.3  # a peak that comes this many times as often as the budget allows is an ordinary one
-_MARGIN = 7.0  # of squared distance, above such a peak: about 30 times less likely
+_MARGIN = 5.5  # of squared distance, above such a peak: 16 times less likely
 _NEW_MESSAGES = 7.0  # the weight of them that is an anomaly by itself
-_SPARE = 2
+_SPARE = 2  # the highest peaks never set ε: they may be faults
 
 
 def fit_series(job: Job) -> Model:

@@ -13,24 +13,26 @@ _ENOUGH = 8_000  # samples, for a regression or a correlation
 _WILDEST = 0.03  # the share of a feature's peaks that count only as much as the next one
 _OF_SWING = 0.5  # no scale is less than this much of the feature's whole swing,
 _OF_RESIDUAL = 1.5  # unless it is this many times the residual's: a well-forecast feature keeps its edge
-_LEAST = 0.02
-_STILL = 0.01
-_WINDOW_FLOOR = 0.0
-_KNEES = np.array([3.0, 4.0, 6.0, 10.0, 30.0], np.float32)
-_TAME = 25.0  # a feature's own peaks may add so much to the squared distance
+_LEAST = 0.02  # of the swing
+_STILL = 0.01  # of its own size, for a feature that has never moved
+_KNEE = 3.0
+_KNEE_OF_ERRORS = 30.0  # they need no other feature to bear them out
 _CORRELATION = 1 / 3  # how far the correlations of the history are believed
 _MOST_CORRELATED = 256
 _CLEAR = 3.0
-_LASTING = 6
+_LEAST_USUAL = 0.6  # of the swing
+_LASTING = 6  # samples
+_MORE_THAN_CHANCE = 2.0
 
 
 def lasting_faults(forecast: Forecast, residuals: Residuals, in_incident: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Samples in which some feature has stood, for a while, several times further off than on a usual day."""
     size = np.abs(residuals.long)
-    usual = np.maximum(np.median(_peaks(size, DAY / forecast.spacing), axis=0), 0.3 * _swing(forecast))
-    far = (size > _CLEAR * usual).any(axis=1)
-    errors = (residuals.now[:, forecast.of_kind(*ALWAYS_BAD)] > 2).any(axis=1) & in_incident
-    return errors | (np.convolve(far, np.ones(_LASTING))[: len(far)] == _LASTING)
+    usual = np.maximum(np.median(_peaks(size, DAY / forecast.spacing), axis=0), _LEAST_USUAL)
+    far = (size > _CLEAR * usual).sum(axis=1) > 0
+    errors = (residuals.now[:, forecast.of_kind(*ALWAYS_BAD)] > _MORE_THAN_CHANCE).any(axis=1) & in_incident
+    faults: NDArray[np.bool_] = errors | (np.convolve(far, np.ones(_LASTING))[: len(far)] == _LASTING)
+    return faults
 
 
 def fit_surprise(forecast: Forecast, residuals: Residuals, normal: NDArray[np.bool_]) -> tuple[Surprise, Floats]:
@@ -43,12 +45,7 @@ def fit_surprise(forecast: Forecast, residuals: Residuals, normal: NDArray[np.bo
     carry = _regression(now[some].clip(-reach, reach), [each[some].clip(-reach, reach) for each in residuals.before])
     scales = np.stack([_deviation(view[rows], block) for view in residuals.views(carry)])
     scales = np.maximum(scales, _least_scales(forecast, _deviation(now[rows], block)))
-
-    # The sharpest knee that keeps the feature's own spikes tame: one that has none stays Gaussian.
-    knees = _KNEES[:, None]
-    tame = knees**2 * np.log1p((reach / scales[0] / knees) ** 2) <= _TAME
-    knee = _KNEES[(tame.sum(axis=0) - 1).clip(min=0)]
-    knee = np.where(forecast.of_kind(*ALWAYS_BAD), _KNEES[-1], np.where(reach == 0, _KNEES[0], knee))
+    knee = np.where(forecast.of_kind(*ALWAYS_BAD), _KNEE_OF_ERRORS, _KNEE).astype(np.float32)
     surprise = Surprise(carry=carry, scales=scales.astype(np.float32), knee=knee, whitener=None)
     deviations = surprise.deviations(residuals)
     if len(knee) <= _MOST_CORRELATED:
@@ -86,14 +83,10 @@ def _regression(target: Singles, inputs: list[Singles]) -> Singles:
     return np.linalg.solve(gram, past @ target.T[:, :, None])[..., 0].T.astype(np.float32)
 
 
-def _swing(forecast: Forecast) -> Floats:
-    return np.ones(len(forecast.kinds))
-
-
 def _least_scales(forecast: Forecast, residual: Singles) -> Floats:
     """(3, d). In the units of y a feature's whole swing is 1, and so is the part of chance in a share."""
     least = np.maximum(np.minimum(_OF_SWING, _OF_RESIDUAL * residual), np.where(residual == 0, _STILL, _LEAST))
-    if forecast.lines is not None:
-        least = np.maximum(least * _WINDOW_FLOOR, _LEAST)
+    # The logarithm of a count has no spikes of its own, so there a small and steady change can be trusted.
+    least = np.where(forecast.of_kind("count"), _LEAST, least)
     chance = np.array([[1], [SHORT], [LONG]]) ** -0.5
-    return np.where(forecast.of_kind(*SHARES), chance, least)
+    return np.where(forecast.of_kind(*SHARES), np.maximum(chance, residual), least)

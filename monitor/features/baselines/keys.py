@@ -108,7 +108,7 @@ class KeyTable:
 
     def restore(self, state: State) -> None:
         self.keys = state["keys"].to_series()
-        self._arrays = {name: np.require(array, requirements="WC") for name, array in state["arrays"].items()}
+        self._arrays = {name: np.require(array, requirements=("W", "C")) for name, array in state["arrays"].items()}
 
     def _slots(self, keys: pl.Series) -> Indices:
         if self.keys.is_empty():

@@ -8,10 +8,12 @@ from monitor.data import Floats, Kind
 from monitor.models.scaling import Scaler
 from monitor.models.series.season import Season, Singles
 
-SHARES = ("share", "errors")
-ALWAYS_BAD = ("errors", "new")  # a rise is never normal, and a fall is no fault
+SHARES: tuple[Kind, ...] = ("share", "errors")
+ALWAYS_BAD: tuple[Kind, ...] = ("errors", "new")  # a rise is never normal, and a fall is no fault
 _FARTHEST = 1e9  # sums of its square still fit in a float32
-_NOISY_LINES = 25  # in a window of fewer, chance moves a value more than the traffic does
+_ROUNDING = 1e-6  # of a float32
+_NOISY_COUNT = 25  # below this, chance moves a count more than the traffic does
+_NOISY_MEDIAN = 200  # and in a window of fewer lines, a median or a percentile
 
 
 class Forecast(msgspec.Struct, frozen=True, kw_only=True):
@@ -56,13 +58,14 @@ class Forecast(msgspec.Struct, frozen=True, kw_only=True):
     def value(self, x: Floats, expected: Singles, residual: Singles) -> Floats:
         """The value in the user's units that would have had this residual."""
         if self.lines is None:
-            return self.scaler.backward(np.add(expected, residual, dtype=np.float64))
-        value = self.scaler.backward(expected + residual / self._trust(x, expected))
-        shares, counted = self.of_kind(*SHARES), ~self.of_kind("gauge")
-        root = _root(self.lines_in(x) * expected[:, shares].clip(0, 1)) + residual[:, shares]
-        value[:, shares] = (root.clip(min=0) / 2) ** 2 - 3 / 8
-        value[:, counted] = value[:, counted].round(9).clip(min=0)
-        return value
+            value = self.scaler.backward(np.add(expected, residual, dtype=np.float64))
+        else:
+            value = self.scaler.backward(expected + residual / self._trust(x, expected))
+            shares = self.of_kind(*SHARES)
+            root = _root(self.lines_in(x) * expected[:, shares].clip(0, 1)) + residual[:, shares]
+            value[:, shares] = (root.clip(min=0) / 2) ** 2 - 3 / 8
+        value[np.abs(value) < _ROUNDING * self.scaler.spread] = 0
+        return np.maximum(value, np.where((self.scaler.lowest >= 0) | ~self.of_kind("gauge"), 0, -np.inf))
 
     def pooled(self, x: Floats, residual: Singles) -> Floats:
         """Rows as if they came from a usual key."""
@@ -73,8 +76,11 @@ class Forecast(msgspec.Struct, frozen=True, kw_only=True):
 
     def _trust(self, x: Floats, expected: Singles) -> Floats:
         """(n, d), up to 1. A count is as steady as it is expected to be large; a median, as its window is full."""
-        behind = np.where(self.of_kind("count"), self.scaler.backward(expected.astype(np.float64)), self.lines_in(x))
-        return np.where(self.of_kind("count", "gauge"), (1 + _NOISY_LINES / (1 + behind.clip(min=0))) ** -0.5, 1.0)
+        counts = self.of_kind("count")
+        behind = np.where(counts, self.scaler.backward(expected.astype(np.float64)), self.lines_in(x)).clip(min=0)
+        noisy = np.select([counts, self.of_kind("gauge")], [_NOISY_COUNT, _NOISY_MEDIAN], 0)
+        trust: Floats = (1 + noisy / (1 + behind)) ** -0.5
+        return trust
 
 
 def _root(count: Floats) -> Floats:
