@@ -79,7 +79,7 @@ def _judge(model: Model, settings: Settings) -> Judge:
 
 def _explainer(model: Model, settings: Settings) -> Judge | None:
     """Only anomalies get reasons, so the misses go before a judge that flags everything."""
-    if model.detector is None:
+    if model.detector is None or model.forecast:  # a forecast cannot take samples out of their order
         return None
     eager = msgspec.structs.replace(model.detector, log_epsilon=np.inf, machine=None)
     return _judge(msgspec.structs.replace(model, detector=eager), msgspec.structs.replace(settings, filter={}))

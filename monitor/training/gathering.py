@@ -53,12 +53,12 @@ def split(samples: Samples, validation: Samples | None, settings: Settings) -> S
     samples = samples.with_columns(pl.Series(INCIDENT, anomalous))
     if validation is not None or not anomalous.any():
         return Split(samples, validation, None)
-    if samples[TIME].null_count() < len(samples):
+    if timed := samples[TIME].null_count() < len(samples):
         order = samples[TIME].arg_sort().to_numpy()
     else:
         order = np.random.default_rng(0).permutation(len(samples))
     part = np.empty(len(samples), np.intp)
-    if is_series(settings, samples):  # it is forecast from its past, so its parts must be unbroken
+    if is_series(settings, samples) or (timed and settings.key):  # a baseline follows its past, which must be unbroken
         part[order] = np.digitize(np.arange(len(order)) / len(order), (0.6, 0.8))
     else:
         for rows, shares in (order[~anomalous[order]], (0.6, 0.8)), (order[anomalous[order]], (0, 0.5)):

@@ -120,3 +120,17 @@ def test_data_without_labels_is_refused_where_labels_are_needed(history, model, 
 def test_empty_input_writes_no_model(tmp_path):
     assert "Nothing to fit on" in call("fit", "-", "--model", tmp_path / "m", status=1).stderr
     assert not (tmp_path / "m").exists()
+
+
+@pytest.mark.parametrize("more", [(), TEXTBOOK, (*TEXTBOOK, "--set", "key=host")])
+def test_labelled_rows_in_time_are_tested_on_the_latest(tmp_path, more):
+    minute = np.arange(3000)
+    label = minute % 200 == 150
+    cpu = np.random.default_rng(0).normal(30, 1, 3000) + 25 * label * (minute != 2950)
+    frame = pl.DataFrame({"time": 1_700_000_000 + 60 * minute, "host": "web", "cpu": cpu, "label": label})
+    frame.write_csv(tmp_path / "all.csv")
+    [summary] = results("fit", tmp_path / "all.csv", "--model", tmp_path / "m", "--json", *more)
+    assert summary["validation"]["false_negatives"] == 1
+    assert summary["validation"]["true_positives"] >= 2
+    [figures] = results("evaluate", tmp_path / "all.csv", "--model", tmp_path / "m", "--json")
+    assert [miss["line"] for miss in figures["misses"]] == [2952]
