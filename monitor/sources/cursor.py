@@ -43,8 +43,9 @@ class Position(msgspec.Struct, kw_only=True):
         return self.is_all_of(file) or crc32(self._behind(file)) == self.tail
 
     def is_all_of(self, file: File) -> bool:
-        """Saves unpacking each day's large log, only to find nothing new in it."""
-        return self.offset > SKIP_BYTES and file.unpacks_to(self.offset)
+        """Saves unpacking each day's large log, or all finished ones at a restart, only to find nothing new."""
+        untouched = self.ended and file.status().st_mtime == self.modified
+        return (untouched or self.offset > SKIP_BYTES) and file.unpacks_to(self.offset)
 
     def move(self, file: File, offset: int) -> None:
         """Takes the checksums from this file."""
