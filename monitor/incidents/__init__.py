@@ -16,11 +16,12 @@ from monitor.data import Floats, Incident, State
 from monitor.incidents.echo import Echo
 from monitor.incidents.episode import Episode, first_report
 from monitor.incidents.scored import Flags, Indices, Scored
-from monitor.incidents.traces import Lately, Plot
+from monitor.incidents.traces import Lately, Plot, latest
 
 BEFORE_A_STORM = 3  # so many keys that fail together page one by one, and all the others as one
 LONG_PAST = 3600.0
 _GOES_ON = 0.3  # of the distance at ε: the part of a suspect that an incident's features must have
+_ANOTHER = 1.2  # and the part that the other features must have, to open a second incident of the key
 _PLOTTED = 40  # features, of which the page shows those at fault
 
 
@@ -39,6 +40,7 @@ class Incidents:
     def __init__(self, stream: str, adopt_after: float, masked: Callable[[str], str]) -> None:
         self._stream, self._adopt_after, self._masked = stream, adopt_after, masked
         self._memory = _Memory()
+        self._unplotted: list[Scored] = []  # expected ranges are costly, and few batches are followed by an incident
 
     @property
     def open(self) -> list[Episode]:
@@ -71,7 +73,7 @@ class Incidents:
             if opened:
                 events.append(Event(start, opened.report()))
             start = stop
-        self._memory.lately = self._memory.lately.before(batch, len(ages))
+        self._unplotted = latest([*self._unplotted, batch])
         self._memory.echoes = [echo.after(batch) for echo in self._memory.echoes if echo.until > batch.clock[-1]]
         return events, ages
 
@@ -86,12 +88,19 @@ class Incidents:
         return [episode.report("ended") for episode in ended]
 
     def snapshot(self) -> State:
+        self._lately()
         return {"memory": self._memory}
 
     def restore(self, state: State) -> None:
         self._memory = codec.typed(state["memory"], _Memory)
         for episode in self.open:
             episode.heard = None  # our own downtime is no quiet spell
+
+    def _lately(self) -> Lately:
+        while self._unplotted:
+            batch = self._unplotted.pop(0)
+            self._memory.lately = self._memory.lately.before(batch, len(batch.clock))
+        return self._memory.lately
 
     def _sort_out(self, batch: Scored, start: int, first: int) -> tuple[list[Flags], Indices, int]:
         """Of the suspects from `first` on: those that each incident goes on with, and those that would open another.
@@ -105,7 +114,7 @@ class Incidents:
         for episode in self.open:
             settled = episode.opened + batch.quiet
             settling = batch.clock[start] <= settled
-            ours = np.ones(len(rows), bool) if episode.storm and settling else batch.of_keys(episode.keys)[rows]
+            ours = batch.of_keys(episode.keys)[rows] | (~known & (episode.storm and settling))
             features = ~batch.among(episode.others) if settling else batch.among(episode.features)
             unexplained[np.ix_(ours, features)] = 0
             known |= ours
@@ -115,7 +124,7 @@ class Incidents:
             times = np.append(episode.last, clock[goes_on[-1]])
             last = times[np.argmax(np.append(times[1:] > times[:-1] + batch.quiet, True))]
             until = min(until, last + batch.quiet, settled if settling else np.inf)
-        bar = known.astype(float)
+        bar = known * _ANOTHER
         for echo in self._memory.echoes:
             bar = np.maximum(bar, echo.bar(batch)[first:])
         fresh = first + np.flatnonzero((unexplained.sum(axis=1) >= bar) & (len(self.open) < limits.INCIDENT_SERIES))
@@ -140,7 +149,7 @@ class Incidents:
             opened=clock,
             last=clock,
             names=batch.names,
-            plot=Plot.start(self._memory.lately.before(batch, sample), key, plotted),
+            plot=Plot.start(self._lately().before(batch, sample), key, plotted),
         )
         self.open.append(episode)
         return episode

@@ -19,6 +19,16 @@ def _points(batch: Scored, rows: Indices) -> Floats:
     return np.stack([np.broadcast_to(times[:, None], x.shape), x, *batch.band(rows)], axis=1)
 
 
+def _lead_in(batch: Scored) -> int:
+    return _KEYED_BEFORE if batch.keyed else _BEFORE
+
+
+def latest(batches: list[Scored]) -> list[Scored]:
+    """Those that the lead-in of an incident could still reach back to."""
+    samples = np.cumsum([len(batch.clock) for batch in reversed(batches)])
+    return batches[-1 - int(np.searchsorted(samples, _lead_in(batches[-1]))) :]
+
+
 class Lately(msgspec.Struct):
     """The last samples before the batch in hand."""
 
@@ -27,7 +37,7 @@ class Lately(msgspec.Struct):
     points: Floats | None = None
 
     def before(self, batch: Scored, sample: int) -> "Lately":
-        most = _KEYED_BEFORE if batch.keyed else _BEFORE
+        most = _lead_in(batch)
         rows = np.arange(max(0, sample - most), sample)
         if not len(rows):
             return self if self.names == batch.names else Lately()

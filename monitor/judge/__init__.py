@@ -174,9 +174,7 @@ class Judge:
             self._baselines.table.trim(progress.clock.seconds)
             news += self._rollcall.expire(progress.clock.seconds, float(times[-1]))
         # Rows have no level to move, so they adopt a lasting change by learning it.
-        kept = samples.with_columns(
-            pl.Series(INCIDENT, resting | (ages < (np.inf if model.series else self._adopt_after)))
-        )
+        kept = samples.hstack([pl.Series(INCIDENT, resting | (ages < (np.inf if model.series else self._adopt_after)))])
         if model.series and LINES in samples and (ages > _LONGEST_WEEKEND).any():
             kept = kept.filter(~(ages > _LONGEST_WEEKEND) | (found.x[:, 0] != 0))
         return Judged(verdicts(samples, found, model.columns, self._redactor), news, kept)
@@ -188,9 +186,12 @@ class Judge:
             return times.to_numpy()
         if self.model and self.model.series:
             return times.forward_fill().fill_null(progress.clock.last or 0.0).to_numpy()
-        return times.fill_null(pl.Series(progress.seen + np.arange(len(times), dtype=float))).to_numpy()
+        counted = np.arange(progress.seen, progress.seen + len(times), dtype=float)
+        return counted if times.null_count() == len(times) else times.fill_null(pl.Series(counted)).to_numpy()
 
     def _paused(self, samples: Samples, now: float | None) -> Flags:
+        if not self.feedback.pauses:
+            return np.zeros(len(samples), bool)
         times = samples[TIME]
         return paused((times if now is None else times.fill_null(now)).to_numpy(), self.feedback)
 

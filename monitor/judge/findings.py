@@ -7,12 +7,14 @@ import numpy as np
 import polars as pl
 
 from monitor.config.settings import Filter
-from monitor.data import KEY, LINE, REASON, SOURCE, TIME, VERDICTS, Floats, Samples, Verdicts
+from monitor.data import KEY, LINE, SOURCE, TIME, VERDICTS, Floats, Samples, Verdicts
 from monitor.features.columns import Columns
 from monitor.incidents.scored import Flags, Indices
 from monitor.redact import Redactor
 
 REASONS = 3
+_NULL = {name: pl.Series(name, [None], kind) for name, kind in VERDICTS.items()}
+_NO_PLACE = pl.Series([None], dtype=pl.UInt32)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,17 +45,15 @@ def evidence(
 ) -> tuple[pl.Series, pl.Series]:
     """The reasons of some anomalies, strongest first, and the lines behind them."""
     top = np.argsort(-blame, axis=1, kind="stable")[:, :REASONS]
-    flat = pl.DataFrame(
-        {
-            "feature": pl.Series(columns.names).gather(top.ravel()),
-            "value": np.take_along_axis(x, top, 1).ravel(),
-            "expected": np.take_along_axis(expected, top, 1).ravel(),
-        },
-        nan_to_null=True,
-    )
-    reasons = flat.to_struct().reshape(top.shape).cast(pl.List(REASON))
+    cells = np.arange(len(top))[:, None], top
+    flat = [
+        pl.Series("feature", columns.names)[top.ravel()],
+        pl.Series("value", x[cells].ravel(), nan_to_null=True),
+        pl.Series("expected", expected[cells].ravel(), nan_to_null=True),
+    ]
+    reasons = pl.DataFrame(flat).to_struct().reshape(top.shape).cast(VERDICTS["reasons"])
     # A feature that is as it should be is no reason.
-    weights = np.take_along_axis(blame, top, 1)
+    weights = blame[cells]
     telling = (weights >= np.minimum(weights[:, :1] / 5, 0.25)).sum(axis=1)
     return columns.evidence(samples, reasons.list.head(pl.lit(pl.Series(telling))), redactor)
 
@@ -62,14 +62,18 @@ def verdicts(samples: Samples, found: Findings | None, columns: Columns | None, 
     parts = {"source": samples[SOURCE], "line": samples[LINE], "time": samples[TIME], "key": samples[KEY]}
     if found and columns:
         parts |= {name: pl.Series(getattr(found, name), nan_to_null=True) for name in ("log_p", "score", "anomaly")}
-        parts["anomaly"].scatter(np.flatnonzero(np.isnan(found.log_p)), None)
+        if parts["log_p"].has_nulls():
+            parts["anomaly"].scatter(np.flatnonzero(np.isnan(found.log_p)), None)
         if found.cluster is not None:
             parts["cluster"] = pl.Series(found.cluster, dtype=pl.Int64)
         if len(rows := np.flatnonzero(found.anomaly)):
             reasons, examples = evidence(columns, samples[rows], found.x[rows], found.expected, found.blame, redactor)
-            places = pl.Series(np.where(found.anomaly, np.cumsum(found.anomaly) - 1, np.nan), nan_to_null=True)
-            places = places.cast(pl.UInt32)
-            parts |= {"reasons": reasons.gather(places), "examples": examples.gather(places)}
-    for name in VERDICTS.keys() - parts.keys():
-        parts[name] = pl.Series(dtype=VERDICTS[name]).clear(len(samples))
-    return pl.DataFrame({name: parts[name] for name in VERDICTS})
+            places = _nulls(_NO_PLACE, len(samples)).scatter(rows, pl.Series(np.arange(len(rows), dtype=np.uint32)))
+            parts |= {"reasons": reasons[places], "examples": examples[places]}
+    return pl.DataFrame(
+        [parts[name].alias(name) if name in parts else _nulls(null, len(samples)) for name, null in _NULL.items()]
+    )
+
+
+def _nulls(null: pl.Series, count: int) -> pl.Series:
+    return null.new_from_index(0, count)

@@ -61,10 +61,10 @@ class Mixture(msgspec.Struct, frozen=True, dict=True):
         return peaks
 
     @cached_property
-    def _affine(self) -> Floats:
-        """(k·d, d + 1): one product with [z, 1] centres and whitens a row for every group."""
+    def _affine(self) -> tuple[Floats, Floats]:
+        """(k·d, d) and (k·d, 1): one product and one difference whiten and centre a row for every group."""
         offsets = self.whiteners @ self.means[:, :, None]
-        return np.concatenate([self.whiteners, -offsets], axis=2).reshape(self.means.size, -1)
+        return self.whiteners.reshape(self.means.size, -1), offsets.reshape(-1, 1)
 
     @cached_property
     def _precisions(self) -> Floats:
@@ -77,7 +77,9 @@ class Mixture(msgspec.Struct, frozen=True, dict=True):
 
     def log_density(self, z: Floats) -> tuple[Floats, NDArray[np.intp]]:
         """log p (n,) and the likeliest group (n,) of z (n, d), in which NaN is missing."""
-        log_p, group = np.empty(len(z)), np.empty(len(z), np.intp)
+        log_p, group = np.empty(len(z)), np.zeros(len(z), np.intp)
+        if len(self.weights) == 1:
+            return self._log_peaks[0] - 0.5 * self._distances(z)[0], group
         for rows in blocks(len(z), len(self.weights), at_least=4096):
             terms = self._log_peaks[:, None] - 0.5 * self._distances(z[rows])
             top = terms.max(axis=0)
@@ -100,10 +102,11 @@ class Mixture(msgspec.Struct, frozen=True, dict=True):
                 white = np.where(missing[rows], 1, (z[rows] - self.means[:, None]) * self.whiteners[:, None])
                 distances[:, rows] = np.einsum("knd,knd->kn", white, white)
             return distances
-        padded = np.ones((d + 1, len(z)))
-        padded[:d] = z.T
+        matrix, offsets = self._affine
         for rows in blocks(len(z), k * d, at_least=128):
-            white = (self._affine @ padded[:, rows]).reshape(k, d, -1)
+            white = matrix @ z[rows].T
+            white -= offsets
+            white = white.reshape(k, d, -1)
             np.einsum("kdn,kdn->kn", white, white, out=distances[:, rows])
         for gapped, residuals, gaps in self._completed(z, missing):
             white = residuals @ self.whiteners.mT

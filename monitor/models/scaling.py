@@ -42,20 +42,19 @@ class Scaler(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     def forward(self, x: Floats) -> tuple[Floats, Floats]:
         """z (n, d), finite or NaN for missing, and log |dz/dx| (n,), which turns a density of z into one of x."""
-        z = np.clip(x, -LARGEST, LARGEST)
         if self.divides_by_zero.any():
-            z[np.isinf(x) & self.divides_by_zero] = np.nan
+            x = np.where(np.isinf(x) & self.divides_by_zero, np.nan, x)
         log_jacobian = np.full(len(x), -np.log(self.spread[self.spread > 0]).sum())
-        bent = self._bent
-        shifted = z[:, bent] + self.shift[bent]
         with np.errstate(all="ignore"):
-            logs = np.log(shifted)
-            z[:, bent] = bend(logs, self.power[bent])
-            z -= self.centre
+            z = x - self.centre
             z *= self._gain
-        log_jacobian += np.where(shifted > 0, logs, self.usual_log[bent]) @ (self.power[bent] - 1)
-        rows, columns = np.nonzero(shifted <= 0)
-        z[rows, bent[columns]] = -_OUTSIDE * (1 + np.log1p(-shifted[rows, columns]))
+            if len(bent := self._bent):
+                shifted = np.clip(x[:, bent], -LARGEST, LARGEST) + self.shift[bent]
+                logs = np.log(shifted)
+                z[:, bent] = (bend(logs, self.power[bent]) - self.centre[bent]) * self._gain[bent]
+                log_jacobian += np.where(shifted > 0, logs, self.usual_log[bent]) @ (self.power[bent] - 1)
+                rows, columns = np.nonzero(shifted <= 0)
+                z[rows, bent[columns]] = -_OUTSIDE * (1 + np.log1p(-shifted[rows, columns]))
         z[:, self.spread == 0] = 0
         return np.clip(z, -_FARTHEST, _FARTHEST, out=z), log_jacobian
 
