@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from monitor.data import LEVEL, LEVELS, TEXT, State
-from monitor.features.histograms import numbered
+from monitor.distinct import distinct
 from monitor.features.records import ID, Picker
 from monitor.features.samples import (
     BY_LEVEL,
@@ -126,15 +126,14 @@ class Counts:
 
 
 def _summed(counts: pl.DataFrame) -> pl.DataFrame:
-    # Grouping by one 64-bit mix of the three is several times as fast as grouping by the three.
-    sample, column, template = (counts[name].to_numpy().astype(np.uint64) for name in (SAMPLE, "column", "id"))
-    mix = pl.Series("mix", sample * np.uint64(0x9E3779B97F4A7C15) + (column << 32 | template))
-    groups = counts.group_by(mix, maintain_order=True)
-    return groups.agg(pl.exclude("count").first(), pl.col("count").sum()).select(counts.columns)
+    heads, index = distinct(*(counts[name].to_numpy() for name in (SAMPLE, "column", "id")))
+    sums = pl.Series("count", np.bincount(index, counts["count"].to_numpy()).astype(np.uint32))
+    return pl.DataFrame([sums if column.name == "count" else column[heads] for column in counts.get_columns()])
 
 
 def _peaks(frame: pl.DataFrame, fields: list[str]) -> pl.DataFrame:
-    samples, index = numbered(frame[SAMPLE].to_numpy())
+    heads, index = distinct(frame[SAMPLE].to_numpy())
+    samples = frame[SAMPLE].to_numpy()[heads]
     parts = []
     for field in fields:
         values, highest = frame.get_column(field).to_numpy(), np.full(len(samples), -np.inf)

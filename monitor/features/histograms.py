@@ -5,6 +5,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from monitor.data import Floats, State
+from monitor.distinct import distinct
 from monitor.features.samples import CLIENTS, high
 
 Integers = NDArray[np.int64]
@@ -63,12 +64,6 @@ class Histograms:
         self._parts = [state["held"]]
 
 
-def numbered(samples: Integers) -> tuple[Integers, Integers]:
-    """Like np.unique with its inverse, and faster on values that repeat in runs."""
-    distinct = np.sort(pl.Series(samples).unique().to_numpy())
-    return distinct, np.searchsorted(distinct, samples)
-
-
 def _bucket(values: Floats) -> Integers:
     """In the order of the values."""
     bits = np.abs(values).clip(max=_LARGEST).astype(np.float32).view(np.int32).astype(np.int64)
@@ -82,10 +77,15 @@ def _value(buckets: Integers) -> Floats:
 
 
 def _merged(held: Integers) -> Integers:
-    """Each sample's cells once, and in order."""
-    samples, index = numbered(held[0])
-    keys, index = np.unique(index << 32 | held[1], return_inverse=True)
-    return np.stack([samples[keys >> 32], keys % (1 << 32), np.bincount(index, held[2]).astype(np.int64)])
+    """Each sample's cells once and in order, and the samples in order too."""
+    heads, index = distinct(held[0])
+    samples, ranks = np.unique(held[0, heads], return_inverse=True)
+    keys = ranks[index] << 32 | held[1]
+    # Sorting is several times as fast as finding the order, and nearly all counts are 1.
+    cells, counts = np.unique(keys, return_counts=True)
+    many = np.flatnonzero(held[2] > 1)
+    np.add.at(counts, np.searchsorted(cells, keys[many]), held[2, many] - 1)
+    return np.stack([samples[cells >> 32], cells & 0xFFFFFFFF, counts])
 
 
 def _quantiles(row: Integers, buckets: Integers, count: Integers, rows: int) -> list[Floats]:

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from monitor.distinct import Indices, distinct
 from monitor.redact import MASK, Redactor
 
 WILDCARD = "<*>"
@@ -19,6 +20,7 @@ _FIRST_LINE = pl.first().fill_null("").str.head(_MESSAGE_CHARACTERS).str.replace
 
 # Until the last step whatever varies is written 0. No other digit is left after this first mask.
 _WORD_WITH_DIGIT = r"[A-Za-z_.-]*[0-9](?:[0-9A-Za-z_.:/+-]*[0-9A-Za-z_])?"
+_WITHOUT_DIGITS = _FIRST_LINE.str.replace_all(_WORD_WITH_DIGIT, "0")
 _EDGE = r"(?-u:\b)"
 _CALENDAR = "Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec"
 _NAME = r"[A-Za-z0_-]+"
@@ -48,7 +50,7 @@ class Masked(NamedTuple):
 
     texts: pl.Series
     ids: NDArray[np.uint32]
-    which: NDArray[np.intp]
+    which: Indices
 
 
 class Masker:
@@ -64,30 +66,18 @@ class Masker:
         """A null message has an empty text, whose id is 0."""
         if messages.null_count() == len(messages):
             return Masked(pl.Series([""]), np.zeros(1, np.uint32), np.zeros(len(messages), np.intp))
+        rough, index = _distinct(messages)
         if self._has_patterns:
             # The user's patterns may count on digits. The built-in ones can wait until few texts are left.
-            messages = self._redactor.column(messages)
-        rough, index = _distinct(_shortened(messages.to_frame().select(_FIRST_LINE).to_series()))
-        shapes, of_rough = _distinct(rough.str.replace_all(_WORD_WITH_DIGIT, "0"))
+            rough = self._redactor.column(rough)
+        shapes, of_rough = _distinct(rough.to_frame().select(_WITHOUT_DIGITS).to_series())
         texts = self._redactor.column(shapes).to_frame().select(self._rules).to_series()
         # Ids are stored, so they cannot be Polars' hashes, which may change from one version to the next.
         ids = np.fromiter(map(zlib.crc32, texts.cast(pl.Binary).to_list()), np.uint32, len(texts))
         return Masked(texts, ids, of_rough[index])
 
 
-def _shortened(lines: pl.Series) -> pl.Series:
-    """Writes each run of digits as 0, at a third of the cost of a regular expression. Few lines differ after it."""
-    text = np.frombuffer(lines.str.join("\n").cast(pl.Binary).item(), np.uint8)
-    value = text - ord("0")
-    digit = value < 10
-    short = text - digit * value
-    short[1:] *= ~(digit[1:] & digit[:-1])
-    return pl.Series([short.tobytes().translate(None, b"\0")]).cast(pl.String).str.split("\n").explode()
-
-
-def _distinct(texts: pl.Series) -> tuple[pl.Series, NDArray[np.intp]]:
+def _distinct(texts: pl.Series) -> tuple[pl.Series, Indices]:
     """Each text once, and for each of the given ones where it is among those."""
-    hashes, index = np.unique(texts.hash().to_numpy(), return_inverse=True)
-    one = np.empty(len(hashes), np.intp)
-    one[index] = np.arange(len(index))
-    return texts[one], index
+    heads, index = distinct(texts.hash().to_numpy())
+    return texts[heads], index

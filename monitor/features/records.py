@@ -25,7 +25,6 @@ from monitor.redact import Redactor
 ID = "§id"  # of the template
 _EXAMPLE_CHARACTERS = 1000
 _KEY_CHARACTERS = 256
-_LEVEL_NUMBER = (pl.col(LEVEL).cast(pl.Enum(LEVELS), strict=False).to_physical() + 1).fill_null(0).cast(pl.UInt8)
 
 
 def is_grouped(settings: Settings, layout: Layout) -> bool:
@@ -41,7 +40,7 @@ class Picker:
         self._examples = settings.examples
         self._masker = Masker(settings.redact)
         self._redactor = Redactor(settings.redact)
-        self._types: dict[str, type[pl.DataType]] = {
+        self._types: dict[str, type[pl.DataType] | pl.DataType] = {
             SOURCE: pl.String,
             LINE: pl.Int64,
             TIME: pl.Float64,
@@ -51,7 +50,7 @@ class Picker:
         if self.is_log or self._keeps_text:
             self._types[TEXT] = pl.String
         if self.is_log:
-            self._types |= {MESSAGE: pl.String, LEVEL: pl.String, STATUS: pl.Float64, CLIENTS: pl.UInt64}
+            self._types |= {MESSAGE: pl.String, LEVEL: pl.Enum(LEVELS), STATUS: pl.Float64, CLIENTS: pl.UInt64}
         self.nothing = pl.DataFrame(schema=self._types)
         self._nulls = {name: pl.Series(name, [None], kind) for name, kind in self._types.items()}
 
@@ -65,14 +64,14 @@ class Picker:
         if not (self._examples or self._keeps_text):
             found.pop(TEXT, None)
         for name in self._types:
-            if name not in found or found[name].dtype == pl.Null:
+            if name not in found or found[name].null_count() == len(frame):
                 found[name] = self._nulls[name].new_from_index(0, len(frame))
         return pl.DataFrame({name: found[name] for name in self._types})
 
     def templated(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         """The records with each template's ID and LEVEL as a number; and the id and text of each template."""
         texts, ids, which = self._masker.mask(frame[MESSAGE])
-        frame = frame.with_columns(pl.Series(ID, ids[which]), _LEVEL_NUMBER)
+        frame = frame.with_columns(pl.Series(ID, ids[which]), (frame[LEVEL].to_physical() + 1).fill_null(0))
         return frame, pl.DataFrame({"id": ids, "text": texts})
 
     def example(self, lines: pl.Series) -> pl.Series:

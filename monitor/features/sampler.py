@@ -22,8 +22,8 @@ __all__ = ["EVIDENCE", "LINES", "Sampler", "is_grouped", "slim"]
 log = logging.getLogger(__name__)
 
 _GATHERED_FRAMES = 200
-_GATHERED_BYTES = 2 << 20
-_BACKLOG_BYTES = 8 << 20  # between closings, which cost the same for few records as for many
+_GATHERED_BYTES = 8 << 20
+_BACKLOG_BYTES = 16 << 20  # between closings, which cost the same for few records as for many
 _TRICKLE = 200  # records; more at once means that more are coming, or else a tick
 
 

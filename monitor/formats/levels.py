@@ -1,9 +1,8 @@
 """A log record's level, from a field or from the words at its start."""
 
-import re
-from collections.abc import Callable
-
 import polars as pl
+
+from monitor.data import LEVELS
 
 _NAMES = {
     "debug": "trace debug dbg verbose fine finer finest",
@@ -35,21 +34,18 @@ _HEADER = rf"^{_GAP}(?:(?:{_TAG}{_GAP})*?\[?(?i-u:{WORDS}) *[\]\s:|]{_GAP}(?:\[[
 _HEAD = 120
 
 
-def from_field(field: pl.Series, name: str) -> pl.Series:
+def from_field(field: pl.Expr, name: str) -> pl.Expr:
     known = _BY_PRIORITY | _BY_WORD if name.lower() == "priority" else _BY_FIELD
-    return _looked_up(field, lambda value: known.get(value.strip().lower()))
+    return _looked_up(field.str.strip_chars().str.to_lowercase(), known)
 
 
-def from_text(text: pl.Series) -> pl.Series:
-    found = text.to_frame().select(pl.first().str.head(_HEAD).str.extract(_IN_TEXT, 0)).to_series()
-    return _looked_up(found, lambda match: _BY_WORD[re.findall("[a-z]+", match.casefold())[-1]])
+def from_text(text: pl.Expr) -> pl.Expr:
+    found = text.str.head(_HEAD).str.extract(_IN_TEXT, 0).str.to_lowercase()
+    return _looked_up(found.str.extract("([a-z]+)[^a-z]*$"), _BY_WORD)
 
 
-def _looked_up(values: pl.Series, level_of: Callable[[str], str | None]) -> pl.Series:
-    seen = values.drop_nulls().unique()
-    if seen.is_empty():
-        return values
-    return values.replace_strict(seen, pl.Series([level_of(value) for value in seen], dtype=pl.String), default=None)
+def _looked_up(word: pl.Expr, levels: dict[str, str]) -> pl.Expr:
+    return word.replace_strict(levels, default=None, return_dtype=pl.Enum(LEVELS))
 
 
 def without_header(text: pl.Expr) -> pl.Expr:

@@ -11,7 +11,7 @@ from monitor.data import LINE, NONE_REJECTED, TEXT, Chunk, Rejected
 
 NO_LINES = pl.DataFrame(schema={LINE: pl.Int64, TEXT: pl.String})
 UNSEEN = r"\x1b\[[0-?]*[ -/]*[@-~]|\x00"  # a terminal's colours, and the holes that a crash leaves in a file
-NOT_BLANK = r"[^\x00- ]"
+_BLANKS = "".join(map(chr, range(ord("!"))))
 # A detail is masked later and only then shortened for display, so this is far more than is ever shown.
 _DETAIL_CHARACTERS = 2_000
 _FIRST_BYTES = 2 << 20
@@ -49,18 +49,22 @@ def split(chunk: Chunk, refusals: Refusals) -> pl.DataFrame:
     data = chunk.data
     if not data:
         return NO_LINES
-    if not data.isascii():
-        data = data.decode(errors="replace").replace("\ufeff", "").encode()
-    data = guarded(data)
-    text = pl.scan_lines(data).collect(engine="in-memory").to_series().slice(1)
+    whole = data.decode(errors="replace").replace("\ufeff", "")
+    if "\r" in whole:
+        whole = whole.replace("\r\n", "\n")
+    text = pl.Series([whole]).str.split("\n")[0].head(-1)
     lines = pl.DataFrame([numbered(chunk, len(text)), text.alias(TEXT)])
     if may_have_long_line(data):
         lines = refusals.without_long(lines)
-    if odd := b"\0" in data or b"\x1b" in data:
+    if b"\0" in data or b"\x1b" in data:
         lines = lines.with_columns(pl.col(TEXT).str.replace_all(UNSEEN, ""))
-    raw = np.frombuffer(data, np.uint8)
-    if odd or ((raw[:-1] == ord("\n")) & (raw[1:] <= ord(" "))).any():
-        lines = lines.filter(pl.col(TEXT).str.contains(NOT_BLANK))
+    return without_blanks(lines)
+
+
+def without_blanks(lines: pl.DataFrame) -> pl.DataFrame:
+    text = lines[TEXT]
+    if (text < "!").any() and not (seen := text.str.strip_chars_start(_BLANKS) != "").all():
+        return lines.filter(seen)
     return lines
 
 

@@ -9,8 +9,9 @@ from monitor.config.settings import Settings
 from monitor.data import LINE, TEXT, TIME, Chunk, Layout, Records
 from monitor.formats import cells, clean, dating, delimited, times, traces, wrappers
 from monitor.formats.calendar import Context, zone_named
-from monitor.formats.dialect import BODY, CONTAINER, FAULT, TABLES, Dialect, text_of
+from monitor.formats.dialect import CONTAINER, FAULT, TABLES, Dialect, text_of
 from monitor.formats.lines import Refusals, filled, split
+from monitor.formats.messages import OWN, Messages
 from monitor.formats.records import Binding
 from monitor.redact import Redactor
 
@@ -48,6 +49,8 @@ class Origin:
     def _bind(self, dialect: Dialect) -> None:
         self.place.dialect = dialect
         self.binding = Binding(self._settings, self._layout, dialect, everything=self._everything)
+        has_messages = self._layout.is_log and dialect.format != "access"
+        self._messages = Messages(self._settings, self.binding) if has_messages else None
 
     def read(self, chunk: Chunk, *, release: bool) -> Records:
         refusals = Refusals(chunk.source)
@@ -74,30 +77,29 @@ class Origin:
         return Records(pl.concat([each for each in frames if len(each)] or frames[-1:], how="diagonal"), refusals.frame)
 
     def _records(self, lines: pl.DataFrame, chunk: Chunk, refusals: Refusals, *, release: bool) -> pl.DataFrame:
-        binding, dialect, is_log = self.binding, self.place.dialect, self._layout.is_log
-        joins = is_log and dialect.has_traces and dialect.format not in (*TABLES, "access")
+        binding, dialect = self.binding, self.place.dialect
+        joins = self._messages and dialect.has_traces and dialect.format not in TABLES
         if joins:
             lines = lines.hstack([filled(_ARRIVED, chunk.arrived, pl.Float64, len(lines))])
-            lines = lines if self.place.record is None else pl.concat([self.place.record, lines])
+            if self.place.record is not None:
+                lines = pl.DataFrame([column.rechunk() for column in self.place.record.vstack(lines)])
         rows = cells.read(lines, dialect, self._settings.extract, binding.fields, binding.numeric)
-        if is_log:
-            rows = binding.with_bodies(rows)
+        if self._messages:
+            rows, bodies = self._messages.read(rows)
         if joins:
-            rows, held = traces.join(rows, self._continues(rows), refusals, release=release)
+            program = binding.roles.get("program")
+            writer = CONTAINER if CONTAINER in rows else program and text_of(program)
+            goes_on = traces.continues(rows, bodies, writer, dated=bool(dialect.time))
+            rows, held = traces.join(rows, goes_on, refusals, release=release)
             self.place.record = pl.DataFrame([held[name] for name in lines.columns]) if len(held) else None
         for pattern in self._settings.ignore:
             rows = refusals.without(rows, rows[TEXT].str.contains(pattern), "ignored", pl.col(TEXT))
-        if is_log and BODY in rows:
-            rows = refusals.without(rows, binding.own(rows), "own_message", pl.col(TEXT))
+        if self._messages:
+            rows = refusals.without(rows, rows[OWN], "own_message", pl.col(TEXT))
         # A container prints more than its log, and its wrapper has vouched for the line.
-        if not (joins and dialect.wrapper):
+        if rows[FAULT].null_count() < len(rows) and not (joins and dialect.wrapper):
             rows = refusals.without(rows, rows[FAULT].is_not_null(), "malformed", pl.col(FAULT) + ": " + pl.col(TEXT))
         return self._finished(rows, chunk, refusals)
-
-    def _continues(self, rows: pl.DataFrame) -> pl.Series:
-        program = self.binding.roles.get("program")
-        writer = CONTAINER if CONTAINER in rows else program and text_of(program)
-        return traces.continues(rows, writer, dated=bool(self.place.dialect.time))
 
     def _finished(self, rows: pl.DataFrame, chunk: Chunk, refusals: Refusals) -> pl.DataFrame:
         if self._layout.time and (self.binding.time or TIME in rows):

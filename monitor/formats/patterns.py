@@ -115,40 +115,40 @@ def _keys(text: pl.Series) -> tuple[str, ...]:
 
 def cells(lines: pl.DataFrame, dialect: Dialect, fields: Collection[str]) -> pl.DataFrame:
     """Adds the fields, FAULT and HEADED; and BODY, where the rest of a line is a message."""
-    text = pl.col(TEXT)
     if dialect.format == "text":
         return _text_cells(lines, dialect)
     if dialect.format == "logfmt":
         headed = lines[TEXT].str.contains(rf"^{_PAIR}(?:[ \t]|$)")
-        return lines.hstack([*_values(lines[TEXT], fields, {}), *_verdict(headed, "it does not begin with key=value")])
+        return lines.hstack([*_values(lines[TEXT], fields, {}), _faults(headed, "it does not begin with key=value")])
     pattern = PATTERNS[dialect.format]
     trailing = [name for name in fields if f"(?P<{name}>" not in pattern.header + pattern.details]
     header = pattern.header if "host" in dialect.names else pattern.header.removeprefix(_VIRTUAL_HOST)
     rest = dialect.format != "access"
     groups = (*fields, "time", "all")
     found = _groups(lines[TEXT], f"(?P<all>{header})" if rest else header, groups)
-    if not rest and len(missed := pl.DataFrame(found)[text_of("time")].is_null().arg_true()):
-        again = _groups(lines[TEXT].gather(missed).str.replace(_ODD_USER, " - -${1}"), header, groups)
-        if any(column.count() for column in again):
-            found = [first.scatter(missed, second) for first, second in zip(found, again, strict=True)]
-    lines = lines.hstack(found)
-    lines = lines.hstack(
-        _verdict(lines[text_of("time")].is_not_null(), f"it is no {dialect.format} line" if pattern.strict else None)
-    )
+    if not rest and found[text_of("time")].has_nulls():
+        missed = found[text_of("time")].is_null().arg_true()
+        again = _groups(lines[TEXT][missed].str.replace(_ODD_USER, " - -${1}"), header, groups)
+        if again[text_of("time")].count():
+            found = {name: column.scatter(missed, again[name]) for name, column in found.items()}
+    headed = found[text_of("time")].is_not_null().alias(HEADED)
+    added = [*found.values(), headed, _faults(headed, f"it is no {dialect.format} line" if pattern.strict else None)]
     if rest:
-        lines = lines.with_columns(text.str.strip_prefix(pl.col(text_of("all")).fill_null("")).alias(BODY))
+        added.append(_after(lines[TEXT], found[text_of("all")]))
+    lines = lines.hstack(added)
     if pattern.details:
-        lines = lines.hstack(_groups(lines[BODY], pattern.details, (*fields, "status")))
+        lines = lines.hstack(list(_groups(lines[BODY], pattern.details, (*fields, "status")).values()))
         lines = lines.with_columns(pl.when(pl.col(text_of("status")).is_null()).then(BODY).alias(BODY))
     return lines.hstack(_values(_trailing(lines[TEXT]), trailing, dialect.places)) if trailing else lines
 
 
-def _verdict(headed: pl.Series, fault: str | None) -> list[pl.Series]:
-    faults = filled(FAULT, None, pl.String, len(headed))
-    return [
-        headed.alias(HEADED),
-        faults if not fault or headed.all() else faults.zip_with(headed, filled(FAULT, fault, pl.String, len(headed))),
-    ]
+def _faults(headed: pl.Series, fault: str | None) -> pl.Series:
+    none = filled(FAULT, None, pl.String, len(headed))
+    return none if not fault or headed.all() else none.zip_with(headed, filled(FAULT, fault, pl.String, len(headed)))
+
+
+def _after(text: pl.Series, header: pl.Series) -> pl.Series:
+    return text.str.strip_prefix(header.fill_null("") if header.has_nulls() else header).alias(BODY)
 
 
 def _trailing(text: pl.Series) -> pl.Series:
@@ -160,9 +160,9 @@ def _trailing(text: pl.Series) -> pl.Series:
     return parts.select(pl.when(combined).then("g").otherwise(after_size)).to_series()
 
 
-def _groups(text: pl.Series, pattern: str, fields: tuple[str, ...]) -> list[pl.Series]:
+def _groups(text: pl.Series, pattern: str, fields: tuple[str, ...]) -> dict[str, pl.Series]:
     found = text.str.extract_groups(_capturing(pattern, fields)).struct.unnest()
-    return [column.alias(text_of(column.name)) for column in found]
+    return {text_of(column.name): column.alias(text_of(column.name)) for column in found.get_columns()}
 
 
 @functools.cache
@@ -191,6 +191,7 @@ def _values(text: pl.Series, fields: Collection[str], places: dict[str, int]) ->
     return pl.DataFrame(columns).select(unquoted).get_columns()
 
 
+@functools.cache
 def stamp_pattern(spelling: str, *, anchored: bool) -> str:
     edge = r"(?-u:\b)"
     return (r"^\[?" if anchored else edge) + spellings.within_line(spelling) + edge
@@ -203,9 +204,6 @@ def _text_cells(lines: pl.DataFrame, dialect: Dialect) -> pl.DataFrame:
         return lines.hstack([lines[TEXT].alias(BODY), filled(HEADED, False, pl.Boolean, len(lines))])
     pattern = stamp_pattern(dialect.spelling, anchored=dialect.anchored) + " ?"
     stamp = lines[TEXT].str.extract(pattern, 0)
-    if not dialect.anchored:
-        body = lines[TEXT].str.replace(pattern, "")
-    else:
-        body = lines[TEXT].str.strip_prefix(stamp.fill_null("") if stamp.has_nulls() else stamp)
+    body = _after(lines[TEXT], stamp) if dialect.anchored else lines[TEXT].str.replace(pattern, "")
     time = stamp.str.strip_chars("[ ").alias(text_of("time"))
     return lines.hstack([body.alias(BODY), stamp.is_not_null().alias(HEADED), time])

@@ -13,6 +13,7 @@ from monitor.formats.calendar import Context, zone_named
 from monitor.formats.dialect import BODY, FAULT, HEADED, TABLES, Dialect, text_of
 from monitor.formats.lines import Refusals, split
 from monitor.formats.names import Names
+from monitor.formats.shapes import shapes
 from monitor.redact import check_pattern
 
 _ALIASES = {"tsv": "csv", "nginx": "access", "apache": "access", "jsonl": "json", "journald": "json"}
@@ -102,8 +103,8 @@ def _syntax(lines: pl.DataFrame, named: str) -> Dialect:
 
 
 def _without_traces(lines: pl.DataFrame) -> pl.DataFrame:
-    bare = lines.with_columns(pl.col(TEXT).alias(BODY), pl.lit(False).alias(HEADED))
-    records = lines.filter(~traces.continues(bare, None, dated=True))
+    bare = lines.with_columns(pl.lit(False).alias(HEADED))
+    records = lines.filter(~traces.continues(bare, shapes(lines[TEXT].alias(BODY)), None, dated=True))
     return records if len(records) else lines
 
 

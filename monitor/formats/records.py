@@ -9,19 +9,14 @@ import polars as pl
 
 from monitor.config.settings import Settings
 from monitor.data import KEY, LABEL, LEVEL, LINE, MESSAGE, SOURCE, TEXT, TIME, Layout
-from monitor.formats import cells, levels, numbers
-from monitor.formats.dialect import BODY, FAULT, HEADED, Dialect, number_of, text_of
+from monitor.formats import cells, numbers
+from monitor.formats.dialect import Dialect, number_of, text_of
 from monitor.formats.lines import Refusals, filled
 from monitor.formats.names import Names
 from monitor.formats.traces import TRACE
 
 _TRUE = ("1", "1.0", "1,0", "true", "yes", "anomaly")
 _TOTALS = "^ *(?:Totals?|TOTAL|Grand Total|Sum):? *$"
-_OWN_NAME = r"^anomaly-monitor(?:@.*)?(?:\.service)?$"
-_OWN_TEXT = (
-    r"^ *(?:(?:[^ ]+ )?anomaly-monitor(?:@[^ ]+)?(?:\[[0-9]+\])?: "
-    r'|\{"stream": ?".*"log_p":|\{"id": ?"[^"]*", ?"stream":.*"reasons":)'
-)
 
 
 class Binding:
@@ -56,26 +51,6 @@ class Binding:
         self.numeric = {name for name in self.numbers.values() if name} - as_text
         self.fields = {name for name in (*self.numbers.values(), *as_text) if name}
 
-    def with_bodies(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Gives the formats that have a field for the message the BODY and HEADED that the others have."""
-        if BODY in rows or self.dialect.format == "access":
-            return rows
-        fits = pl.col(FAULT).is_null()
-        if "message" in self.roles:
-            message = pl.col(text_of(self.roles["message"]))
-        else:
-            message = pl.lit(None, pl.String) if "status" in self.numbers else pl.col(TEXT)
-        return rows.with_columns(pl.when(fits).then(message).otherwise(TEXT).alias(BODY), fits.alias(HEADED))
-
-    def own(self, rows: pl.DataFrame) -> pl.Series:
-        """Which records are the daemon's own output, come back to it."""
-        names = [pl.col(text_of(self.roles[role])) for role in ("program", "unit") if role in self.roles]
-        texts = [pl.col(BODY)] if self.dialect.format != "journald" else []
-        if self.dialect.format == "json":
-            texts.append(pl.col(TEXT))
-        tests = [*(name.str.contains(_OWN_NAME) for name in names), *(text.str.contains(_OWN_TEXT) for text in texts)]
-        return rows.select(pl.any_horizontal(tests)).to_series() if tests else pl.Series([False])
-
     def frame(self, rows: pl.DataFrame, source: str, refusals: Refusals) -> pl.DataFrame:
         if self._heading:
             totals = rows[text_of(self._heading)].str.contains(_TOTALS)
@@ -95,10 +70,7 @@ class Binding:
             )
         if self._layout.is_log:
             columns.append(rows[TEXT] if TRACE not in rows else rows[TEXT] + ("\n" + rows[TRACE]).fill_null(""))
-            if BODY in rows:
-                columns += [self._messages(rows).alias(MESSAGE), self._levels(rows).alias(LEVEL)]
-            else:
-                columns += [column(None, MESSAGE, pl.String), column(None, LEVEL, pl.String)]
+            columns += [column(name if name in rows else None, name, pl.String) for name in (MESSAGE, LEVEL)]
         elif self._words is not None:
             words = pl.concat_str(pl.lit(None), *map(text_of, self._words), separator=" ", ignore_nulls=True)
             columns.append(rows.with_columns(words.alias(TEXT))[TEXT])
@@ -128,24 +100,6 @@ class Binding:
             empty = functools.reduce(operator.and_, map(pl.Series.is_null, found), rows[LINE] > -1)
             rows = refusals.without(rows, empty, "no_values", pl.lit("it has a value for none of the features"))
         return rows
-
-    def _messages(self, rows: pl.DataFrame) -> pl.Series:
-        message = pl.col(BODY)
-        if self.dialect.format == "text":
-            message = levels.without_header(message)
-        elif "message" in self.roles:
-            message = message.str.strip_chars_start().str.replace(r"\n(?s:.*)", "")
-        message = message.str.strip_chars()
-        if "program" in self.roles and self.dialect.format not in ("json", "logfmt"):
-            message = (pl.col(text_of(self.roles["program"])) + ": ").fill_null("") + message
-        return rows.select(message).to_series()
-
-    def _levels(self, rows: pl.DataFrame) -> pl.Series:
-        if not (name := self.roles.get("level")):
-            return levels.from_text(rows[BODY])
-        field = rows[text_of(name)]
-        told = levels.from_field(field, name)
-        return told.zip_with(field.is_not_null(), levels.from_text(rows[BODY])) if field.has_nulls() else told
 
 
 def _first_wrong(texts: Sequence[pl.Series], names: Sequence[str], wrong: np.ndarray) -> pl.Series:

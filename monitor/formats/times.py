@@ -15,7 +15,7 @@ _SERIAL_OF_1970 = 25_569
 
 def parse(stamps: pl.Series, spelling: str, context: calendar.Context) -> Floats:
     """NaN where a stamp cannot be read. Whatever the spelling, ISO 8601 is read too."""
-    written, offset = _read(stamps, spelling)
+    written, offset = _read_runs(stamps, spelling)
     if spelling != SERIAL and not spellings.has_year(spelling):
         written = calendar.with_years(written, context)
     if spelling != ISO and np.isnan(written).sum() > stamps.null_count():
@@ -23,6 +23,14 @@ def parse(stamps: pl.Series, spelling: str, context: calendar.Context) -> Floats
         written[at], offset[at] = _read(stamps.gather(at), ISO)
     written[(written < _PLAUSIBLE[0]) | (written > _PLAUSIBLE[1])] = np.nan
     return calendar.in_utc(written, offset, context)
+
+
+def _read_runs(stamps: pl.Series, spelling: str) -> tuple[Floats, Floats]:
+    """A busy log repeats each stamp many times."""
+    changes = np.append(True, stamps[1:].ne_missing(stamps[:-1]).to_numpy())[: len(stamps)]
+    written, offset = _read(stamps.filter(pl.Series(changes)), spelling)
+    run = np.cumsum(changes) - 1
+    return written[run], offset[run]
 
 
 def _read(stamps: pl.Series, spelling: str) -> tuple[Floats, Floats]:
@@ -57,13 +65,12 @@ def _like_the_first(stamps: pl.Series, pattern: str, date: str) -> tuple[Floats,
         exact = exact[: first.start(name)] + directives[name] + exact[first.end(name) :]
     written = _strptime(stamps, exact)
     # Polars lets more pass than the pattern does, and which stamp came first must make no difference.
-    written[~stamps.str.contains(f"^{pattern}$").fill_null(False).to_numpy()] = np.nan
+    written[~stamps.str.contains(f"^{pattern}$").eq_missing(True).to_numpy()] = np.nan
     return written, np.full(len(stamps), _offset(first["zone"]), np.float64)
 
 
 def _part_by_part(stamps: pl.Series, pattern: str, date: str) -> tuple[Floats, Floats]:
-    runs = stamps.rle().struct.unnest()
-    found = runs["value"].str.strip_chars().str.extract_groups(f"^{pattern}$").struct.unnest()
+    found = stamps.str.strip_chars().str.extract_groups(f"^{pattern}$").struct.unnest()
     hour, minute, second, fraction = (
         pl.col(name).str.replace(",", ".", literal=True).cast(pl.Float64).fill_null(0)
         for name in ("hour", "minute", "second", "fraction")
@@ -78,8 +85,7 @@ def _part_by_part(stamps: pl.Series, pattern: str, date: str) -> tuple[Floats, F
         offset=pl.col("zone").replace_strict(offsets, default=None).cast(pl.Float64),
     )
     written = (_strptime(found["day"], date) * 1e6 + found["micros"].to_numpy()) / 1e6
-    lengths = runs["len"].to_numpy()
-    return np.repeat(written, lengths), np.repeat(found["offset"].to_numpy(), lengths)
+    return written, found["offset"].to_numpy()
 
 
 def _strptime(stamps: pl.Series, pattern: str) -> Floats:

@@ -11,18 +11,19 @@ from monitor import limits
 from monitor.data import TEXT
 from monitor.formats.dialect import BODY, HEADED
 from monitor.formats.levels import WORDS
-from monitor.formats.lines import Refusals, filled
+from monitor.formats.lines import Refusals
+from monitor.formats.shapes import Shapes, shapes
 
 TRACE = "§trace"  # String: the lines of a record below its first, or null
 _TRACEBACK = "Traceback (most recent call last):"
 
 _NAME = "[0-9A-Za-z_$.]"
-# Part of a trace even where each line has a header of its own. rsyslog writes a tab as #011.
+# Part of a trace even where each line has a header of its own.
 _FRAME = (
-    rf"^(?:(?:[ \t]|#011)+(?:at (?:{_NAME}|<).*[0-9)\]]$|\.\.\. [0-9]+ |Suppressed: )"
+    rf"^(?:[ \t]+(?:at (?:{_NAME}|<).*[0-9)\]]$|\.\.\. [0-9]+ |Suppressed: )"
     r'|[ \t]*(?:File ".*", line [0-9]|Caused by: |During handling of|The above exception was)|goroutine [0-9]+ \[)'
 )
-_INDENTED = r"^(?:[ \t]|#011)"
+_INDENTED = r"^[ \t]"
 _NO_TRACE = rf"^ \* |^[ \t]+(?:{WORDS.upper()}) "  # a bullet, or a record that someone indented
 # Part of a trace where it has no header: of JSON, Python, PHP, Go and Java, in that order.
 _BARE = (
@@ -31,37 +32,46 @@ _BARE = (
 )
 _EXCEPTION = rf"^{_NAME}*(?:Error|Exception|Exit|Interrupt|Timeout|NotFound|DoesNotExist|Iteration)(?:[:\[]|$)"
 _RAISED = rf"^(?:{_NAME}+\.[A-Za-z]|[A-Z]+[a-z]){_NAME}*(?:: |$)"
-_ANY = "|".join((_FRAME, _INDENTED, _BARE, _EXCEPTION))
+_BODY = pl.col(BODY)
+_MAY_GO_ON = _BODY.str.contains("|".join((_FRAME, _INDENTED, _BARE, _EXCEPTION))).any()
 
 
-def continues(lines: pl.DataFrame, writer: str | None, *, dated: bool) -> pl.Series:
+def continues(lines: pl.DataFrame, bodies: Shapes, writer: str | None, *, dated: bool) -> np.ndarray:
     """Which lines go on the record above. In a dated log, a line without a time is the likelier to."""
-    if not lines[BODY].str.contains(_ANY).any() and not lines[TEXT].str.contains(_TRACEBACK, literal=True).any():
-        return filled("", False, pl.Boolean, len(lines))
-    body, bare = pl.col(BODY), ~pl.col(HEADED)
-    frame = body.str.contains(_FRAME).fill_null(False)
-    indented = body.str.contains(_INDENTED) & ~body.str.contains(_NO_TRACE)
-    exception = body.str.contains(_EXCEPTION)
-    inside = frame | (bare & (indented | body.str.contains(_BARE) | (exception & dated)))
+    if bodies.frame.select(_MAY_GO_ON).item():
+        goes_on = _by_their_look(bodies, ~lines[HEADED].to_numpy(), dated=dated)
+        if writer:
+            goes_on &= (lines[writer].eq_missing(lines[writer].shift(1)) | lines[writer].is_null()).to_numpy()
+    else:
+        goes_on = np.zeros(len(lines), np.bool_)
+    if (opening := bodies.holds(_BODY.str.ends_with(_TRACEBACK))).any():
+        goes_on |= _under_one_prefix(lines, pl.Series(opening)).to_numpy()
+    return goes_on
+
+
+def _by_their_look(bodies: Shapes, bare: np.ndarray, *, dated: bool) -> np.ndarray:
+    def like(pattern: str) -> np.ndarray:
+        return bodies.holds(_BODY.str.contains(pattern))
+
+    def below(line: np.ndarray) -> np.ndarray:
+        return np.append(False, line[:-1])
+
+    frame, exception = like(_FRAME), like(_EXCEPTION)
+    indented = bare & like(_INDENTED) & ~like(_NO_TRACE)
+    inside = frame | indented | (bare & (like(_BARE) | (exception & dated)))
     # Python follows a frame with a line of code, and the last one with the exception.
-    python_frame = frame & body.str.contains('File "', literal=True)
-    code = (body.str.starts_with("  ") & python_frame.shift(1)) | body.str.contains("^ +[~^]+$")
-    raised = body.str.contains(_RAISED) & (python_frame | code).shift(1)
-    goes_on = inside | code | raised | (exception & (bare & indented).shift(1))
-    if writer:
-        goes_on &= pl.col(writer).eq_missing(pl.col(writer).shift(1)) | pl.col(writer).is_null()
-    found = lines.select(goes_on.fill_null(False)).to_series()
-    if lines[TEXT].str.contains(_TRACEBACK, literal=True).any():
-        found |= _under_one_prefix(lines)
-    return found
+    python_frame = frame & like('File "')
+    code = (bodies.holds(_BODY.str.starts_with("  ")) & below(python_frame)) | like("^ +[~^]+$")
+    return np.asarray(inside | code | (like(_RAISED) & below(python_frame | code)) | (exception & below(indented)))
 
 
 def are_all_indented(text: pl.Series) -> bool:
     """In a log that indents every line, that is no sign of a trace."""
+    text = shapes(text).frame.to_series()
     return bool(text.str.contains(_INDENTED).all() and not text.str.contains(_FRAME).any())
 
 
-def _under_one_prefix(lines: pl.DataFrame) -> pl.Series:
+def _under_one_prefix(lines: pl.DataFrame, opening: pl.Series) -> pl.Series:
     """Some Python loggers repeat a record's header on each line of its trace."""
     text, opens, prefix, rest = pl.col(TEXT), pl.col("opens"), pl.col("prefix"), pl.col("rest")
     indented = rest.str.starts_with("  ")
@@ -69,7 +79,7 @@ def _under_one_prefix(lines: pl.DataFrame) -> pl.Series:
     fits = opens | (text.str.starts_with(prefix) & (indented | between | indented.shift(1)))
     same_header = text.shift(1).str.starts_with(prefix.str.extract(r"^\[?[^\[]*", 0))
     return (
-        lines.select(text.str.strip_chars_end(), opens=text.str.ends_with(" " + _TRACEBACK))
+        lines.select(text.str.strip_chars_end(), opens=text.str.ends_with(" " + _TRACEBACK) & opening)
         .with_columns(prefix=pl.when(opens).then(text.str.strip_suffix(" " + _TRACEBACK)).forward_fill())
         .with_columns(rest=text.str.strip_prefix(prefix))
         .with_columns(fits=fits.fill_null(False))
@@ -80,10 +90,10 @@ def _under_one_prefix(lines: pl.DataFrame) -> pl.Series:
 
 
 def join(
-    lines: pl.DataFrame, goes_on: pl.Series, refusals: Refusals, *, release: bool
+    lines: pl.DataFrame, goes_on: np.ndarray, refusals: Refusals, *, release: bool
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """One row for each record, with its TRACE; and the lines of the last one, unless it is to be released."""
-    starts = ~goes_on.to_numpy()
+    starts = ~goes_on
     starts[:1] = True
     if not starts.all():
         first = np.maximum.accumulate(np.arange(len(starts)) * starts)

@@ -8,7 +8,7 @@ from monitor.formats import jsonlines, patterns, times
 from monitor.formats.calendar import Context
 from monitor.formats.dialect import CONTAINER, Dialect, text_of
 from monitor.formats.levels import WORDS
-from monitor.formats.lines import NOT_BLANK, UNSEEN, Refusals
+from monitor.formats.lines import UNSEEN, Refusals, without_blanks
 from monitor.formats.spellings import ISO
 
 _STAMP = "[0-9]{4}-[0-9]{2}-[0-9]{2}T[^ ]+"
@@ -58,7 +58,7 @@ def unwrap(
             found, pieces = found.filter(~pl.col(_PARTIAL)), found.filter(_PARTIAL)
         found = refusals.without_long(found)
     found = found.drop(_STREAM, _PARTIAL, strict=False).with_columns(pl.col(TEXT).str.strip_chars_end("\r"))
-    return found.filter(pl.col(TEXT).str.contains(NOT_BLANK)), pieces
+    return without_blanks(found), pieces
 
 
 def _joined(found: pl.DataFrame) -> pl.DataFrame:

@@ -4,7 +4,7 @@ import polars as pl
 
 from monitor import codec
 from monitor.config.settings import Settings
-from monitor.data import KEY, LEVEL, LINE, MESSAGE, NONE_REJECTED, SOURCE, TEXT, TIME, Layout, Records
+from monitor.data import KEY, LEVEL, LEVELS, LINE, MESSAGE, NONE_REJECTED, SOURCE, TEXT, TIME, Layout, Records
 from monitor.features.sampler import Sampler
 from monitor.features.samples import LINES
 
@@ -30,7 +30,7 @@ def records(seconds, message="all is well", *, level=None, key=None, **fields):
             TIME: column([None if second is None else T0 + second for second in seconds], pl.Float64),
             KEY: column(key, pl.String),
             MESSAGE: column(message, pl.String),
-            LEVEL: column(level, pl.String),
+            LEVEL: column(level, pl.Enum(LEVELS)),
             **{name: column(values) for name, values in fields.items()},
         }
     )

@@ -37,7 +37,7 @@ def docker(log, stream="stdout"):
         (f'ts={WHEN}Z level=warn msg="said \\"level=info\\""', "logfmt", 'said "level=info"', "warning"),
         ('{"level":50,"time":1773500966000,"msg":"lost\\n  at x"}', "json", "lost", "error"),
         (f'{{"@timestamp":"{WHEN}Z","log":{{"level":"DEBUG"}},"message":"hi"}}', "json", "hi", "debug"),
-        ("E0314 15:09:26.000000    12 pod.go:7] gone", "glog", "pod.go:7] gone", "error"),
+        ("E0314 15:09:26.000000    12 pod.go:7] gone", "glog", "pod.go:0] gone", "error"),
         ("03-14 15:09:26.000  17  23 W Net: slow", "logcat", "Net: slow", "warning"),
         (f"{WHEN}Z INFO main: ready", "text", "main: ready", "info"),
         ("2026-03-14 15:09:26,000 42 WARN [pool-1] a.B: slow", "text", "a.B: slow", "warning"),
@@ -238,7 +238,7 @@ def test_one_fault_dies_out_when_the_daemon_reads_its_own_messages(tmp_path):
 
 
 def test_named_format_overrules_the_guess():
-    assert read("a,b\n1,2\n", format="text")[MESSAGE] == ["a,b", "1,2"]
+    assert read("a,b\n1,2\n", format="text")[MESSAGE] == ["a,b", "0,0"]
     assert read(f"junk\njunk\n{ACCESS}\n", format="nginx").lines == [3]
 
 

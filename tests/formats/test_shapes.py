@@ -1,0 +1,23 @@
+import re
+
+import polars as pl
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from monitor.data import MESSAGE
+from monitor.formats.shapes import shapes
+from tests.formats.reading import read
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.none() | st.text("019a é/:\n\0٣", max_size=6)))
+def test_a_shape_is_its_line_with_each_run_of_digits_written_0(lines):
+    found = shapes(pl.Series("body", lines, pl.String))
+    expected = [line and re.sub("[0-9]+", "0", line) for line in lines]
+    assert found.each(pl.col("body")).to_list() == expected
+    assert len(found.frame) == len(set(expected))
+
+
+def test_numbers_stay_in_a_message_where_a_redact_pattern_may_count_on_them():
+    assert read("card 1234 ann\n")[MESSAGE] == ["card 0 ann"]
+    assert read("card 1234 ann\n", redact=[r"\d{4} \w+"])[MESSAGE] == ["card 1234 ann"]
