@@ -23,6 +23,7 @@ LONG_PAST = 3600.0
 _GOES_ON = 0.3  # of the distance at ε: the part of a suspect that an incident's features must have
 _ANOTHER = 1.2  # and the part that the other features must have, to open a second incident of the key
 _PLOTTED = 40  # features, of which the page shows those at fault
+_HELD_CELLS = 50_000  # a larger batch is not kept alive for the sake of its last samples
 
 
 class Event(NamedTuple):
@@ -74,6 +75,8 @@ class Incidents:
                 events.append(Event(start, opened.report()))
             start = stop
         self._unplotted = latest([*self._unplotted, batch])
+        if batch.x.size > _HELD_CELLS:
+            self._lately()
         self._memory.echoes = [echo.after(batch) for echo in self._memory.echoes if echo.until > batch.clock[-1]]
         return events, ages
 

@@ -45,8 +45,9 @@ class Episode(msgspec.Struct, kw_only=True):
     off: dict[str, tuple[float, float]] = {}  # how far each feature at fault has been below and above what was expected
     rows: list[list[float | None]] = []
     names: tuple[str, ...]
-    values: tuple[float, float] = (0.0, 0.0)  # of `lead` in the last suspect: what it was, and what was expected
-    latest: float = 0.0  # of `lead`
+    value: float = 0.0  # of `lead`, in the last suspect
+    shift: float = 0.0  # how far that was off, as the incident settled
+    latest: float = 0.0  # of `lead`, in any sample
     plot: Plot
     leading: list[str] = []  # the features behind its reasons
 
@@ -77,7 +78,9 @@ class Episode(msgspec.Struct, kw_only=True):
         first_key = np.flatnonzero(batch.of_keys([self.key])[rows])
         if len(first_key) and self.lead in batch.names:
             at, column = first_key[-1], batch.names.index(self.lead)
-            self.values = float(batch.x[rows[at], column]), float(batch.expected[suspects[at], column])
+            self.value = float(batch.x[rows[at], column])
+            if settling:
+                self.shift = abs(self.value - float(batch.expected[suspects[at], column]))
 
         distance = blame.sum(axis=1)
         worst = int(distance.argmax())
@@ -98,8 +101,7 @@ class Episode(msgspec.Struct, kw_only=True):
 
     def was_adopted(self, after: float) -> bool:
         """It has lasted, and the value has stayed where the fault put it."""
-        value, expected = self.values
-        return self.last - self.opened >= after / 2 and abs(self.latest - value) < abs(self.latest - expected)
+        return self.last - self.opened >= 0.7 * after and abs(self.latest - self.value) < self.shift / 2
 
     def report(self, outcome: Literal["recovered", "adopted", "ended"] | None = None) -> Incident:
         signature = {"features": list(self.names), "rows": list(self.rows), "off": dict(self.off)}
@@ -109,7 +111,7 @@ class Episode(msgspec.Struct, kw_only=True):
             outcome=outcome,
             keys=len(self.keys),
             traces=self.plot.traces(self.leading),
-            signature=signature | {"silent": self.lead == "lines" and self.values[0] == 0},
+            signature=signature | {"silent": self.lead == "lines" and self.value == 0},
         )
 
 

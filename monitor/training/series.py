@@ -111,8 +111,8 @@ def _normal(job: Job, history: Samples, past: Past, forecast: Forecast, residual
     faults |= _within(history, job.feedback.anomalous).to_numpy()[past.order]
     for start, end in job.feedback.pauses:
         faults |= (past.times >= start) & (past.times <= end)
-    # The averages carry a fault on for a while.
-    normal = np.convolve(faults, np.ones(2 * LONG + 1))[LONG // 2 :][: len(faults)] == 0
+    # The averages are slow to show a fault, and carry it on for a while.
+    normal = np.convolve(faults, np.ones(2 * LONG + 1))[LONG:][: len(faults)] == 0
     return normal if normal.sum() >= FEWEST_SAMPLES else np.ones(len(faults), bool)
 
 

@@ -13,7 +13,8 @@ _ENOUGH = 8_000  # samples, for a regression or a correlation
 _WILDEST = 0.03  # the share of a feature's peaks that count only as much as the next one
 _OF_SWING = 0.5  # no scale is less than this much of the feature's whole swing,
 _OF_RESIDUAL = 1.5  # unless it is this many times the residual's: a well-forecast feature keeps its edge
-_LEAST = 0.02  # of the swing
+_CAUTION = np.array([[1.4], [1.2], [0.8]])  # for each view: a single sample is weaker evidence than a run of them
+_LEAST = 0.005  # of the swing
 _STILL = 0.01  # of its own size, for a feature that has never moved
 _KNEE = 3.0
 _KNEE_OF_ERRORS = 30.0  # they need no other feature to bear them out
@@ -45,6 +46,7 @@ def fit_surprise(forecast: Forecast, residuals: Residuals, normal: NDArray[np.bo
     carry = _regression(now[some].clip(-reach, reach), [each[some].clip(-reach, reach) for each in residuals.before])
     scales = np.stack([_deviation(view[rows], block) for view in residuals.views(carry)])
     scales = np.maximum(scales, _least_scales(forecast, _deviation(now[rows], block)))
+    scales *= np.where(forecast.of_kind(*ALWAYS_BAD), 1, _CAUTION)
     knee = np.where(forecast.of_kind(*ALWAYS_BAD), _KNEE_OF_ERRORS, _KNEE).astype(np.float32)
     surprise = Surprise(carry=carry, scales=scales.astype(np.float32), knee=knee, whitener=None)
     deviations = surprise.deviations(residuals)
@@ -87,6 +89,6 @@ def _least_scales(forecast: Forecast, residual: Singles) -> Floats:
     """(3, d). In the units of y a feature's whole swing is 1, and so is the part of chance in a share."""
     least = np.maximum(np.minimum(_OF_SWING, _OF_RESIDUAL * residual), np.where(residual == 0, _STILL, _LEAST))
     # The logarithm of a count has no spikes of its own, so there a small and steady change can be trusted.
-    least = np.where(forecast.of_kind("count"), _LEAST, least)
+    least = np.where(forecast.of_kind("count"), np.maximum(_OF_SWING * residual, _LEAST), least)
     chance = np.array([[1], [SHORT], [LONG]]) ** -0.5
     return np.where(forecast.of_kind(*SHARES), np.maximum(chance, residual), least)

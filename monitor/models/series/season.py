@@ -14,6 +14,7 @@ Singles: TypeAlias = NDArray[np.float32]
 
 HOUR, DAY, WEEK = 3600, 86400, 7 * 86400
 _SLOTS = (900, 1800, HOUR, 2 * HOUR, 3 * HOUR, 4 * HOUR, 6 * HOUR, 12 * HOUR, DAY)
+_STANDS_OUT = 4
 _LATEST = 2.0**33  # a time that every platform can put in a calendar
 
 
@@ -33,15 +34,16 @@ class Season(msgspec.Struct, frozen=True):
 
 
 def fit_season(times: Floats, y: Singles, spacing: float, zone: str) -> Season:
-    """A daily profile from two days on, and from the second week what each day of the week adds to it."""
+    """A daily profile from two days on, and from two weeks on what each day of the week adds to it."""
     width = next((slot for slot in _SLOTS if slot >= 0.9 * spacing), DAY)
     slots = (_local(times, zone) // width).astype(np.intp)
     week = WEEK // width
-    weeks = int(slots.max() - slots.min()) // week + 1
+    span = int(slots.max() - slots.min()) + 1
+    weeks = (span - 1) // week + 1
     first = slots.max() + 1 - weeks * week
     means = _means(slots - first, y, weeks * week)
-    table = np.tile(_profile(means.reshape(7 * weeks, week // 7, -1)), (7, 1))
-    table += _profile(means.reshape(weeks, week, -1) - table)
+    table = np.tile(_profile(means, week // 7, span), (7, 1))
+    table += _profile(means - np.tile(table, (weeks, 1)), week, span)
     return Season(np.roll(table, first, axis=0), zone)
 
 
@@ -65,8 +67,9 @@ def _means(slots: NDArray[np.intp], y: Singles, size: int) -> Singles:
     return means
 
 
-def _profile(cycles: Singles) -> Singles:
-    """From (cycles, slots, d), the (slots, d) that they have in common."""
+def _profile(means: Singles, period: int, span: int) -> Singles:
+    """(period, d): what the whole cycles among the last `span` slots have in common."""
+    cycles = means[len(means) - span // period * period :].reshape(-1, period, means.shape[1])
     cycles = cycles[~np.isnan(cycles).all(axis=(1, 2))]
     if len(cycles) < 2:
         return np.zeros(cycles.shape[1:], np.float32)
@@ -76,9 +79,19 @@ def _profile(cycles: Singles) -> Singles:
     profile[(~np.isnan(cycles)).sum(axis=0) < 2] = 0
     # It counts as far as the odd cycles agree with the even ones: a series with no rhythm gets none.
     odd, even = median(cycles[::2]), median(cycles[1::2])
-    apart, together = np.nansum(np.abs(odd - even), axis=0), np.nansum(np.abs(odd + even), axis=0)
-    profile *= 1 - np.divide(apart, together, out=np.ones_like(apart), where=together > apart) ** 2
+    noise = np.abs(odd - even)
+    agreement = _gain(np.nansum(noise, axis=0), np.nansum(np.abs(odd + even), axis=0))
+    # A weekly job fills few slots, and is believed where it stands far out of the noise.
+    standing_out = _gain(
+        _STANDS_OUT * np.nansum(noise, axis=0) / np.isfinite(noise).sum(axis=0).clip(min=1), np.abs(profile)
+    )
+    profile *= np.maximum(agreement, standing_out)
     return profile
+
+
+def _gain(noise: Singles, signal: Singles) -> Singles:
+    gain: Singles = 1 - np.divide(noise, signal, out=np.ones_like(signal), where=signal > noise) ** 2
+    return gain
 
 
 def _local(times: Floats, zone: str) -> Floats:

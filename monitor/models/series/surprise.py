@@ -27,7 +27,7 @@ class Residuals(NamedTuple):
 
 class Surprise(msgspec.Struct, frozen=True, kw_only=True):
     carry: Singles  # (3, d): how much of each of `Residuals.before` is still there a sample later
-    scales: Singles  # (3, d): the standard deviation of each view
+    scales: Singles  # (3, d): about the standard deviation of each view
     knee: Singles  # (d,): past so many deviations a feature counts logarithmically, as under Student's t
     whitener: Floats | None  # (d, d): undoes the correlations; None where there are too many features for that
 
