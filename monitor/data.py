@@ -12,6 +12,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from monitor import limits
+
 Floats: TypeAlias = NDArray[np.float64]
 State: TypeAlias = dict[str, Any]
 """A stage's snapshot: JSON values, bytes, arrays and frames, nested at will."""
@@ -77,6 +79,11 @@ class Chunk:
     modified: float | None = None  # no line in it is later than this; it settles a missing year
     waiting: tuple[str, ...] = ()  # the other origins that still have unread data
     last: bool = False  # the origin has ended; `data` may be empty
+
+    @property
+    def is_full(self) -> bool:
+        """Or nearly, so that more is likely to follow at once."""
+        return len(self.data) > limits.CHUNK_BYTES // 2
 
 
 class Layout(msgspec.Struct, frozen=True, kw_only=True):

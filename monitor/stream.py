@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
+import polars as pl
+
 from monitor import bundle, codec
 from monitor.bundle import Job, Model
 from monitor.config import Settings
@@ -18,6 +20,7 @@ from monitor.pipeline import Batch, Pipeline, joined
 from monitor.schedule import Schedule
 
 log = logging.getLogger(__name__)
+_GATHERED_CELLS = 500_000  # judging a batch costs a millisecond or two whatever its size
 
 
 class Fit(Protocol):
@@ -81,11 +84,17 @@ class Stream:
             paused_until=max((until for _, until in self.judge.feedback.pauses), default=0.0),
         )
 
-    def feed(self, chunk: Chunk) -> Outcome:
-        return self._judged(self.pipeline.feed(chunk), chunk.arrived)
+    def feed(self, chunk: Chunk, *, more: bool = False) -> Outcome:
+        """With `more` input at hand, rows may wait to be judged together with it."""
+        batch = self.pipeline.feed(chunk)
+        cells = sum(part.height * part.width for part in (*self._unjudged, *batch.samples))
+        if more and self.pipeline.reached is None and cells < _GATHERED_CELLS:
+            self._unjudged.extend(batch.samples)
+            return Outcome(batch.records, batch.rejected)
+        return self._judged(batch, chunk.arrived)
 
     def resume(self, now: float) -> Outcome:
-        """Goes on with samples that waited for a model."""
+        """Goes on with the samples that are waiting."""
         return self._judged(Batch(), now)
 
     def tick(self, now: float) -> Outcome:
@@ -100,6 +109,8 @@ class Stream:
         self, batch: Batch, now: float | None, then: Callable[[], list[Incident]] = list, wait: bool = False
     ) -> Outcome:
         self._unjudged.extend(batch.samples)
+        if len(self._unjudged) > 1:
+            self._unjudged = deque([pl.concat(self._unjudged, how="diagonal")])
         verdicts, incidents, runs = [], [], []
         while self._keep_schedule(wait and bool(self._unjudged)) and self._unjudged:
             samples = self._unjudged.popleft()

@@ -66,6 +66,8 @@ def main() -> None:
     # Batches are small enough that more threads cost more CPU and memory than they save in time.
     for pool in "POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS":
         os.environ.setdefault(pool, "1")
+    # For the same reason, Polars' allocator needs no arena or cache for each thread.
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1,tcache:false")
     # Freeing one large block teaches glibc to reuse memory of that size, and not to map it anew for each batch.
     bytes(8 << 20)
     log = logging.getLogger("monitor")

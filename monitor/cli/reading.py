@@ -109,5 +109,5 @@ def replay(stream: Stream) -> Iterator[Outcome]:
 
 def _outcomes(stream: Stream) -> Iterator[Outcome]:
     for chunk in chunks(stream.settings.input, stream.pipeline, "Scoring"):
-        yield stream.feed(chunk)
+        yield stream.feed(chunk, more=chunk.is_full)
     yield stream.finish()

@@ -10,7 +10,7 @@ from monitor import limits
 from monitor.bundle import Model
 from monitor.config import Settings
 from monitor.daemon.kafka_partition import Partition
-from monitor.daemon.local import GATHER_ROWS, GATHER_WINDOWS, TICK
+from monitor.daemon.pace import LONGEST, SHORTEST, TICK
 from monitor.daemon.runner import Services
 from monitor.data import Feedback, Health, Incident, Outcome
 from monitor.outputs.printing import incident_lines
@@ -69,7 +69,7 @@ class KafkaRunner:
             paused_until=max((until for _, until in self._feedback.pauses), default=0.0),
         )
 
-    def step(self, now: float) -> tuple[float, list[int]]:
+    def step(self, now: float, *, saving: bool) -> tuple[float, list[int]]:
         with self._clients.explained("go on"):
             self._group.serve()
             self._take_over()
@@ -110,7 +110,7 @@ class KafkaRunner:
     def _feed(self, partition: Partition, now: float, *, hurry: bool, behind: bool) -> None:
         """A small chunk costs as much as a large one, so messages gather first."""
         rows = partition.streams.stream.pipeline.reached is None
-        overdue = hurry or abs(now - partition.fed_at) >= (GATHER_ROWS if rows and not behind else GATHER_WINDOWS)
+        overdue = hurry or abs(now - partition.fed_at) >= (SHORTEST if rows and not behind else LONGEST)
         enough = min(limits.CHUNK_BYTES * 3 // 4, GATHERED_BYTES // len(self._partitions))
         if partition.messages.gathered >= (1 if overdue else enough):
             for outcome in partition.feed(now):

@@ -2,27 +2,24 @@
 
 import dataclasses
 import logging
+import time
 from collections.abc import Callable, Iterator
 
 from monitor import bundle, codec
 from monitor.bundle import Model
 from monitor.config import Settings
+from monitor.daemon.pace import TICK, Pace
 from monitor.daemon.runner import Services
 from monitor.daemon.succession import Succession
 from monitor.data import Chunk, Health, Incident, Outcome, State
 from monitor.errors import Failure
-from monitor.pipeline import Batch, Pipeline
+from monitor.pipeline import Pipeline
 from monitor.sources.inputs import Inputs
 from monitor.sources.once import read_once
 from monitor.store import Change, KeptModel
 from monitor.stream import Stream
 
 log = logging.getLogger(__name__)
-TICK = 0.1
-# A chunk costs a few milliseconds whatever its size, so a trickle is left to gather. A window is in no hurry.
-GATHER_BYTES = 128 << 10
-GATHER_ROWS = 0.2
-GATHER_WINDOWS = 1.0
 
 
 class LocalRunner:
@@ -44,7 +41,7 @@ class LocalRunner:
         self._closed: dict[str, Incident] = {}
         self._obeyed: list[int] = []
         self._changed = False
-        self._read_at = self._gather_until = 0.0
+        self._pace = Pace()
 
     def _begin(self, settings: Settings, model: Model | None, stored: dict[str, bytes]) -> None:
         self._streams = Succession(self.name, settings, self._services.fitter, model, stored)
@@ -74,39 +71,29 @@ class LocalRunner:
             self._streams.health, lag_bytes=inputs.lag_bytes, unreadable_inputs=inputs.unreadable
         )
 
-    def step(self, now: float) -> tuple[float, list[int]]:
+    def step(self, now: float, *, saving: bool) -> tuple[float, list[int]]:
         if self._study:
-            self._study = self._study if isinstance(next(self._study, None), Batch) else None
+            self._study = self._study if next(self._study, None) else None
             return 0, []
-        self._do(lambda stream: stream.resume(now), now)
         if self._stream.waiting:
             return TICK, []
-        if 0 < (gathering := self._gather_until - now) <= GATHER_WINDOWS:
-            return gathering, []
+        if pause := self._pace.left(now):
+            return pause, []
         chunk = self._inputs.read(now, self._stream.pipeline.reached)
+        behind = self._inputs.lag_bytes > 0 or bool(chunk and chunk.is_full)
         if chunk:
-            self._feed(chunk, now)
+            self._feed(chunk, now, more=behind and not saving)
+        self._pace.note(chunk.data if chunk else b"", now, behind=behind)
         if self._inputs.ended:
             self._finish(now)
-        elif self._inputs.lag_bytes or (chunk and len(chunk.data) >= GATHER_BYTES):
-            self._read_at = now
-            return (0, []) if chunk else (TICK, [])
-        else:
+        elif not behind:
             self._do(lambda stream: stream.tick(now), now)
-            if chunk:
-                self._pace(len(chunk.data), now)
-        return (0, []) if chunk else (TICK, self._inputs.fds())
+        return (0, []) if chunk else (TICK, [] if behind else self._inputs.fds())
 
-    def _pace(self, size: int, now: float) -> None:
-        """Waits about as long as this producer needs to write a fair chunk."""
-        windowed = self._stream.pipeline.reached is not None
-        needed = (now - self._read_at) * GATHER_BYTES / max(size, 1)
-        self._gather_until = now + min(needed, GATHER_WINDOWS if windowed else GATHER_ROWS)
-        self._read_at = now
-
-    def _feed(self, chunk: Chunk, now: float) -> None:
+    def _feed(self, chunk: Chunk, now: float, *, more: bool = False) -> None:
         self._changed = True
-        self._do(lambda stream: stream.feed(chunk), now)
+        # An elder has to keep in step with its successor.
+        self._do(lambda stream: stream.feed(chunk, more=more and not self._streams.elder), now)
 
     def _finish(self, now: float) -> None:
         self._do(lambda stream: stream.finish(now), now)
@@ -159,7 +146,7 @@ class LocalRunner:
         model, model_id = self._stream.model, self._stream.model_id
         kept = []
         if model and model_id and self._stream.learns and f"model/{model_id}" in fresh:
-            kept = [KeptModel(model_id, self._read_at, model.summary["samples"], bundle.to_bytes(model))]
+            kept = [KeptModel(model_id, time.time(), model.summary["samples"], bundle.to_bytes(model))]
         return Change(
             parts=dict.fromkeys(self._on_disk - parts.keys()) | {name: codec.dumps(parts[name]) for name in fresh},
             incidents=[*self._closed.values(), *self._streams.health.open_incidents],
@@ -175,7 +162,9 @@ class LocalRunner:
             return
         for chunk in self._inputs.drain(now):
             self._feed(chunk, now)
-        if not self._services.store:
+        if self._services.store:
+            self._do(lambda stream: stream.resume(now), now)
+        else:
             self._finish(now)
 
     def close(self) -> None:

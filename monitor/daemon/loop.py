@@ -12,8 +12,9 @@ from monitor.bundle import Model
 from monitor.config import Config, Settings
 from monitor.daemon.checkpoints import Checkpoints
 from monitor.daemon.fitter import ChildFitter
-from monitor.daemon.local import TICK, LocalRunner
+from monitor.daemon.local import LocalRunner
 from monitor.daemon.notify import Notifier
+from monitor.daemon.pace import TICK
 from monitor.daemon.runner import Runner, Services
 from monitor.daemon.signals import Signals
 from monitor.daemon.sink import Sink
@@ -85,11 +86,12 @@ class Daemon:
         now = self._vitals.heartbeat = time.time()
         if self._store and self._store.changed():
             self._obey(now)
-        pause, descriptors = 1.0, []
+        pause, descriptors = 1.0, list[int]()
+        saving = bool(self._checkpoints and self._checkpoints.due)
         if self._sink.stdout.has_room(TICK):
             for name, runner in list(self._runners.items()):
                 try:
-                    seconds, theirs = (1.0, []) if runner.ended else runner.step(now)
+                    seconds, theirs = (1.0, []) if runner.ended else runner.step(now, saving=saving)
                 except Failure as error:
                     self._give_up(name, error)
                     seconds, theirs = 0, []
@@ -98,7 +100,7 @@ class Daemon:
             pause = 0
         if self._publish() and self._checkpoints:
             self._checkpoints.soon()
-        if self._checkpoints and self._checkpoints.due:
+        if self._checkpoints and saving:
             self._checkpoints.save(self._runners, patience=0.5)
         if self._notifier.due:
             self._notifier.alive("; ".join(_status(name, meter.health) for name, meter in self._sink.meters.items()))

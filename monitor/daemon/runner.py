@@ -31,8 +31,11 @@ class Runner(Protocol):
     @property
     def health(self) -> Health: ...
 
-    def step(self, now: float) -> tuple[float, list[int]]:
-        """A bounded piece of work. Gives the seconds until the next, and descriptors that should bring it forward."""
+    def step(self, now: float, *, saving: bool) -> tuple[float, list[int]]:
+        """A bounded piece of work. Gives the seconds until the next, and descriptors that should bring it forward.
+
+        `saving`: a checkpoint follows, so samples should not be left to gather.
+        """
 
     def obey(self, now: float) -> None:
         """A command has written labels, a pause or an order to the store."""

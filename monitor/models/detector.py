@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from monitor.data import Floats
-from monitor.models.mixture import Mixture
+from monitor.models.mixture import Mixture, blocks
 from monitor.models.rarity import Rarity
 from monitor.models.scaling import Scaler
 from monitor.models.svm import Machine
@@ -50,12 +50,14 @@ class Detector(msgspec.Struct, frozen=True, kw_only=True):
 
     def judge(self, x: Floats, text: pl.Series | None = None) -> Judgement:
         """x is (n, d), with NaN for missing. Only the string kernel reads `text`, which must be masked already."""
-        z, log_jacobian = self.scaler.forward(x)
-        log_p, group = self.mixture.log_density(z)
-        log_p += log_jacobian
+        log_p, group = np.empty(len(x)), np.empty(len(x), np.intp)
+        for rows in blocks(*x.shape, at_least=256):
+            z, log_jacobian = self.scaler.forward(x[rows])
+            log_p[rows], group[rows] = self.mixture.log_density(z)
+            log_p[rows] += log_jacobian
         score, anomaly = self.rarity.score(log_p), log_p < self.log_epsilon
         if self.machine:
-            anomaly = self.machine.overrule(anomaly, z, log_p, score, text)
+            anomaly = self.machine.overrule(anomaly, self.scaler.forward(x)[0], log_p, score, text)
         return Judgement(log_p, score, anomaly, group if len(self.mixture.weights) > 1 else None)
 
     def explain(self, x: Floats) -> Explanation:
