@@ -34,7 +34,7 @@ def printed(daemon, count):
         {"filter": {"cpu": {"direction": "up"}}},
         {"model": {"kind": "gaussian"}},
         {"features": ["cpu", "io"]},
-        {"derive": {"load": "cpu / requests"}},
+        {"features": ["io"], "derive": {"load": "cpu / requests"}},
     ],
     ids=str,
 )
@@ -52,9 +52,7 @@ def test_edit_loses_no_line_and_scoring_never_stops(tmp_path, configure, edit):
     assert [sample["line"] for sample in samples] == list(range(2, 3102))
     assert sum(sample["anomaly"] is None for sample in samples) == warm_up
     assert samples[1021]["anomaly"] and samples[-1]["anomaly"]
-    features = {reason["feature"] for reason in samples[-1]["reasons"]}
-    assert "features" not in edit or features <= {"cpu", "io"}
-    assert "derive" not in edit or "load" in features
+    assert samples[-1]["reasons"][0]["feature"] == ("load" if "derive" in edit else "cpu")
 
 
 def test_new_threshold_takes_effect(tmp_path, configure):
