@@ -69,6 +69,8 @@ class Daemon:
         )
         stack.enter_context(closing(server))
         log.info("Status page at http://%s/, metrics at /metrics", server.address)
+        if cold := [name for name, runner in self._runners.items() if not runner.health.model_ready]:
+            log.info("%s: learning what is normal first; nothing is flagged until then", ", ".join(cold))
 
     def _incidents(self) -> list[Incident]:
         stored = {incident.id: incident for incident in self._store.incidents()} if self._store else {}

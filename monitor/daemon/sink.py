@@ -1,5 +1,7 @@
 """Where the outcomes of every stream go: stdout, the metrics, the pages and Alertmanager."""
 
+import logging
+import math
 from collections.abc import Callable, Sequence
 
 from monitor.config import Config
@@ -11,6 +13,7 @@ from monitor.outputs.selection import Selection
 from monitor.outputs.stdout import Stdout
 from monitor.redact import Redactor
 
+log = logging.getLogger(__name__)
 RECENT_INCIDENTS = 200
 
 
@@ -41,6 +44,7 @@ class Sink:
     def publish(self, healths: dict[str, Health]) -> bool:
         """After the outcomes of one turn of the loop. True if an incident opened or closed in it."""
         for stream, health in healths.items():
+            _say_warm_up(self.meters[stream], health)
             self.meters[stream].health = health
         still_open = [incident for health in healths.values() for incident in health.open_incidents]
         self._remember(still_open)
@@ -57,3 +61,13 @@ class Sink:
         self._alertmanager.close()
         for rejections in self._rejections.values():
             rejections.sum_up()
+
+
+def _say_warm_up(meter: Meter, health: Health) -> None:
+    """As it begins, and at each quarter."""
+    if (
+        health.warmup_left
+        and math.ceil(4 * meter.health.warmup_ratio) < math.ceil(4 * health.warmup_ratio)
+        and health.warmup_ratio < 1
+    ):
+        log.info("%s: warming up, %d%% done; it needs %s", meter.stream, 100 * health.warmup_ratio, health.warmup_left)
