@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from monitor import limits
 from monitor.data import Floats, Samples
+from monitor.distinct import distinct
 from monitor.features.masks import WILDCARD
 from monitor.features.samples import NO_MESSAGE, ROW, TEMPLATES, TEXTS, flatten
 from monitor.features.templates import Templates
@@ -38,11 +39,13 @@ class Catalogue(msgspec.Struct, frozen=True, dict=True):
     def messages(self, samples: Samples) -> pl.DataFrame:
         """ROW, id, level, count and rank, for each kind of message in each sample."""
         messages = _messages(samples)
-        ids, index = np.unique(messages["id"].to_numpy(), return_inverse=True)
+        heads, index = distinct(messages["id"].to_numpy())
+        ids = messages["id"].to_numpy()[heads]
         found = _find(ids, self.ids)
-        if (found < 0).any():
-            texts = flatten(samples[TEXTS]).filter(pl.col("id").is_in(pl.Series(ids[found < 0]).implode())).unique("id")
-            found[np.searchsorted(ids, texts["id"].to_numpy())] = self.templates.match(texts["text"])
+        if len(unknown := np.flatnonzero(found < 0)):
+            texts = flatten(samples[TEXTS])
+            at = _find(ids[unknown], texts["id"].to_numpy())
+            found[unknown[at >= 0]] = self.templates.match(texts["text"][at[at >= 0]])
         return messages.with_columns(rank=np.append(self.ranks, NEW)[found][index])
 
 
@@ -81,6 +84,6 @@ def _messages(samples: Samples) -> pl.DataFrame:
 
 def _find(ids: NDArray[np.uint32], known: NDArray[np.uint32]) -> NDArray[np.intp]:
     """Where each is in `known`, or -1."""
-    order = np.argsort(known)
-    at = order[np.searchsorted(known, ids, sorter=order).clip(max=len(known) - 1)]
-    return np.where(known[at] == ids, at, -1)
+    heads, index = distinct(np.append(known, ids))
+    first = heads[index[len(known) :]]
+    return np.where(first < len(known), first, -1)

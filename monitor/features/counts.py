@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
-from monitor.data import LEVEL, LEVELS, TEXT, State
+from monitor.data import LEVELS, MESSAGE, TEXT, State
 from monitor.distinct import distinct
-from monitor.features.records import ID, Picker
+from monitor.features.records import Picker, level_numbers
 from monitor.features.samples import (
     BY_LEVEL,
     BY_STATUS,
@@ -46,23 +46,25 @@ class Counts:
         return len(self._counts) + len(self._peaks) + len(self._texts)
 
     def add(self, frame: pl.DataFrame) -> None:
-        frame, texts = self._picker.templated(frame)
+        samples, levels = frame[SAMPLE].to_numpy(), level_numbers(frame).to_numpy()
+        classes = frame[STATUS].to_numpy() / 100
+        classes = np.where((classes >= 1) & (classes < 1 + len(BY_STATUS)), classes, 0).astype(np.uint8)
+        rows, index = distinct(samples, classes << 4 | levels, frame[MESSAGE].hash().to_numpy())
+        ids, texts = self._picker.templates(frame[MESSAGE][rows])
         self._texts = self._texts.vstack(texts)
-        samples = frame[SAMPLE].to_numpy()
-        classes = np.floor(frame[STATUS].to_numpy() / 100)
-        known = np.flatnonzero((classes >= 1) & (classes <= len(BY_STATUS)))
-        rows = np.concatenate([np.arange(len(frame)), known])
+        # A record counts for its template and level, and again for its status.
+        known = np.flatnonzero(classes[rows])
+        twice = np.append(np.arange(len(rows)), known)
         counts = pl.DataFrame(
             {
-                SAMPLE: samples[rows],
-                "column": np.concatenate([frame[LEVEL].to_numpy(), classes[known] + _STATUSES - 1]).astype(np.uint16),
-                "id": np.concatenate([frame[ID].to_numpy(), np.full(len(known), NO_MESSAGE, np.uint32)]),
-                "count": np.ones(len(rows), np.uint32),
-                ROW: rows,
+                SAMPLE: samples[rows[twice]],
+                "column": np.append(levels[rows], classes[rows[known]] + _STATUSES - 1).astype(np.uint16),
+                "id": np.append(ids, np.full(len(known), NO_MESSAGE, np.uint32)),
+                "count": np.bincount(index).astype(np.uint32)[twice],
+                ROW: rows[twice],
             }
         )
-        counts = _summed(counts)
-        self._counts = self._counts.vstack(self._with_lines(counts.with_columns(self._worth_showing(ROW)), frame))
+        self._counts = self._counts.vstack(self._with_lines(self._worth_showing(_summed(counts), ROW), frame))
         if self._picker.fields and not self._frugal:
             self._peaks = self._peaks.vstack(self._with_lines(_peaks(frame, self._picker.fields), frame))
 
@@ -107,13 +109,15 @@ class Counts:
         self._counts, self._peaks, self._texts = state["counts"], state["peaks"], state["texts"]
 
     def _with_lines(self, found: pl.DataFrame, frame: pl.DataFrame) -> pl.DataFrame:
-        lines = self._picker.example(frame[TEXT].gather(found[ROW]))
-        return found.drop(ROW).hstack(lines.to_frame().select(copied(pl.col(TEXT))))
+        lines = self._picker.example(frame[TEXT].gather(found.drop_in_place(ROW)))
+        return found.hstack([copied(lines)])
 
-    def _worth_showing(self, name: str) -> pl.Expr:
+    def _worth_showing(self, counts: pl.DataFrame, name: str) -> pl.DataFrame:
+        """Empties that column where a line is not to be kept."""
         if not self._frugal:
-            return pl.col(name)
-        return pl.when(pl.col(SAMPLE).is_first_distinct() | pl.col("column").is_in(_TROUBLES)).then(name)
+            return counts
+        worth = pl.col(SAMPLE).is_first_distinct() | pl.col("column").is_in(_TROUBLES)
+        return counts.with_columns(pl.when(worth).then(name))
 
     def _merged(self, counts: pl.DataFrame) -> pl.DataFrame:
         counts = _summed(counts)
@@ -122,7 +126,7 @@ class Counts:
             # The first ones to be seen stay, which does not depend on when we merge.
             surplus = named & (named.cum_sum().over(SAMPLE) > TEMPLATES_IN_SAMPLE)
             counts = _summed(counts.with_columns(id=pl.when(surplus).then(_OVERFLOW).otherwise("id").cast(pl.UInt32)))
-        return counts.with_columns(self._worth_showing(TEXT))
+        return self._worth_showing(counts, TEXT)
 
 
 def _summed(counts: pl.DataFrame) -> pl.DataFrame:

@@ -1,5 +1,7 @@
 """Quantiles and distinct clients of a log's open samples, from counts in buckets, which merge exactly."""
 
+from typing import NamedTuple
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -13,55 +15,68 @@ Integers = NDArray[np.int64]
 # A number's bucket is the first bits of its float32: a thousand buckets for each doubling.
 _BITS = 19
 _DROPPED = 32 - _BITS
+_CELL = (1 << 32) - 1
 _LARGEST = 1e38
 _CLIENT_BUCKETS = 1 << 16
-_SLACK = 100_000
+_SLACK = 50_000
+
+
+class _Part(NamedTuple):
+    """A key is a place among the samples, then a column's number, then a bucket."""
+
+    samples: Integers
+    keys: Integers
+    counts: Integers
 
 
 class Histograms:
     def __init__(self, fields: list[str]) -> None:
         self._fields = fields
-        # Each part has three rows: sample, cell and count. A cell is a column's number and then a bucket.
-        self._parts: list[Integers] = [np.empty((3, 0), np.int64)]
+        self._parts = [_Part(*np.empty((3, 0), np.int64))]
 
     def add(self, samples: Integers, frame: pl.DataFrame) -> None:
-        for i, name in enumerate([*self._fields, CLIENTS]):
-            column = frame.get_column(name)
-            if column.null_count() == len(column):
-                continue
-            if name == CLIENTS:
+        columns = [frame.get_column(name) for name in (*self._fields, CLIENTS)]
+        if not any(column.null_count() < len(column) for column in columns):
+            return
+        heads, index = distinct(samples)
+        for i, column in enumerate(columns):
+            if column.name == CLIENTS:
                 known = column.is_not_null().to_numpy()
                 buckets = (column.drop_nulls().to_numpy() % _CLIENT_BUCKETS).astype(np.int64)
             else:
                 known = np.isfinite(values := column.to_numpy())
                 buckets = _bucket(values[known])
-            self._parts.append(np.stack([samples[known], i << _BITS | buckets, np.ones_like(buckets)]))
-        if sum(part.shape[1] for part in self._parts[1:]) > self._parts[0].shape[1] + _SLACK:
-            self._parts = [_merged(np.hstack(self._parts))]
+            keys = index[known] << 32 | i << _BITS | buckets
+            self._parts.append(_Part(samples[heads], *np.unique(keys, return_counts=True)))
+        if sum(len(part.keys) for part in self._parts[1:]) > len(self._parts[0].keys) + _SLACK:
+            self._parts = [_merged(self._parts)]
 
     def take(self, samples: Integers, places: Integers, rows: int) -> pl.DataFrame:
         """Closes the samples. Each has its place among the `rows` of the result."""
-        held = np.hstack(self._parts)
-        row = pl.Series(held[0]).replace_strict(samples, places, default=-1, return_dtype=pl.Int64).to_numpy()
-        self._parts = [held[:, row < 0]]
-        held[0] = row
-        row, cell, count = _merged(held.compress(row >= 0, axis=1))
-        columns = {}
+        held = _merged(self._parts)
+        closes = np.isin(held.samples, samples)
+        self._parts, closing = [_only(held, ~closes)], _only(held, closes)
+        order = np.argsort(samples)
+        row = places[order[np.searchsorted(samples, closing.samples, sorter=order)]]
+        sample, column = closing.keys >> 32, (closing.keys & _CELL) >> _BITS
+        quantiles = {}
         for i, field in enumerate(self._fields):
-            of = cell >> _BITS == i
-            columns[field], columns[high(field)] = _quantiles(row[of], cell[of] % (1 << _BITS), count[of], rows)
+            of = np.flatnonzero(column == i)
+            found = np.full((2, rows), np.nan)
+            found[:, row] = _quantiles(sample[of], closing.keys[of] & (1 << _BITS) - 1, closing.counts[of], len(row))
+            quantiles[field], quantiles[high(field)] = found
         # Clients share buckets more often as they grow many. This is the number that fills as many as are filled.
-        filled = np.bincount(row[cell >> _BITS == len(self._fields)], minlength=rows).clip(max=_CLIENT_BUCKETS - 1)
+        filled = np.bincount(row[sample[column == len(self._fields)]], minlength=rows).clip(max=_CLIENT_BUCKETS - 1)
         clients = np.round(_CLIENT_BUCKETS * np.log(_CLIENT_BUCKETS / (_CLIENT_BUCKETS - filled)))
-        quantiles = pl.DataFrame(columns, nan_to_null=True).select(pl.all().round_sig_figs(3))
-        return pl.DataFrame([*quantiles.get_columns(), pl.Series(CLIENTS, clients)])
+        rounded = pl.DataFrame(quantiles, nan_to_null=True).select(pl.all().round_sig_figs(3))
+        return pl.DataFrame([*rounded.get_columns(), pl.Series(CLIENTS, clients)])
 
     def snapshot(self) -> State:
-        self._parts = [_merged(np.hstack(self._parts))]
-        return {"held": self._parts[0]}
+        self._parts = [_merged(self._parts)]
+        return self._parts[0]._asdict()
 
     def restore(self, state: State) -> None:
-        self._parts = [state["held"]]
+        self._parts = [_Part(**state)]
 
 
 def _bucket(values: Floats) -> Integers:
@@ -76,16 +91,23 @@ def _value(buckets: Integers) -> Floats:
     return np.asarray(np.sign(signed) * (np.abs(signed) << _DROPPED).astype(np.int32).view(np.float32))
 
 
-def _merged(held: Integers) -> Integers:
-    """Each sample's cells once and in order, and the samples in order too."""
-    heads, index = distinct(held[0])
-    samples, ranks = np.unique(held[0, heads], return_inverse=True)
-    keys = ranks[index] << 32 | held[1]
-    # Sorting is several times as fast as finding the order, and nearly all counts are 1.
-    cells, counts = np.unique(keys, return_counts=True)
-    many = np.flatnonzero(held[2] > 1)
-    np.add.at(counts, np.searchsorted(cells, keys[many]), held[2, many] - 1)
-    return np.stack([samples[cells >> 32], cells & 0xFFFFFFFF, counts])
+def _merged(parts: list[_Part]) -> _Part:
+    """Each key once, and in order."""
+    samples = np.unique(np.concatenate([part.samples for part in parts]))
+    keys = np.concatenate([_renumbered(part.keys, np.searchsorted(samples, part.samples)) for part in parts])
+    order = np.argsort(keys, kind="stable")  # quick on sorted runs
+    keys, counts = keys[order], np.concatenate([part.counts for part in parts])[order]
+    starts = np.flatnonzero(np.diff(keys, prepend=-1))
+    return _Part(samples, keys[starts], np.add.reduceat(counts, starts))
+
+
+def _only(part: _Part, chosen: NDArray[np.bool_]) -> _Part:
+    kept = chosen[part.keys >> 32]
+    return _Part(part.samples[chosen], _renumbered(part.keys[kept], np.cumsum(chosen) - 1), part.counts[kept])
+
+
+def _renumbered(keys: Integers, places: Integers) -> Integers:
+    return places[keys >> 32] << 32 | keys & _CELL
 
 
 def _quantiles(row: Integers, buckets: Integers, count: Integers, rows: int) -> list[Floats]:

@@ -73,7 +73,9 @@ class Masker:
         shapes, of_rough = _distinct(rough.to_frame().select(_WITHOUT_DIGITS).to_series())
         texts = self._redactor.column(shapes).to_frame().select(self._rules).to_series()
         # Ids are stored, so they cannot be Polars' hashes, which may change from one version to the next.
-        ids = np.fromiter(map(zlib.crc32, texts.cast(pl.Binary).to_list()), np.uint32, len(texts))
+        ids = np.fromiter(
+            map(zlib.crc32, texts.str.join("\n").cast(pl.Binary).item().split(b"\n")), np.uint32, len(texts)
+        )
         return Masked(texts, ids, of_rough[index])
 
 

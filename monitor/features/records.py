@@ -1,6 +1,8 @@
 """Keeps of each record what samples are made from."""
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from monitor.config.settings import Settings
 from monitor.data import (
@@ -22,7 +24,7 @@ from monitor.features.masks import Masker
 from monitor.features.samples import CLIENTS, EXAMPLES, STATUS, TEMPLATES, TEXTS, fields_of, flatten, nest
 from monitor.redact import Redactor
 
-ID = "§id"  # of the template
+_ID = "§id"  # of the template
 _EXAMPLE_CHARACTERS = 1000
 _KEY_CHARACTERS = 256
 
@@ -58,21 +60,21 @@ class Picker:
         """Always the columns of `nothing`, whatever the records had."""
         found = {column.name: column for column in frame.get_columns()}
         if self.is_log and "status" in found:
-            found[STATUS] = found["status"]
+            found[STATUS] = found["status"].alias(STATUS)
         if self.is_log and (clients := found.get("client")) is not None:
-            found[CLIENTS] = clients.hash().set(clients.is_null(), None) if clients.has_nulls() else clients.hash()
+            hashes = clients.hash().alias(CLIENTS)
+            found[CLIENTS] = hashes.set(clients.is_null(), None) if clients.has_nulls() else hashes
         if not (self._examples or self._keeps_text):
             found.pop(TEXT, None)
         for name in self._types:
             if name not in found or found[name].null_count() == len(frame):
                 found[name] = self._nulls[name].new_from_index(0, len(frame))
-        return pl.DataFrame({name: found[name] for name in self._types})
+        return pl.DataFrame([found[name] for name in self._types])
 
-    def templated(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """The records with each template's ID and LEVEL as a number; and the id and text of each template."""
-        texts, ids, which = self._masker.mask(frame[MESSAGE])
-        frame = frame.with_columns(pl.Series(ID, ids[which]), (frame[LEVEL].to_physical() + 1).fill_null(0))
-        return frame, pl.DataFrame({"id": ids, "text": texts})
+    def templates(self, messages: pl.Series) -> tuple[NDArray[np.uint32], pl.DataFrame]:
+        """The id of each message's template; and the id and text of each template."""
+        texts, ids, which = self._masker.mask(messages)
+        return ids[which], pl.DataFrame({"id": ids, "text": texts})
 
     def example(self, lines: pl.Series) -> pl.Series:
         if (lines.str.len_bytes() > _EXAMPLE_CHARACTERS).any():
@@ -90,11 +92,12 @@ class Picker:
     def each_alone(self, frame: pl.DataFrame) -> Samples:
         """A sample for each record."""
         if self.is_log:
-            frame, texts = self.templated(frame)
+            ids, texts = self.templates(frame[MESSAGE])
+            frame = frame.with_columns(pl.Series(_ID, ids), level_numbers(frame))
             frame = frame.with_columns(
-                pl.col(ID).replace_strict(*texts.unique("id"), return_dtype=pl.String).alias(MESSAGE)
+                pl.col(_ID).replace_strict(*texts.unique("id"), return_dtype=pl.String).alias(MESSAGE)
             )
-            template, count = pl.col(ID).alias("id"), pl.lit(1, pl.UInt32).alias("count")
+            template, count = pl.col(_ID).alias("id"), pl.lit(1, pl.UInt32).alias("count")
             lists = {
                 TEMPLATES: pl.struct(template, pl.col(LEVEL).alias("level"), count),
                 TEXTS: pl.struct(template, text=pl.col(MESSAGE)),
@@ -102,8 +105,13 @@ class Picker:
             }
             frame = frame.with_columns(self.example(frame[TEXT]))
             frame = frame.with_columns(**{name: pl.concat_list(entry) for name, entry in lists.items()})
-            frame = frame.drop(ID, LEVEL, MESSAGE, CLIENTS, *([] if self._keeps_text else [TEXT]))
+            frame = frame.drop(_ID, LEVEL, MESSAGE, CLIENTS, *([] if self._keeps_text else [TEXT]))
         return self.redacted(frame) if self._keeps_text else frame
+
+
+def level_numbers(frame: pl.DataFrame) -> pl.Series:
+    """From 1, and 0 for none."""
+    return (frame[LEVEL].to_physical() + 1).fill_null(0)
 
 
 def short_key() -> pl.Expr:

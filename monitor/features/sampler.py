@@ -22,8 +22,9 @@ __all__ = ["EVIDENCE", "LINES", "Sampler", "is_grouped", "slim"]
 log = logging.getLogger(__name__)
 
 _GATHERED_FRAMES = 200
-_GATHERED_BYTES = 8 << 20
+_GATHERED_BYTES = 4 << 20
 _BACKLOG_BYTES = 16 << 20  # between closings, which cost the same for few records as for many
+_BACKLOG_COUNTS = 15_000  # a flood of new messages takes far more memory than its lines
 _TRICKLE = 200  # records; more at once means that more are coming, or else a tick
 
 
@@ -43,6 +44,7 @@ class Sampler:
         # Small frames cost as much as large ones, so they gather for as long as that delays nothing.
         self._gathered: list[pl.DataFrame] = []
         self._gathered_bytes = self._backlog_bytes = 0.0
+        self._size_at_close = 0
         self._samples: list[Samples] = []
         self._rejected: list[Rejected] = []
         self._nothing = self._no_samples().drop(LABEL)
@@ -96,6 +98,10 @@ class Sampler:
         self._close(last=True)
         return self._hand_over()
 
+    def redacted(self, samples: Samples) -> Samples:
+        """With their example lines masked, so that they can be stored."""
+        return self._picker.redacted(samples)
+
     def snapshot(self) -> State:
         if not self._grouped:
             return {}
@@ -109,7 +115,7 @@ class Sampler:
             "clock": self._clock,
             "groups": self._groups and self._groups.snapshot(),
             "counts": (self.pending, self._ordinal, self._labelled),
-            "undelivered": ([self._picker.redacted(part) for part in self._samples], self._rejected),
+            "undelivered": ([self.redacted(part) for part in self._samples], self._rejected),
         }
 
     def restore(self, state: State) -> None:
@@ -171,7 +177,8 @@ class Sampler:
         self._place([self._clock.read(frame, origin, waiting)])
         if self._gathered_bytes >= _GATHERED_BYTES or len(self._gathered) >= _GATHERED_FRAMES:
             self._add_gathered()
-        if self._backlog_bytes >= _BACKLOG_BYTES or len(frame) < _TRICKLE:
+        grown = self._groups.tally.size - self._size_at_close
+        if self._backlog_bytes >= _BACKLOG_BYTES or grown >= _BACKLOG_COUNTS or len(frame) < _TRICKLE:
             self._close()
 
     def _place(self, stretches: Iterable[Stretch]) -> None:
@@ -194,7 +201,7 @@ class Sampler:
         if self._groups and (last or self._groups.due(self._clock)):
             self._add_gathered()
             self._samples += self._groups.close(self._clock, live=live, last=last)
-            self._backlog_bytes = 0
+            self._backlog_bytes, self._size_at_close = 0, self._groups.tally.size
 
     def _hand_over(self) -> tuple[Samples, Rejected]:
         samples = self._labels_if_any(pl.concat(self._samples)) if self._samples else self._nothing

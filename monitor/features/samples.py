@@ -1,5 +1,7 @@
 """The columns that windows, sessions and log records have beside their fields."""
 
+from typing import TypeVar
+
 import numpy as np
 import polars as pl
 
@@ -20,6 +22,7 @@ EVIDENCE = (EXAMPLES,)
 NO_MESSAGE = 0
 ROW = "row"
 SAMPLE = "§sample"  # Int64, while records are being tallied: which window, key or session
+_Text = TypeVar("_Text", pl.Expr, pl.Series)
 
 
 def fields_of(layout: Layout) -> list[str]:
@@ -68,6 +71,6 @@ def slim(samples: Samples) -> Samples:
     return samples.drop(EVIDENCE, strict=False).with_columns(nest(texts, TEXTS, len(samples)))
 
 
-def copied(text: pl.Expr) -> pl.Expr:
+def copied(text: _Text) -> _Text:
     """A few strings picked from a column keep all of its memory alive, until they are copied."""
     return text + ""

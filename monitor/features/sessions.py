@@ -25,7 +25,7 @@ class Sessions:
         self._step = idle / self._steps
         self.far = idle / 8
         self.patience = 0.0
-        self._tally = Tally(picker, frugal=True)
+        self.tally = Tally(picker, frugal=True)
         self._open = pl.DataFrame(schema={SAMPLE: pl.Int64, KEY: pl.String, TIME: pl.Float64})
         self._started = 0
         self._swept = -math.inf
@@ -63,10 +63,10 @@ class Sessions:
         return self._take(math.inf if last else clock.time)
 
     def snapshot(self) -> State:
-        return {"tally": self._tally.snapshot(), "open": self._open, "started": self._started}
+        return {"tally": self.tally.snapshot(), "open": self._open, "started": self._started}
 
     def restore(self, state: State) -> None:
-        self._tally.restore(state["tally"])
+        self.tally.restore(state["tally"])
         self._open, self._started = state["open"], state["started"]
 
     def _enrol(self, frame: pl.DataFrame) -> Rejected:
@@ -90,7 +90,7 @@ class Sessions:
         touched = groups.agg(pl.col(KEY).first(), pl.col(TIME).max()).with_columns(copied(pl.col(KEY)))
         self._open = self._open.filter(~going_on).vstack(touched).rechunk()
         frame = frame.with_columns(pl.Series(SAMPLE, ids[len(known) :]))
-        self._tally.add(frame.filter(admitted))
+        self.tally.add(frame.filter(admitted))
         detail = f"{limits.SESSIONS:,} sessions are open already. Shorten `session_idle`."
         return refused(frame.filter(~admitted), "too_many_sessions", detail)
 
@@ -100,4 +100,4 @@ class Sessions:
             return []
         closing = self._open.filter(over).sort(TIME, SAMPLE)
         self._open = self._open.filter(~over).with_columns(copied(pl.col(KEY)))
-        return [self._tally.take(closing.with_columns(pl.when(self.timed).then(TIME), pl.lit(False).alias(PARTIAL)))]
+        return [self.tally.take(closing.with_columns(pl.when(self.timed).then(TIME), pl.lit(False).alias(PARTIAL)))]

@@ -25,14 +25,14 @@ class Tally:
 
     def add(self, frame: pl.DataFrame) -> None:
         """Takes picked records, each with its SAMPLE."""
+        # Merging only when the size has doubled keeps its cost in proportion, however many samples are open.
+        if self.size > 2 * self._merged_size + _SLACK or self._parts >= _MOST_PARTS:
+            self._merge()
+        self._parts += 1
         self._sums = self._sums.vstack(self._sums_of(frame))
         if self._is_log:
             self._counts.add(frame)
             self._histograms.add(frame[SAMPLE].to_numpy(), frame)
-        # Merging only when the size has doubled keeps its cost in proportion, however many samples are open.
-        self._parts += 1
-        if self._size > 2 * self._merged_size + _SLACK or self._parts > _MOST_PARTS:
-            self._merge()
 
     def take(self, samples: pl.DataFrame) -> Samples:
         """Closes the samples, given as CLOSING, in that order. A null SAMPLE stands for one with no records."""
@@ -49,7 +49,7 @@ class Tally:
             ids, rows = places[SAMPLE].to_numpy(), places[ROW].to_numpy().astype(np.int64)
             result = result.hstack(self._histograms.take(ids, rows, len(samples)))
             result = result.hstack(self._counts.take(places, len(samples)))
-        self._merged_size = min(self._merged_size, self._size)
+        self._merged_size = min(self._merged_size, self.size)
         return result
 
     def snapshot(self) -> State:
@@ -62,7 +62,7 @@ class Tally:
         self._histograms.restore(state["histograms"])
 
     @property
-    def _size(self) -> int:
+    def size(self) -> int:
         return len(self._sums) + len(self._counts)
 
     def _sums_of(self, frame: pl.DataFrame) -> pl.DataFrame:
@@ -79,7 +79,7 @@ class Tally:
     def _merge(self) -> None:
         self._sums = _merged(self._sums)
         self._counts.merge()
-        self._merged_size, self._parts = self._size, 0
+        self._merged_size, self._parts = self.size, 0
 
 
 def _merged(sums: pl.DataFrame) -> pl.DataFrame:

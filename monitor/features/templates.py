@@ -11,11 +11,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from monitor import limits
+from monitor.distinct import Indices, distinct
 from monitor.features.masks import WILDCARD, Masker
 
 _VARIANTS = 5
 _LEAST_FIXED = 3
 _MOST_VARYING = 3
+_AT_ONCE = 2_000  # texts: their words take many times their memory
 # The same sentence is the same event, whichever program wrote it.
 _PROGRAM = r"^[^ ]+: (\S+ \S+ \S)|[^ ]+\[<\*>\]"
 # A word with one of these after it is the name of something, and never varies.
@@ -23,7 +25,6 @@ _NAMING = r"\(|: ?<| ?="
 _WORD = rf"\pL[\pL\pM_]*(?:[.$'-]\pL[\pL\pM_]*)*(?:{_NAMING})?"
 
 Hashes = NDArray[np.uint64]
-Indices = NDArray[np.intp]
 
 
 class _Words:
@@ -36,8 +37,8 @@ class _Words:
         owners = np.repeat(np.arange(len(texts)), lists.list.len().to_numpy())
         hashes = words.hash().to_numpy()
         # Each word counts once, so that a list is the same at any length.
-        once = pl.Series(hashes + owners.astype(np.uint64)).is_first_distinct().to_numpy()
-        self.words, self.owners, self._hashes = words.filter(once), owners[once], hashes[once]
+        once, _ = distinct(hashes, owners)
+        self.words, self.owners, self._hashes = words[once], owners[once], hashes[once]
         self.counts = np.bincount(self.owners, minlength=len(texts))
         self._fixed = (signed != words).to_numpy()[once]
         self._before = np.where(np.diff(self.owners, prepend=-1) == 0, np.roll(self._hashes, 1), np.uint64(1))
@@ -77,6 +78,7 @@ class Templates:
         self._sums, self._firsts, group = np.unique(words.sums, return_index=True, return_inverse=True)
         self.leaders: Indices = self._firsts[group]
         """For each text, the first text of its template."""
+        self._last = np.empty(0, np.uint64), np.empty(0, np.intp)
 
     def wording(self, leader: int) -> str:
         text: str = self._texts[leader]
@@ -86,6 +88,18 @@ class Templates:
 
     def match(self, texts: pl.Series) -> Indices:
         """For each of other texts, the first text of its template, or -1."""
+        # An anomaly's texts come twice running: to be scored, and to be explained.
+        before, matches = self._last
+        hashes = texts.hash().to_numpy()
+        heads, index = distinct(np.append(before, hashes))
+        seen = np.searchsorted(heads, len(before))
+        fresh = texts[heads[seen:] - len(before)]
+        parts = (self._match(fresh.slice(start, _AT_ONCE)) for start in range(0, len(fresh), _AT_ONCE))
+        found = np.concatenate([matches[heads[:seen]], *parts])[index[len(before) :]]
+        self._last = hashes, found
+        return found
+
+    def _match(self, texts: pl.Series) -> Indices:
         words = _Words(texts)
         for known in self._gaps:
             if len(known):

@@ -25,7 +25,7 @@ class Windows:
         self.patience = max(0.0, min(plan.width, LONGEST_WAIT) - plan.wait)
         self._plan = plan
         self._keyed = keyed
-        self._tally = Tally(picker)
+        self.tally = Tally(picker)
         most = min(max(round(DAY / plan.width), 100), 2000)
         self._roster = Roster(most, most)
         self._open = pl.DataFrame(schema={WINDOW: pl.Int64, KEY: pl.String, SAMPLE: pl.Int64})
@@ -54,7 +54,7 @@ class Windows:
         if not self._keyed:
             begun = np.union1d(self._open[WINDOW].to_numpy(), frame[WINDOW].unique().to_numpy())
             self._open = pl.DataFrame({WINDOW: begun, KEY: [""] * len(begun), SAMPLE: begun}, self._open.schema)
-            self._tally.add(frame.rename({WINDOW: SAMPLE}))
+            self.tally.add(frame.rename({WINDOW: SAMPLE}))
             return [], []
         frame = frame.with_columns(short_key().fill_null(""))
         pairs = self._open.drop(SAMPLE).vstack(frame.select(WINDOW, KEY)).unique(maintain_order=True)
@@ -62,7 +62,7 @@ class Windows:
         pairs = pairs.filter(rank < limits.KEYS)
         self._open = pairs.with_columns(copied(pl.col(KEY)), (pl.col(WINDOW) * limits.KEYS + rank).alias(SAMPLE))
         frame = frame.join(self._open, on=[WINDOW, KEY], how="left", maintain_order="left")
-        self._tally.add(frame.drop_nulls(SAMPLE))
+        self.tally.add(frame.drop_nulls(SAMPLE))
         detail = f"Its window already has {limits.KEYS:,} keys. Choose a `key` with fewer values."
         return [], [refused(frame.filter(pl.col(SAMPLE).is_null()), "too_many_keys", detail)]
 
@@ -88,13 +88,13 @@ class Windows:
         rows = rows.filter(pl.col(SAMPLE).is_not_null() | ~pl.col(PARTIAL))
         clock.unwatched = [span for span in clock.unwatched if span[1] > end * self._plan.width]
         key, time = pl.when(pl.col(KEY) != "").then(KEY), pl.when(self.timed).then(starts.cast(pl.Float64)).alias(TIME)
-        return [self._tally.take(rows.with_columns(key, time))]
+        return [self.tally.take(rows.with_columns(key, time))]
 
     def snapshot(self) -> State:
-        return {"tally": self._tally.snapshot(), "roster": self._roster, "open": self._open, "began": self._began}
+        return {"tally": self.tally.snapshot(), "roster": self._roster, "open": self._open, "began": self._began}
 
     def restore(self, state: State) -> None:
-        self._tally.restore(state["tally"])
+        self.tally.restore(state["tally"])
         self._roster, self._open, self._began = codec.typed(state["roster"], Roster), state["open"], state["began"]
 
     def _first_open(self, time: float) -> int:

@@ -49,10 +49,9 @@ def split(chunk: Chunk, refusals: Refusals) -> pl.DataFrame:
     data = chunk.data
     if not data:
         return NO_LINES
-    whole = data.decode(errors="replace").replace("\ufeff", "")
-    if "\r" in whole:
-        whole = whole.replace("\r\n", "\n")
-    text = pl.Series([whole]).str.split("\n")[0].head(-1)
+    text = pl.Series([data.decode(errors="replace").replace("\ufeff", "")]).str.split("\n")[0].head(-1)
+    if b"\r" in data:
+        text = text.str.strip_suffix("\r")
     lines = pl.DataFrame([numbered(chunk, len(text)), text.alias(TEXT)])
     if may_have_long_line(data):
         lines = refusals.without_long(lines)

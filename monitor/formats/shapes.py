@@ -9,6 +9,7 @@ import polars as pl
 from monitor.distinct import Indices, distinct
 
 _TAB = "#011"  # as rsyslog writes it
+_HEX_REACH = 8  # how far from a digit the letters a to f still belong to its number
 
 
 class Shapes(NamedTuple):
@@ -27,31 +28,40 @@ class Shapes(NamedTuple):
 
 
 def shapes(body: pl.Series, fields: Iterable[pl.Series] = (), *, keep_numbers: bool = False) -> Shapes:
-    """Lines have one shape when their fields are equal, and their bodies too once each run of digits is written 0."""
-    text = _joined(body)
+    """Lines have one shape when their fields are equal, and their bodies too once each number is written 0."""
+    lines = body.fill_null("") if body.has_nulls() else body
+    text = _joined(lines)
     if b"#" in text and _TAB.encode() in text:  # a search for one byte is far quicker
-        body = body.str.replace(rf"^(?:[ \t]*{_TAB})+", "\t")
-        text = _joined(body)
-    columns = [body if keep_numbers or not text else _without_numbers(body, text), *fields]
+        lines = lines.str.replace(rf"^(?:[ \t]*{_TAB})+", "\t")
+        text = _joined(lines)
+    if text and not keep_numbers:
+        lines = _without_numbers(text, lines.str.len_bytes().to_numpy()).alias(body.name)
+    columns = [lines.zip_with(body.is_not_null(), body) if body.has_nulls() else lines, *fields]
     heads, index = distinct(*(column.hash().to_numpy() for column in columns))
     return Shapes(pl.DataFrame([column[heads] for column in columns]), index)
 
 
-def _joined(body: pl.Series) -> bytes:
-    text: bytes = (body.fill_null("") if body.has_nulls() else body).str.join(" ").cast(pl.Binary).item()
+def _joined(lines: pl.Series) -> bytes:
+    text: bytes = lines.str.join(" ").cast(pl.Binary).item()
     return text
 
 
-def _without_numbers(body: pl.Series, text: bytes) -> pl.Series:
+def _without_numbers(text: bytes, sizes: np.ndarray) -> pl.Series:
     """This takes a quarter of the time of a regular expression."""
-    short = np.frombuffer(text, np.uint8) - np.uint8(ord("0"))
-    other = short >= 10
-    short *= other
+    raw = np.frombuffer(b" %b " % text, np.uint8)
+    letter = raw - ord("a") < 6
+    short = raw - ord("0")
+    digit = short < 10
+    at = np.flatnonzero(letter[1:-1] & (digit[:-2] | digit[2:])) + 1
+    for _ in range(_HEX_REACH):
+        digit[at], letter[at] = True, False
+        at = np.concatenate([at - 1, at + 1])
+        at = at[letter[at]]
+    other = np.logical_not(digit, out=digit)
+    short *= other.view(np.uint8)
     short += ord("0")
-    other[1:] |= other[:-1].copy()
-    other[0] = True
     # No 1 is left in any line, so that can part them.
-    short[np.cumsum(body.str.len_bytes().fill_null(0).to_numpy()[:-1] + 1) - 1] = ord("1")
-    kept = pl.Series(short).filter(pl.Series(other)).to_numpy().tobytes()
-    lines: pl.Series = pl.Series([kept]).cast(pl.String).str.split("1")[0].alias(body.name)
-    return lines.zip_with(body.is_not_null(), body) if body.has_nulls() else lines
+    short[np.cumsum(sizes + 1, dtype=np.intp)] = ord("1")
+    kept = pl.Series(short[1:-1]).filter(pl.Series(other[1:-1] | other[:-2])).to_numpy().tobytes()
+    lines: pl.Series = pl.Series([kept]).cast(pl.String).str.split("1")[0]
+    return lines

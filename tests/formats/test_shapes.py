@@ -10,10 +10,10 @@ from tests.formats.reading import read
 
 
 @settings(derandomize=True, deadline=None)
-@given(st.lists(st.none() | st.text("019a é/:\n\0٣", max_size=6)))
-def test_a_shape_is_its_line_with_each_run_of_digits_written_0(lines):
+@given(st.lists(st.none() | st.text("019afg é/:\n\0٣", max_size=6)))
+def test_a_shape_is_its_line_with_each_number_written_0(lines):
     found = shapes(pl.Series("body", lines, pl.String))
-    expected = [line and re.sub("[0-9]+", "0", line) for line in lines]
+    expected = [line and re.sub("[a-f]*[0-9][0-9a-f]*", "0", line) for line in lines]
     assert found.each(pl.col("body")).to_list() == expected
     assert len(found.frame) == len(set(expected))
 
