@@ -3,7 +3,7 @@
 import io
 import json
 import zipfile
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -72,6 +72,6 @@ def loads(data: bytes) -> Any:
 
 def typed(tree: object, kind: type[T]) -> T:
     try:
-        return cast(T, msgspec.convert(tree, kind, builtin_types=(bytes,), dec_hook=lambda _, part: part))
+        return msgspec.convert(tree, kind, builtin_types=(bytes,), dec_hook=lambda _, part: part)
     except msgspec.ValidationError as error:
         raise Damaged(str(error)) from error

@@ -48,14 +48,14 @@ Verdicts: TypeAlias = pl.DataFrame
 REASON = pl.Struct({"feature": pl.String, "value": pl.Float64, "expected": pl.Float64})
 VERDICTS = pl.Schema(
     {
-        "source": pl.String,
-        "line": pl.Int64,
-        "time": pl.Float64,
-        "key": pl.String,
-        "log_p": pl.Float64,
-        "score": pl.Float64,
-        "anomaly": pl.Boolean,  # null while warming up, like log_p and score
-        "cluster": pl.Int64,
+        "source": pl.String(),
+        "line": pl.Int64(),
+        "time": pl.Float64(),
+        "key": pl.String(),
+        "log_p": pl.Float64(),
+        "score": pl.Float64(),
+        "anomaly": pl.Boolean(),  # null while warming up, like log_p and score
+        "cluster": pl.Int64(),
         "reasons": pl.List(REASON),  # for anomalies only
         "examples": pl.List(pl.String),  # for anomalies only
     }

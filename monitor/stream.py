@@ -66,9 +66,9 @@ class Stream:
         return self._fitting is not None and self.schedule.swap_due and not self._fitting[1].done()
 
     @property
-    def scoring(self) -> bool:
-        """It has a model, and has judged all that it was fed."""
-        return self.model is not None and not self._unjudged
+    def behind(self) -> bool:
+        """Some of what it was fed has yet to be judged."""
+        return bool(self._unjudged)
 
     @property
     def health(self) -> Health:
@@ -211,6 +211,7 @@ class Stream:
             parts[f"model/{self.model_id}"] = self.model
         if self._fitting:
             parts[f"{self._life}/job/{self._fits}"] = self._fitting[0]
+        sampler = self.pipeline.sampler
         parts["state"] = {
             "settings": portable(self.settings),
             "life": self._life,
@@ -218,7 +219,7 @@ class Stream:
             "judge": self.judge.snapshot(),
             "history": self.history.snapshot(),
             "schedule": self.schedule.snapshot(),
-            "unjudged": list(self._unjudged),
+            "unjudged": [sampler.redacted(part) for part in self._unjudged] if sampler else [],
             "fits": self._fits,
             "last_fit_failed": self._last_fit_failed,
         }

@@ -105,6 +105,16 @@ def test_reading_waits_for_a_model_that_is_due_and_loses_nothing():
     assert_frame_equal(pl.concat([outcome.verdicts for outcome in outcomes]), whole("rows")[0])
 
 
+def test_samples_that_wait_for_a_model_are_stored_with_their_secrets_masked():
+    stream = Stream("s", Settings(), lambda job: Future())
+    [chunk] = chunks(made_up.service(20_000).replace("served order", "password=hunter2"), ())
+    stream.feed(chunk)
+    stream.tick(made_up.MONDAY + 40_000)
+    assert stream.behind
+    stored = codec.dumps(stream.snapshot())
+    assert b"password=***" in stored and b"hunter2" not in stored
+
+
 def test_failed_refit_leaves_the_old_model_scoring():
     def only_once(job):
         if job.previous is None:

@@ -49,7 +49,9 @@ class ChildFitter:
             ours, theirs = socket.socketpair()
             with theirs:
                 words = [sys.executable, "-P", "-m", __name__]
-                self._child = subprocess.Popen(words, stdin=theirs, stdout=subprocess.DEVNULL, start_new_session=True)
+                self._child = subprocess.Popen(
+                    words, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, start_new_session=True
+                )
             with self._child, Connection(ours.detach()) as link, contextlib.suppress(queue.Empty):
                 while True:
                     job, future = waiting.pop() if waiting else self._jobs.get(timeout=LINGER)

@@ -55,7 +55,7 @@ class KafkaRunner:
         # A partition that nobody writes to would be warming up for ever.
         used = [health for health, each in zip(healths, held.values(), strict=True) if each.messages.offset is not None]
         spare = self._model is not None or (self._group.joined and not held)
-        stuck = any(each.saving and each.unsaved_for > STUCK_SECONDS for each in held.values())
+        stuck = any(each.saving and each.cadence.since > STUCK_SECONDS for each in held.values())
         return Health(
             model_ready=all(health.model_ready for health in used) if used else spare,
             warmup_ratio=min((health.warmup_ratio for health in used), default=float(spare)),

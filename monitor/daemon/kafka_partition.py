@@ -1,17 +1,15 @@
 """One partition of a topic: a stream of its own, whose state and offset move together to the next owner."""
 
 import dataclasses
-import time
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import msgspec
 
 from monitor import codec
 from monitor.bundle import Model
 from monitor.config import Settings
-from monitor.daemon.checkpoints import COST_SHARE, PERIOD, SOON
-from monitor.daemon.succession import Succession
+from monitor.daemon.checkpoints import Cadence
+from monitor.daemon.succession import Succession, keeps_changing
 from monitor.data import Feedback, Health, Incident, Outcome
 from monitor.errors import Failure
 from monitor.sources.kafka.messages import Messages
@@ -39,7 +37,7 @@ class Partition:
         except (codec.Damaged, KeyError) as error:
             raise Failure(f"The state of {origin} is damaged ({error}). Give another kafka.state_topic.") from None
         self._saving: Iterator[None] | None = None
-        self._saved_at, self._period, self._cost = time.monotonic(), SOON, 0.0
+        self.cadence = Cadence()
 
     @property
     def health(self) -> Health:
@@ -73,30 +71,23 @@ class Partition:
         return self._saving is not None
 
     @property
-    def unsaved_for(self) -> float:
-        return time.monotonic() - self._saved_at
-
-    @property
     def due(self) -> bool:
-        period = max(self._period, min(self._cost / COST_SHARE, 60.0))
-        return self.changed and self.unsaved_for >= period and not self.streams.stream.waiting
+        return self.changed and self.cadence.due and not self.streams.stream.waiting
 
     def begin_saving(self, writer: Writer, commit: Callable[[int], None]) -> None:
         """Only when stdout has taken all that was printed. The writer's own backlog goes before the snapshot."""
-        started = time.thread_time()
-        parts: dict[str, Any] = self.streams.snapshot() | {"positions": self.messages.snapshot()}
+        with self.cadence.saving():
+            self._saving, self.changed = self._save(writer, commit), False
+            self.go_on_saving()
+
+    def _save(self, writer: Writer, commit: Callable[[int], None]) -> Iterator[None]:
         # Samples that wait for a model are safe in the snapshot, but what they will print is not delivered yet.
-        offset = None if parts["state"]["unjudged"] else self.messages.offset
-        steps = self._shelf.save(parts, {name for name in parts if name.endswith(("state", "positions"))}, writer)
-
-        def saving() -> Iterator[None]:
-            yield from steps
-            if offset is not None:
-                commit(offset)
-
-        self._saving, self.changed = saving(), False
-        self.go_on_saving()
-        self._saved_at, self._period, self._cost = time.monotonic(), PERIOD, time.thread_time() - started
+        offset = None if self.streams.stream.behind else self.messages.offset
+        yield from self._shelf.save(
+            self.streams.snapshot() | {"positions": self.messages.snapshot()}, keeps_changing, writer
+        )
+        if offset is not None:
+            commit(offset)
 
     def go_on_saving(self) -> None:
         if self._saving and next(self._saving, "done"):
@@ -105,7 +96,8 @@ class Partition:
     def _noted(self, outcome: Outcome) -> Outcome:
         if not outcome.incidents:
             return outcome
-        self.changed, self._period = True, SOON
+        self.changed = True
+        self.cadence.soon()
         return dataclasses.replace(outcome, incidents=self._named(outcome.incidents))
 
     def _named(self, incidents: tuple[Incident, ...]) -> tuple[Incident, ...]:

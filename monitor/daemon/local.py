@@ -10,7 +10,7 @@ from monitor.bundle import Model
 from monitor.config import Settings
 from monitor.daemon.pace import TICK, Pace
 from monitor.daemon.runner import Services
-from monitor.daemon.succession import Succession
+from monitor.daemon.succession import Succession, keeps_changing
 from monitor.data import Chunk, Health, Incident, Outcome, State
 from monitor.errors import Failure
 from monitor.pipeline import Pipeline
@@ -141,7 +141,7 @@ class LocalRunner:
         if self._study or not self._changed:
             return None
         parts = self._streams.snapshot() | {"positions": self._inputs.snapshot()}
-        fresh = [name for name in parts if name not in self._on_disk or name.endswith(("state", "positions"))]
+        fresh = [name for name in parts if name not in self._on_disk or keeps_changing(name)]
         self._written = set(parts)
         model, model_id = self._stream.model, self._stream.model_id
         kept = []

@@ -89,7 +89,7 @@ class Daemon:
         if self._store and self._store.changed():
             self._obey(now)
         pause, descriptors = 1.0, list[int]()
-        saving = bool(self._checkpoints and self._checkpoints.due)
+        saving = bool(self._checkpoints and self._checkpoints.cadence.due)
         if self._sink.stdout.has_room(TICK):
             for name, runner in list(self._runners.items()):
                 try:
@@ -101,7 +101,7 @@ class Daemon:
         else:
             pause = 0
         if self._publish() and self._checkpoints:
-            self._checkpoints.soon()
+            self._checkpoints.cadence.soon()
         if self._checkpoints and saving:
             self._checkpoints.save(self._runners, patience=0.5)
         if self._notifier.due:
@@ -114,7 +114,7 @@ class Daemon:
 
     def _obey(self, now: float) -> None:
         if self._checkpoints:
-            self._checkpoints.soon()
+            self._checkpoints.cadence.soon()
             for runner in self._runners.values():
                 runner.obey(now)
 

@@ -15,6 +15,11 @@ from monitor.stream import Fitter, Stream, under
 log = logging.getLogger(__name__)
 
 
+def keeps_changing(part: str) -> bool:
+    """The name of any other part of a checkpoint always means the same bytes, so it is written once."""
+    return part.endswith(("state", "positions"))
+
+
 class Succession:
     """Where an edit changes what a sample is, a new stream warms up while its `elder` goes on scoring."""
 
@@ -85,7 +90,7 @@ class Succession:
     def step(self, action: Callable[[Stream], Outcome]) -> Outcome:
         """Does to the stream, and to its elder, one of `feed`, `tick`, `resume` and `finish`."""
         closed: tuple[Incident, ...] = ()
-        if self.elder and (self.stream.scoring or not self.elder.model):
+        if self.elder and ((self.stream.model and not self.stream.behind) or not self.elder.model):
             closed, self.elder = tuple(self.elder.judge.finish()), None
         outcome = action(self.stream)
         if self.elder:
@@ -99,7 +104,6 @@ class Succession:
         return dataclasses.replace(self.elder.health, warmup_ratio=health.warmup_ratio) if self.elder else health
 
     def snapshot(self) -> dict[str, object]:
-        """As `Stream.snapshot`: only the parts whose names end in "state" ever change."""
         elder = self.elder.snapshot() if self.elder else {}
         return self.stream.snapshot() | {f"elder/{name}": part for name, part in elder.items()}
 

@@ -51,7 +51,7 @@ class Detector(msgspec.Struct, frozen=True, kw_only=True):
     def judge(self, x: Floats, text: pl.Series | None = None) -> Judgement:
         """x is (n, d), with NaN for missing. Only the string kernel reads `text`, which must be masked already."""
         log_p, group = np.empty(len(x)), np.empty(len(x), np.intp)
-        for rows in blocks(*x.shape, at_least=256):
+        for rows in blocks(len(x), x.shape[1], at_least=256):
             z, log_jacobian = self.scaler.forward(x[rows])
             log_p[rows], group[rows] = self.mixture.log_density(z)
             log_p[rows] += log_jacobian

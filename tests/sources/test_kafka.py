@@ -99,7 +99,7 @@ class Owner:
         self.found = {name: codec.loads(data) for name, data in self.shelf.found.items()}
 
     def save(self, steps=10**9, **parts):
-        saving = self.shelf.save(parts, {"state"}, self.writer)
+        saving = self.shelf.save(parts, "state".__eq__, self.writer)
         for _, _ in zip(range(steps), saving, strict=False):
             self.flush()
         self.flush()

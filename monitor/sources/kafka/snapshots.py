@@ -7,7 +7,7 @@ has lost the partition, and does not know it yet, cannot spoil what the next one
 
 import hashlib
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import msgspec
 from confluent_kafka import KafkaError, KafkaException
@@ -70,14 +70,14 @@ class Shelf:
             lost = f"part of the state of {self._prefix[:-1]} is gone from {self._topic}, so it warms up again"
             self._clients.warn(self._prefix, f"{lost}. Give that topic cleanup.policy=compact.")
 
-    def save(self, parts: Mapping[str, object], changing: set[str], writer: Writer) -> Iterator[None]:
+    def save(self, parts: Mapping[str, object], changing: Callable[[str], bool], writer: Writer) -> Iterator[None]:
         """Takes the snapshot at the first step, and yields until it is safe. Only `changing` parts ever differ."""
         # Sending it all now and then keeps it near the end of the topic, where a retention limit does not reach.
         if whole := not self._manifest.parts or self._since_whole >= sum(self._sizes.values()):
             self._since_whole = 0
         listed = {}
         for name, part in parts.items():
-            if whole or name in changing or name not in self._manifest.parts:
+            if whole or changing(name) or name not in self._manifest.parts:
                 listed[name] = self._send(codec.dumps(part), writer, again=whole)
             else:
                 listed[name] = self._manifest.parts[name]
