@@ -4,9 +4,10 @@ import logging
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import polars as pl
+from msgspec.structs import replace
 
 from monitor import bundle, codec
 from monitor.bundle import Job, Model
@@ -34,6 +35,14 @@ class Fit(Protocol):
 Fitter = Callable[[Job], Fit]
 
 
+class _Fitting(NamedTuple):
+    """With what it takes to start the fit again after a crash. A checkpoint has most of those blocks already."""
+
+    fit: Fit
+    blocks: dict[str, Samples]  # how its history begins
+    job: Job  # with only the rest of its history
+
+
 class Stream:
     """Given a model it only scores. Without one it learns from its own samples, through `fitter`."""
 
@@ -46,7 +55,7 @@ class Stream:
         self.history = History(settings)
         self.schedule = Schedule(settings)
         self._fitter = fitter
-        self._fitting: tuple[Job, Fit] | None = None
+        self._fitting: _Fitting | None = None
         self._fits = 0
         self._fit_failures = 0
         self._last_fit_failed = False
@@ -63,7 +72,7 @@ class Stream:
     @property
     def waiting(self) -> bool:
         """The next sample belongs to a model that is not ready, so reading should pause."""
-        return self._fitting is not None and self.schedule.swap_due and not self._fitting[1].done()
+        return self._fitting is not None and self.schedule.swap_due and not self._fitting.fit.done()
 
     @property
     def behind(self) -> bool:
@@ -130,12 +139,12 @@ class Stream:
     def _keep_schedule(self, wait: bool) -> bool:
         """Starts a fit or swaps the model, where one is due. False if the next sample must wait."""
         if self.learns and self.schedule.fit_due:
-            self._start(self._job())
+            self._start(self._job(), dict(self.history.blocks))
             self.schedule.fit_started(first=self.model is None)
         if self._fitting and self.schedule.swap_due:
             if self.waiting and not wait:
                 return False
-            self._swap(self._fitting[1])
+            self._swap(self._fitting.fit)
         return True
 
     def _job(self) -> Job:
@@ -152,9 +161,10 @@ class Stream:
             recent=self.judge.recent(),
         )
 
-    def _start(self, job: Job) -> None:
+    def _start(self, job: Job, blocks: dict[str, Samples]) -> None:
         self.close()
-        self._fitting = job, self._fitter(job)
+        rest = job.history.slice(sum(map(len, blocks.values())))
+        self._fitting = _Fitting(self._fitter(job), blocks, replace(job, history=rest))
 
     def _swap(self, fit: Fit) -> None:
         self._fitting = None
@@ -195,7 +205,7 @@ class Stream:
 
     def close(self) -> None:
         if self._fitting:
-            self._fitting[1].cancel()
+            self._fitting.fit.cancel()
             self._fitting = None
 
     @property
@@ -206,11 +216,12 @@ class Stream:
 
     def snapshot(self) -> dict[str, object]:
         """In parts for `codec.dumps`. Only "state" changes: any other name always means the same bytes."""
-        parts: dict[str, object] = {f"{self._life}/history/{n}": block for n, block in self.history.blocks.items()}
+        blocks = self.history.blocks | (self._fitting.blocks if self._fitting else {})
+        parts: dict[str, object] = {f"{self._life}/history/{name}": block for name, block in blocks.items()}
         if self.model:
             parts[f"model/{self.model_id}"] = self.model
         if self._fitting:
-            parts[f"{self._life}/job/{self._fits}"] = self._fitting[0]
+            parts[f"{self._life}/job/{self._fits}"] = {"job": self._fitting.job, "blocks": list(self._fitting.blocks)}
         sampler = self.pipeline.sampler
         parts["state"] = {
             "settings": portable(self.settings),
@@ -218,6 +229,7 @@ class Stream:
             "pipeline": self.pipeline.snapshot(),
             "judge": self.judge.snapshot(),
             "history": self.history.snapshot(),
+            "blocks": list(self.history.blocks),
             "schedule": self.schedule.snapshot(),
             "unjudged": [sampler.redacted(part) for part in self._unjudged] if sampler else [],
             "fits": self._fits,
@@ -230,14 +242,16 @@ class Stream:
         state: State = parts["state"]
         self._life = state["life"]
         self.pipeline = Pipeline.restored(self.settings, state["pipeline"])
-        self.history.restore(state["history"], under(f"{self._life}/history/", parts))
+        blocks = under(f"{self._life}/history/", parts)
+        self.history.restore(state["history"], {name: blocks[name] for name in state["blocks"]})
         self.schedule.restore(state["schedule"])
         self._unjudged = deque(state["unjudged"])
         self._fits, self._last_fit_failed = state["fits"], state["last_fit_failed"]
         self._model_id, model = next(iter(under("model/", parts).items()), (None, None))
         self.judge.restore(state["judge"], model and codec.typed(model, Model))
-        for job in under(f"{self._life}/job/", parts).values() if self.learns else ():
-            self._start(codec.typed(job, Job))
+        for saved in under(f"{self._life}/job/", parts).values() if self.learns else ():
+            job, its = codec.typed(saved["job"], Job), {name: blocks[name] for name in saved["blocks"]}
+            self._start(replace(job, history=pl.concat([*its.values(), job.history], how="diagonal")), its)
 
 
 def under(prefix: str, parts: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,12 +12,16 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from multiprocessing.connection import Connection
 
+import polars as pl
+from msgspec.structs import replace
+
 from monitor import codec
 from monitor.bundle import Job, Model
 from monitor.errors import Failure
 
 # Starting a child costs more than most fits, and in a backlog they follow one another closely.
 LINGER = 10.0
+_SLICE_CELLS = 100_000
 
 
 class ChildFitter:
@@ -56,7 +60,7 @@ class ChildFitter:
                 while True:
                     job, future = waiting.pop() if waiting else self._jobs.get(timeout=LINGER)
                     if future.set_running_or_notify_cancel():
-                        link.send_bytes(codec.dumps(job))
+                        _send(link, job)
                         del job
                         _settle(future, codec.loads(link.recv_bytes()))
         except (OSError, EOFError, codec.Damaged) as error:
@@ -65,6 +69,20 @@ class ChildFitter:
             )
             if not future.done():
                 future.set_exception(Failure(f"the fitting process failed ({cause}). Is memory short?"))
+
+
+def _send(link: Connection, job: Job) -> None:
+    """The history goes in slices, since each step on its way would copy the whole of it."""
+    link.send_bytes(codec.dumps(replace(job, history=job.history.clear())))
+    for part in job.history.iter_slices(1 + _SLICE_CELLS // job.history.width):
+        link.send_bytes(codec.dumps(part))
+    link.send_bytes(b"")
+
+
+def _received(link: Connection) -> Job:
+    job = codec.typed(codec.loads(link.recv_bytes()), Job)
+    parts = map(codec.loads, iter(link.recv_bytes, b""))
+    return replace(job, history=pl.concat([job.history, *parts], rechunk=True))
 
 
 def _settle(future: Future[Model], answer: object) -> None:
@@ -82,7 +100,7 @@ def _child() -> None:
 
     with Connection(sys.stdin.fileno()) as link, contextlib.suppress(EOFError, ConnectionError):
         while True:
-            job = codec.typed(codec.loads(link.recv_bytes()), Job)
+            job = _received(link)
             try:
                 answer: Model | str = train(job)
             except Failure as error:
