@@ -5,6 +5,7 @@ not move it, while a real jump soon does. It is worked out for each line, and so
 """
 
 import math
+import statistics
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from monitor.data import TIME, Floats
+from monitor.features.restarts import first_restart
 
 DAY = 86400.0
 _VOTERS = 15
@@ -38,6 +40,7 @@ class Origin(msgspec.Struct):
     newest: float = -math.inf
     recent: list[float] = []
     held: pl.DataFrame | None = None  # from a line that jumped ahead, until it is borne out or not
+    doubted: pl.DataFrame | None = None  # the lines after those, from one at which time may have started again
 
 
 class Clock(msgspec.Struct):
@@ -52,6 +55,22 @@ class Clock(msgspec.Struct):
     heard: bool = False  # `newest` has moved since the last tick
     ceiling: float = math.inf  # a live log cannot be later than this, however many lines say so
 
+    def until_restart(
+        self, frame: pl.DataFrame, name: str, waiting: Sequence[str], *, last: bool
+    ) -> tuple[pl.DataFrame, pl.DataFrame | None]:
+        """The lines to `read` now; and, if time starts again after them, the rest, which need a new clock."""
+        origin = self.origins.setdefault(name, Origin())
+        if origin.doubted is not None:
+            frame, origin.doubted = origin.doubted.vstack(frame), None
+        # Other origins go on in the old time, and so does the wall clock of a live log.
+        if waiting or len(self.origins) > 1 or (self.ticked is not None and abs(self.lag) < _ZONES):
+            return frame, None
+        before = np.append(origin.recent, [] if origin.held is None else origin.held[TIME])
+        end, sure = first_restart(before, frame.get_column(TIME).to_numpy(), last=last)
+        if not sure and end < len(frame):
+            origin.doubted = frame[end:]
+        return frame[:end], frame[end:] if sure else None
+
     def read(self, frame: pl.DataFrame, name: str, waiting: Sequence[str]) -> Stretch:
         origin = self.origins.setdefault(name, Origin())
         stretch = self._judge(origin, frame if origin.held is None else origin.held.vstack(frame), self.time)
@@ -63,10 +82,11 @@ class Clock(msgspec.Struct):
     def end(self, name: str) -> Iterator[Stretch]:
         origin = self.origins.pop(name, None)
         if origin is not None and origin.held is not None:
-            # No more lines will come. A jump stands if none went back after it, unless it is lonely and long.
+            # No more lines will come. A jump stands if most lines after it stay there, unless it is lonely and long.
             times = origin.held[TIME].to_numpy()
             second_latest = np.sort([*origin.recent, *times])[-2:][0]
-            believed = np.minimum.accumulate(times[::-1])[::-1].clip(max=second_latest + DAY)
+            middles = [statistics.median_low(times[start:]) for start in range(len(times))]
+            believed = np.minimum(middles, second_latest + DAY)
             yield self._judge(origin, origin.held, believed.clip(min=self.time), last=True)
 
     def tick(self, now: float, patience: float) -> list[Stretch]:

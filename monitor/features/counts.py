@@ -81,6 +81,7 @@ class Counts:
         }
         messages = counts.filter(pl.col("id") != NO_MESSAGE)
         texts = messages.select(ROW, "id").join(self._texts.unique("id"), on="id", maintain_order="left")
+        self._drop_unused_texts()
         shown = counts.with_columns(column=_COLUMNS[column]).sort(pl.Series(column >= _STATUSES), maintain_order=True)
         if len(self._peaks):
             peaks = _highest(self._peaks).join(places, on=SAMPLE).sort("column")
@@ -98,6 +99,9 @@ class Counts:
     def merge(self) -> None:
         self._counts = self._merged(self._counts).with_columns(copied(pl.col(TEXT)))
         self._peaks = _highest(self._peaks).with_columns(copied(pl.col(TEXT)))
+        self._drop_unused_texts()
+
+    def _drop_unused_texts(self) -> None:
         used = pl.col("id").is_in(self._counts["id"].implode()) | (pl.col("id") == _OVERFLOW)
         self._texts = self._texts.filter(used).unique("id", maintain_order=True).with_columns(copied(pl.col("text")))
 

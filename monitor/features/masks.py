@@ -12,15 +12,9 @@ from monitor.distinct import Indices, distinct
 from monitor.redact import MASK, Redactor
 
 WILDCARD = "<*>"
-_MESSAGE_CHARACTERS = 1000
 _TEMPLATE_CHARACTERS = 250
 
-_LATER_LINES_AND_COLOURS = r"(?s)\n.*|\x1b\[[0-9;]*m"
-_FIRST_LINE = pl.first().fill_null("").str.head(_MESSAGE_CHARACTERS).str.replace_all(_LATER_LINES_AND_COLOURS, "")
-
-# Until the last step whatever varies is written 0. No other digit is left after this first mask.
-_WORD_WITH_DIGIT = r"[A-Za-z_.-]*[0-9](?:[0-9A-Za-z_.:/+-]*[0-9A-Za-z_])?"
-_WITHOUT_DIGITS = _FIRST_LINE.str.replace_all(_WORD_WITH_DIGIT, "0")
+# Until the last step whatever varies is written 0, as words with a digit already are in a record's message.
 _EDGE = r"(?-u:\b)"
 _CALENDAR = "Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec"
 _NAME = r"[A-Za-z0_-]+"
@@ -56,8 +50,7 @@ class Masked(NamedTuple):
 class Masker:
     def __init__(self, redact: Sequence[str]) -> None:
         self._redactor = Redactor(redact)
-        self._has_patterns = bool(redact)
-        text = pl.first().str.replace_all(MASK, "0", literal=True)
+        text = pl.first().fill_null("").str.replace_all(MASK, "0", literal=True)
         for pattern, replacement in _RULES:
             text = text.str.replace_all(pattern, replacement)
         self._rules = text.str.strip_chars().str.head(_TEMPLATE_CHARACTERS).str.replace_all("0", WILDCARD, literal=True)
@@ -66,20 +59,10 @@ class Masker:
         """A null message has an empty text, whose id is 0."""
         if messages.null_count() == len(messages):
             return Masked(pl.Series([""]), np.zeros(1, np.uint32), np.zeros(len(messages), np.intp))
-        rough, index = _distinct(messages)
-        if self._has_patterns:
-            # The user's patterns may count on digits. The built-in ones can wait until few texts are left.
-            rough = self._redactor.column(rough)
-        shapes, of_rough = _distinct(rough.to_frame().select(_WITHOUT_DIGITS).to_series())
-        texts = self._redactor.column(shapes).to_frame().select(self._rules).to_series()
+        heads, index = distinct(messages.hash().to_numpy())
+        texts = self._redactor.column(messages[heads]).to_frame().select(self._rules).to_series()
         # Ids are stored, so they cannot be Polars' hashes, which may change from one version to the next.
         ids = np.fromiter(
             map(zlib.crc32, texts.str.join("\n").cast(pl.Binary).item().split(b"\n")), np.uint32, len(texts)
         )
-        return Masked(texts, ids, of_rough[index])
-
-
-def _distinct(texts: pl.Series) -> tuple[pl.Series, Indices]:
-    """Each text once, and for each of the given ones where it is among those."""
-    heads, index = distinct(texts.hash().to_numpy())
-    return texts[heads], index
+        return Masked(texts, ids, index)

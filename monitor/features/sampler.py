@@ -1,7 +1,7 @@
 """Records in, samples out: one for each record, window or session."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 
 import msgspec
 import numpy as np
@@ -79,11 +79,13 @@ class Sampler:
         if not self._groups:
             self._opening.add(None, origin, ())
         elif self._groups.timed:
+            self._settle_doubts([origin])
             self._place(self._clock.end(origin))
 
     def tick(self, now: float) -> tuple[Samples, Rejected]:
         if not self._groups and self.pending and self._opening.is_overdue(now, self._settings.window):
             self._decide()
+        self._settle_doubts(self._clock.origins)
         self._close()
         if self._groups and self._groups.timed:
             self._place(self._clock.tick(now, self._groups.patience))
@@ -93,9 +95,8 @@ class Sampler:
     def finish(self) -> tuple[Samples, Rejected]:
         if not self._groups and self.pending:
             self._decide()
-        for origin in list(self._clock.origins):
-            self._place(self._clock.end(origin))
-        self._close(last=True)
+        self._settle_doubts(self._clock.origins)
+        self._close_all()
         return self._hand_over()
 
     def redacted(self, samples: Samples) -> Samples:
@@ -108,7 +109,9 @@ class Sampler:
         self._add_gathered()
         self._opening.redact(self._picker.redacted)
         for origin in self._clock.origins.values():
-            origin.held = None if origin.held is None else self._picker.redacted(origin.held)
+            origin.held, origin.doubted = (
+                None if lines is None else self._picker.redacted(lines) for lines in (origin.held, origin.doubted)
+            )
         return {
             "plan": self.plan,
             "opening": self._opening,
@@ -174,12 +177,27 @@ class Sampler:
             detail = "It has no time, unlike the records that this stream began with."
             self._rejected.append(refused(frame.filter(pl.col(TIME).is_null()), "no_time", detail))
             frame = frame.drop_nulls(TIME)
-        self._place([self._clock.read(frame, origin, waiting)])
+        self._follow(frame, origin, waiting)
         if self._gathered_bytes >= _GATHERED_BYTES or len(self._gathered) >= _GATHERED_FRAMES:
             self._add_gathered()
         grown = self._groups.tally.size - self._size_at_close
         if self._backlog_bytes >= _BACKLOG_BYTES or grown >= _BACKLOG_COUNTS or len(frame) < _TRICKLE:
             self._close()
+
+    def _follow(self, frame: pl.DataFrame, origin: str, waiting: tuple[str, ...], *, last: bool = False) -> None:
+        while True:
+            lines, rest = self._clock.until_restart(frame, origin, waiting, last=last)
+            self._place([self._clock.read(lines, origin, waiting)])
+            if rest is None:
+                return
+            self._close_all()
+            self._begin(codec.typed(self.plan, Plan))
+            frame = rest
+
+    def _settle_doubts(self, origins: Container[str]) -> None:
+        for name, origin in list(self._clock.origins.items()):
+            if name in origins and origin.doubted is not None:
+                self._follow(self._picker.nothing, name, (), last=True)
 
     def _place(self, stretches: Iterable[Stretch]) -> None:
         for stretch in stretches:
@@ -202,6 +220,11 @@ class Sampler:
             self._add_gathered()
             self._samples += self._groups.close(self._clock, live=live, last=last)
             self._backlog_bytes, self._size_at_close = 0, self._groups.tally.size
+
+    def _close_all(self) -> None:
+        for origin in list(self._clock.origins):
+            self._place(self._clock.end(origin))
+        self._close(last=True)
 
     def _hand_over(self) -> tuple[Samples, Rejected]:
         samples = self._labels_if_any(pl.concat(self._samples)) if self._samples else self._nothing

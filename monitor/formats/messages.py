@@ -8,8 +8,12 @@ from monitor.formats import levels
 from monitor.formats.dialect import BODY, FAULT, HEADED, text_of
 from monitor.formats.records import Binding
 from monitor.formats.shapes import Shapes, shapes
+from monitor.redact import Redactor
 
 OWN = "§own"  # Boolean
+_CHARACTERS = 1000
+_LATER_LINES_AND_COLOURS = r"(?s)\n.*|\x1b\[[0-9;]*m"
+_WORD_WITH_DIGIT = r"[A-Za-z_.-]*[0-9](?:[0-9A-Za-z_.:/+-]*[0-9A-Za-z_])?"
 _OWN_NAME = r"^anomaly-monitor(?:@.*)?(?:\.service)?$"
 _OWN_TEXT = (
     r"^ *(?:(?:[^ ]+ )?anomaly-monitor(?:@[^ ]+)?(?:\[[0-9]+\])?: "
@@ -17,23 +21,27 @@ _OWN_TEXT = (
 )
 
 
+def gist(message: pl.Expr) -> pl.Expr:
+    """The first line, with 0 for each word that has a digit."""
+    line = message.str.head(_CHARACTERS).str.replace_all(_LATER_LINES_AND_COLOURS, "")
+    return line.str.replace_all(_WORD_WITH_DIGIT, "0")
+
+
 class Messages:
     def __init__(self, settings: Settings, binding: Binding) -> None:
         self._binding = binding
-        self._keeps_numbers = bool(settings.redact)  # the user's patterns may count on them
+        # The user's patterns may count on digits. The built-in ones can wait until few texts are left.
+        self._redactor = Redactor(settings.redact) if settings.redact else None
         roles, form = binding.roles, binding.dialect.format
         fields = {role: text_of(roles[role]) for role in ("level", "program", "unit") if role in roles}
         self._fields = list(fields.values())
 
-        message = body = pl.col(BODY)
-        if form == "text":
-            message = levels.without_header(body)
-        elif "message" in roles:
-            message = body.str.strip_chars_start().str.splitn("\n", 2).struct[0]
-        message = message.str.strip_chars()
+        body = pl.col(BODY)
+        message = (levels.without_header(body) if form == "text" else body).str.strip_chars()
         if "program" in fields and form not in ("json", "logfmt"):
             message = (pl.col(fields["program"]) + ": ").fill_null("") + message
         self._message = message.alias(MESSAGE)
+        self._gist = gist(pl.first())
 
         level = levels.from_text(body)
         if "level" in fields:
@@ -50,11 +58,16 @@ class Messages:
         """The rows with MESSAGE, LEVEL and OWN; and the shapes of their bodies."""
         if BODY not in rows:
             rows = rows.hstack(self._bodies(rows))
-        bodies = shapes(rows[BODY], map(rows.get_column, self._fields), keep_numbers=self._keeps_numbers)
+        bodies = shapes(rows[BODY], map(rows.get_column, self._fields), keep_numbers=bool(self._redactor))
         own = pl.Series(OWN, bodies.holds(self._own))
         if self._binding.dialect.format == "json":
             own |= rows[TEXT].str.contains(_OWN_TEXT)
-        return rows.hstack([bodies.each(self._message), bodies.each(self._level), own]), bodies
+        messages = bodies.frame.select(self._message)
+        if self._redactor:
+            messages = self._redactor.column(messages.to_series()).to_frame()
+        return rows.hstack(
+            [messages.select(self._gist).to_series()[bodies.index], bodies.each(self._level), own]
+        ), bodies
 
     def _bodies(self, rows: pl.DataFrame) -> list[pl.Series]:
         """Gives the formats that have a field for the message the BODY and HEADED that the others have."""

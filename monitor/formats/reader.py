@@ -44,12 +44,13 @@ class Reader:
         # An origin's first lines, until its dialect is known; after that no lines, only that its Place holds some.
         self._held: dict[str, Chunk] = {}
         self._headers: dict[str, str] = {}
+        self._early: list[Records] = []  # from a snapshot that could not hold their lines
         self._reads_well = False
         self._waiting: tuple[str, ...] = ()
 
     @property
     def pending(self) -> int:
-        return sum(
+        return sum(len(each.frame) + len(each.rejected) for each in self._early) + sum(
             self._origins[name].place.held if name in self._origins else chunk.data.count(b"\n")
             for name, chunk in self._held.items()
         )
@@ -59,13 +60,13 @@ class Reader:
         if chunk.origin not in self._origins:
             chunk = self._after_earlier_lines(chunk)
             self._open(chunk, at_end=chunk.last)
-        parsed = self._read(chunk, release=chunk.last)
+        parsed, self._early = self._early + self._read(chunk, release=chunk.last), []
         if chunk.last:
             self._origins.pop(chunk.origin, None)
         return parsed
 
     def flush(self, now: float | None) -> list[Records]:
-        parsed = []
+        parsed, self._early = self._early, []
         for name, chunk in list(self._held.items()):
             known = name in self._origins
             wait = _FOR_TRACE if known else _FOR_ROWS if tables.awaits_rows(chunk.data) else _FOR_OPENING
@@ -131,11 +132,22 @@ class Reader:
         return [replace(records, origin=chunk.origin, waiting=waiting)]
 
     def snapshot(self) -> State:
-        origins = {name: self._saved(name) for name in {**self._origins, **self._held}}
-        return {"origins": origins, "headers": dict(self._headers), "reads_well": self._reads_well}
+        origins, early, layout = {}, list(self._early), self.layout
+        for name in {**self._origins, **self._held}:
+            origins[name], read, layout = self._saved(name, layout)
+            early += map(self._masked_records, read)
+        return {
+            "origins": origins,
+            "early": early,
+            "layout": None if self.layout else layout,
+            "headers": dict(self._headers),
+            "reads_well": self._reads_well,
+        }
 
     def restore(self, state: State) -> None:
         self._headers, self._reads_well = dict(state["headers"]), state["reads_well"]
+        self._early = [codec.typed(each, Records) for each in state["early"]]
+        self.layout = self.layout or (state["layout"] and codec.typed(state["layout"], Layout))
         for name, saved in state["origins"].items():
             self._resume(name, codec.typed(saved, _Saved))
 
@@ -153,28 +165,40 @@ class Reader:
         if saved.held:
             self._held[name] = saved.held
 
-    def _saved(self, name: str) -> _Saved:
-        """Held text is masked, unless that would change what is read from it."""
+    def _saved(self, name: str, layout: Layout | None) -> tuple[_Saved, list[Records], Layout | None]:
+        """Held text is masked. Where that would change a field, it is saved as if its wait had run out instead."""
         origin, held = self._origins.get(name), self._held.get(name)
         saved = _Saved(msgspec.structs.replace(origin.place) if origin else None, held)
         if not held:
-            return saved
+            return saved, [], layout
         if origin:
             masked = _Saved(origin.place.masked(self._redactor), held)
         else:
             lines = pl.Series(held.data.decode(errors="replace").split("\n"))
             masked = _Saved(None, replace(held, data="\n".join(self._redactor.column(lines)).encode()))
-        unchanged = masked.held == held and (not origin or masked.place is origin.place)
-        return saved if unchanged or self._outcome(name, masked) != self._outcome(name, saved) else masked
+        if masked.held == held and (not origin or masked.place is origin.place):
+            return saved, [], layout
+        after, read = self._released(name, saved, layout)
+        if not read or _fields(read) == _fields(self._released(name, masked, layout)[1]):
+            return masked, [], layout
+        return _Saved(after._origins[name].place, None), read, after.layout
 
-    def _outcome(self, name: str, saved: _Saved) -> object:
-        trial = Reader(self._settings, self.layout)
+    def _released(self, name: str, saved: _Saved, layout: Layout | None) -> tuple["Reader", list[Records]]:
+        trial = Reader(self._settings, layout)
         trial._resume(name, saved)
         try:
-            parsed = trial.flush(None)
+            return trial, trial.flush(None)
         except Failure:
-            return None
-        return [
-            (each.frame.drop(TEXT, MESSAGE, strict=False).to_dict(as_series=False), each.rejected["line"].to_list())
-            for each in parsed
-        ]
+            return trial, []
+
+    def _masked_records(self, records: Records) -> Records:
+        frame, rejected, mask = records.frame, records.rejected, self._redactor.column
+        frame = frame.with_columns(mask(frame[name]) for name in (TEXT, MESSAGE) if name in frame)
+        return replace(records, frame=frame, rejected=rejected.with_columns(mask(rejected["detail"])))
+
+
+def _fields(parsed: list[Records]) -> object:
+    return [
+        (each.frame.drop(TEXT, MESSAGE, strict=False).to_dict(as_series=False), each.rejected["line"].to_list())
+        for each in parsed
+    ]

@@ -7,6 +7,7 @@ from monitor.config.settings import Settings
 from monitor.data import KEY, LEVEL, LEVELS, LINE, MESSAGE, NONE_REJECTED, SOURCE, TEXT, TIME, Layout, Records
 from monitor.features.sampler import Sampler
 from monitor.features.samples import LINES
+from monitor.formats.messages import gist
 
 T0 = 1_700_006_400.0  # midnight
 DAY = 86400
@@ -34,7 +35,8 @@ def records(seconds, message="all is well", *, level=None, key=None, **fields):
             **{name: column(values) for name, values in fields.items()},
         }
     )
-    return frame.with_columns(pl.format("#{} {}", LINE, pl.col(MESSAGE).fill_null("request")).alias(TEXT))
+    text = pl.format("#{} {}", LINE, pl.col(MESSAGE).fill_null("request"))
+    return frame.with_columns(gist(pl.col(MESSAGE)), text.alias(TEXT))
 
 
 class Driver:

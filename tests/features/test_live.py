@@ -88,6 +88,11 @@ def test_live_log_does_not_follow_a_clock_that_is_years_ahead_for_a_while():
     assert {reason for _, reason in driver.rejected} == {"time_ahead"}
 
 
+def test_old_lines_that_a_live_log_is_sent_late_do_not_start_its_time_again():
+    driver = follow(follow(minutes(), 0, 60).feed(records(range(-DAY, 300 - DAY))), 60, 135)
+    assert (driver.lines, len(driver.rejected)) == ({0: 60, 60: 60}, 300)
+
+
 def test_quiet_session_closes_on_the_wall_clock():
     driver = follow(Driver(session="id", session_idle="1m").feed(records([0], key="a")), 0, 59, every=None)
     assert driver.lines == {}

@@ -6,13 +6,18 @@ from hypothesis import strategies as st
 from monitor import limits
 from monitor.features.masks import Masker
 from monitor.features.templates import Templates, final_templates
+from monitor.formats.messages import gist
 from tests.features.logs import word
 
 NAMES = ["alice", "bob", "carol", "dave", "erin"]
 
 
-def templates(*messages, redact=()):
-    return final_templates(pl.Series(messages, dtype=pl.String), redact).to_list()
+def gists(*messages):
+    return pl.select(gist(pl.lit(pl.Series(messages, dtype=pl.String)))).to_series()
+
+
+def templates(*messages):
+    return final_templates(gists(*messages)).to_list()
 
 
 @pytest.mark.parametrize(
@@ -72,12 +77,8 @@ def test_template_covers_more_variants_than_are_kept(monkeypatch):
     assert set(templates(*(f"looked up the name {word(i)}" for i in range(100)))) == {"looked up the name <*>"}
 
 
-def test_users_pattern_sees_the_digits():
-    assert templates("paid by gold card 4111", redact=[r"\w+ card \d{4}"]) == ["paid by <*>"]
-
-
 def test_id_is_the_same_in_every_release():
-    assert Masker(()).mask(pl.Series(["took 5 ms"])).ids.tolist() == [0x4CFE595]
+    assert Masker(()).mask(gists("took 5 ms")).ids.tolist() == [0x4CFE595]
 
 
 @settings(max_examples=60, deadline=None, derandomize=True)
@@ -86,6 +87,6 @@ def test_id_is_the_same_in_every_release():
 )
 def test_masked_text_depends_on_its_own_message_alone(messages):
     masker = Masker(())
-    texts, _, index = masker.mask(pl.Series(messages))
-    assert texts[index].to_list() == [masker.mask(pl.Series([message])).texts.item() for message in messages]
+    texts, _, index = masker.mask(gists(*messages))
+    assert texts[index].to_list() == [masker.mask(gists(message)).texts.item() for message in messages]
     assert None not in templates(*messages)

@@ -97,6 +97,24 @@ def test_log_goes_on_after_months_with_a_day_of_empty_windows():
     assert driver.rejected == []
 
 
+@pytest.mark.parametrize("cuts", [[], [299, 300, 301], [310, 450, 620], range(5, 800, 37)])
+def test_logs_that_were_joined_together_lose_nothing(cuts):
+    seconds = [*range(DAY, DAY + 300), *range(7200, 7500), *range(60), *[59] * 20]
+    driver = in_pieces(minutes(), records(seconds), cuts)
+    assert driver.rejected == []
+    starts = [*range(DAY, DAY + 300, 60), *range(7200, 7500, 60), 0]
+    assert ((driver.samples[TIME] - T0).to_list(), driver.samples[LINES].to_list()) == (starts, [60] * 10 + [80])
+
+
+def test_short_run_of_old_lines_does_not_start_time_again():
+    driver = in_pieces(minutes(), records([*range(DAY, DAY + 60), *range(150), *range(DAY + 60, DAY + 120)]), [99])
+    assert (driver.lines, len(driver.rejected)) == ({DAY: 60, DAY + 60: 60}, 150)
+
+
+def test_one_old_line_in_a_tiny_file_costs_only_itself():
+    assert minutes().feed(records([0, 1, 3600, -YEAR, 3700])).finish().rejected == [(4, "late")]
+
+
 def test_sparse_log_in_narrow_windows_makes_few_samples_for_each_line():
     driver = Driver(window="1s").feed(records(range(0, 200 * 3600, 3600))).finish()
     assert driver.samples[LINES].sum() == 200

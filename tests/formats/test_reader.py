@@ -114,7 +114,28 @@ def test_held_secret_is_not_stored(layout):
     assert b"login with" in stored and b"hunter2" not in stored
 
 
-def test_held_text_is_stored_as_it_is_where_a_mask_would_change_a_field():
+@pytest.mark.parametrize("known", [False, True])
+@pytest.mark.parametrize(
+    "line",
+    [
+        '{"msg": "cookie: hunter", "took": 3}',
+        '{"msg": "key AIzaHunter123456789hunterhunterhunterhu", "password": 1234, "took": 3}',
+        'msg="Authorization: Basic hunter" took=3',
+    ],
+)
+def test_held_secret_is_not_stored_where_a_mask_would_take_a_field_with_it(line, known):
+    layout = read(line).layout if known else None
+    reader = Reader(settings(), layout)
+    live(reader, line + "\n", 100)
+    stored = codec.dumps(reader.snapshot())
+    assert b"hunter" not in stored
+    reader = Reader(settings(), layout)
+    reader.restore(codec.loads(stored))
+    assert reader.pending == 1
+    assert live(reader, line + "\n", 101, 2, last=True)["took"] == [3, 3]
+
+
+def test_field_that_a_mask_would_change_survives_a_restart():
     assert read("token=1 a\ntoken=2 b\n", extract={"n": r"token=(\d)"}, cuts=[1], restart=True)["n"] == [1, 2]
 
 

@@ -18,6 +18,6 @@ def test_a_shape_is_its_line_with_each_number_written_0(lines):
     assert len(found.frame) == len(set(expected))
 
 
-def test_numbers_stay_in_a_message_where_a_redact_pattern_may_count_on_them():
+def test_a_redact_pattern_can_count_on_digits():
     assert read("card 1234 ann\n")[MESSAGE] == ["card 0 ann"]
-    assert read("card 1234 ann\n", redact=[r"\d{4} \w+"])[MESSAGE] == ["card 1234 ann"]
+    assert read("card 1234 ann\ncard 12 bob\n", redact=[r"\d{4} \w+"])[MESSAGE] == ["card ***", "card 0 bob"]
