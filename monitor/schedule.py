@@ -27,8 +27,8 @@ class Mark(msgspec.Struct, frozen=True):
 
 
 _WARM_ROWS = Mark(300, 0, 300)
-_WARM_SERIES = Mark(30, HOUR / 2, 1_000)
-_WARM_KEYS = Mark(100, HOUR / 2, 300_000)
+_WARM_SERIES = Mark(15, 300, 300)
+_WARM_KEYS = Mark(100, 900, 300_000)
 
 
 class _Progress(msgspec.Struct):

@@ -21,7 +21,7 @@ from monitor.incidents.traces import Lately, Plot, latest
 BEFORE_A_STORM = 3  # so many keys that fail together page one by one, and all the others as one
 LONG_PAST = 3600.0
 _GOES_ON = 0.3  # of the distance at ε: the part of a suspect that an incident's features must have
-_ANOTHER = 1.2  # and the part that the other features must have, to open a second incident of the key
+_ANOTHER = 1.4  # and the part that the other features must have, to open a second incident of the key
 _PLOTTED = 40  # features, of which the page shows those at fault
 _HELD_CELLS = 50_000  # a larger batch is not kept alive for the sake of its last samples
 

@@ -8,6 +8,7 @@ from monitor.incidents.scored import Flags, Scored
 
 _SPELLS = 48  # quiet spells until it has faded: a day, for samples a minute apart
 _CLEARER = 0.5  # of the distance at ε, at first
+_FEW = 9  # features; the distance of more varies less
 _LASTING = 5  # so many anomalies within a quiet spell are no blip
 
 
@@ -27,8 +28,9 @@ class Echo(msgspec.Struct, frozen=True):
         earlier = np.concatenate([np.full(_LASTING, -np.inf), self.latest, clock])[: 1 - _LASTING]
         lasting = clock - earlier[len(earlier) - len(clock) :] <= batch.quiet
         left = (self.until - clock) / (self.until - self.since)
+        clearer = _CLEARER * min(1, (_FEW / len(batch.names)) ** 0.5)
         bar = np.zeros(len(ours))
-        bar[ours] = np.where(lasting | (left <= 0), 0, 1 + _CLEARER * left)
+        bar[ours] = np.where(lasting | (left <= 0), 0, 1 + clearer * left)
         return bar
 
     def after(self, batch: Scored) -> "Echo":

@@ -36,8 +36,7 @@ def judge_series(
     rows = np.flatnonzero(anomaly)
     squares = np.square(deviations[rows], dtype=np.float64) + 1e-12
     limit = max(2 * (surprise.log_peak - detector.log_epsilon), 1.0)
-    total = squares.sum(axis=1)
-    blame = squares * (np.maximum(np.minimum(distance[rows], total) / limit, 1) / total)[:, None]
+    blame = squares * (np.maximum(distance[rows] / limit, 1) / squares.sum(axis=1))[:, None]
     return Findings(
         x, log_p, score, anomaly, None, value(rows, 0), blame, lambda rows: (value(rows, -_RANGE), value(rows, _RANGE))
     )

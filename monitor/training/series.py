@@ -22,8 +22,9 @@ from monitor.training.surprise import fit_surprise, lasting_faults
 FEWEST_SAMPLES = 10
 _SPAN = 28 * DAY
 _ENOUGH = 2_000  # samples: a slow series keeps so many, however far back they go
-_ORDINARY = 2.3  # a peak that comes this many times as often as the budget allows is an ordinary one
+_ORDINARY = 3.0  # a peak that comes this many times as often as the budget allows is an ordinary one
 _MARGIN = 5.5  # of squared distance, above such a peak: 16 times less likely
+_SAMPLES_FOR_A_PAGE = 300  # at least, or in a slow series the budget would reach its everyday values
 _NEW_MESSAGES = 7.0  # the weight of them that is an anomaly by itself
 _SPARE = 2  # the highest peaks never set ε: they may be faults
 
@@ -40,7 +41,7 @@ def fit_series(job: Job) -> Model:
     past = Past.of(history, columns, timed=True)
     forecast, residuals = fit_forecast(past, columns, job, timed=True)
     normal = _normal(job, history, past, forecast, residuals)
-    surprise, distance = fit_surprise(forecast, residuals, normal)
+    surprise, distance = fit_surprise(forecast, residuals, normal, len(past.groups.slots))
 
     limit = _limit(distance, normal, past, forecast, job)
     # New messages are too rare to have a scale of their own.
@@ -127,6 +128,7 @@ def _limit(distance: Floats, normal: NDArray[np.bool_], past: Past, forecast: Fo
     # The budget is the whole stream's, and the history may hold only some of its keys.
     keys = max(len(past.groups.slots), (job.recent or {}).get("keys", 1))
     allowed = per_second(job.settings.threshold.incidents) * max(passed[normal].sum(), forecast.spacing) / keys
+    allowed = min(allowed, normal.sum() / _SAMPLES_FOR_A_PAGE)
     ordinary = _ORDINARY * allowed
 
     def peak(rank: float) -> float:

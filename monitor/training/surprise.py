@@ -13,7 +13,11 @@ _ENOUGH = 8_000  # samples, for a regression or a correlation
 _WILDEST = 0.03  # the share of a feature's peaks that count only as much as the next one
 _OF_SWING = 0.5  # no scale is less than this much of the feature's whole swing,
 _OF_RESIDUAL = 1.5  # unless it is this many times the residual's: a well-forecast feature keeps its edge
-_CAUTION = np.array([[1.4], [1.2], [0.8]])  # for each view: a single sample is weaker evidence than a run of them
+# For each view, with one feature: a single sample is weaker evidence than a run, unless other features bear it out.
+_CAUTION = np.array([[2.0], [1.5], [0.8]])
+_OF_COUNTS = 0.8  # the logarithm of a count has no spikes of its own, so it is trusted more
+_DRIFT = 5.0
+_UNSURE = 30  # samples: from so many, a scale may be half of what it should be
 _LEAST = 0.005  # of the swing
 _STILL = 0.01  # of its own size, for a feature that has never moved
 _KNEE = 3.0
@@ -22,13 +26,13 @@ _CORRELATION = 1 / 3  # how far the correlations of the history are believed
 _MOST_CORRELATED = 256
 _CLEAR = 3.0
 _LEAST_USUAL = 0.6  # of the swing
-_LASTING = 6  # samples
+_LASTING = 10  # samples
 _MORE_THAN_CHANCE = 2.0
 
 
 def lasting_faults(forecast: Forecast, residuals: Residuals, in_incident: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Samples in which some feature has stood, for a while, several times further off than on a usual day."""
-    size = np.abs(residuals.long)
+    size = np.minimum(np.abs(residuals.long), np.abs(residuals.now))
     usual = np.maximum(np.median(_peaks(size, DAY / forecast.spacing), axis=0), _LEAST_USUAL)
     far = (size > _CLEAR * usual).sum(axis=1) > 0
     errors = (residuals.now[:, forecast.of_kind(*ALWAYS_BAD)] > _MORE_THAN_CHANCE).any(axis=1) & in_incident
@@ -36,7 +40,9 @@ def lasting_faults(forecast: Forecast, residuals: Residuals, in_incident: NDArra
     return faults
 
 
-def fit_surprise(forecast: Forecast, residuals: Residuals, normal: NDArray[np.bool_]) -> tuple[Surprise, Floats]:
+def fit_surprise(
+    forecast: Forecast, residuals: Residuals, normal: NDArray[np.bool_], keys: int
+) -> tuple[Surprise, Floats]:
     """With each sample's squared distance under it."""
     rows = np.flatnonzero(normal)
     some = rows[:: (len(rows) // _ENOUGH) | 1]
@@ -45,8 +51,7 @@ def fit_surprise(forecast: Forecast, residuals: Residuals, normal: NDArray[np.bo
     reach = _high_peak(np.abs(now[rows]), block)
     carry = _regression(now[some].clip(-reach, reach), [each[some].clip(-reach, reach) for each in residuals.before])
     scales = np.stack([_deviation(view[rows], block) for view in residuals.views(carry)])
-    scales = np.maximum(scales, _least_scales(forecast, _deviation(now[rows], block)))
-    scales *= np.where(forecast.of_kind(*ALWAYS_BAD), 1, _CAUTION)
+    scales = _cautious(scales, _deviation(now[rows], block), forecast, len(rows), keys)
     knee = np.where(forecast.of_kind(*ALWAYS_BAD), _KNEE_OF_ERRORS, _KNEE).astype(np.float32)
     surprise = Surprise(carry=carry, scales=scales.astype(np.float32), knee=knee, whitener=None)
     deviations = surprise.deviations(residuals)
@@ -85,10 +90,21 @@ def _regression(target: Singles, inputs: list[Singles]) -> Singles:
     return np.linalg.solve(gram, past @ target.T[:, :, None])[..., 0].T.astype(np.float32)
 
 
-def _least_scales(forecast: Forecast, residual: Singles) -> Floats:
-    """(3, d). In the units of y a feature's whole swing is 1, and so is the part of chance in a share."""
-    least = np.maximum(np.minimum(_OF_SWING, _OF_RESIDUAL * residual), np.where(residual == 0, _STILL, _LEAST))
-    # The logarithm of a count has no spikes of its own, so there a small and steady change can be trusted.
-    least = np.where(forecast.of_kind("count"), np.maximum(_OF_SWING * residual, _LEAST), least)
+def _cautious(scales: Singles, residual: Singles, forecast: Forecast, samples: int, keys: int) -> Floats:
+    """The (3, d) scales of the views, widened where they would page on what does not matter or is not yet known.
+
+    In the units of y a feature's whole swing is 1, and so is the part of chance in a share.
+    """
     chance = np.array([[1], [SHORT], [LONG]]) ** -0.5
-    return np.where(forecast.of_kind(*SHARES), np.maximum(chance, residual), least)
+    counts = forecast.of_kind("count")
+    least = np.where(counts, _OF_SWING * residual, np.minimum(_OF_SWING, _OF_RESIDUAL * residual))
+    least = np.maximum(least, np.where(residual == 0, _STILL, _LEAST))
+    least = np.where(forecast.of_kind(*SHARES), np.maximum(chance, residual), least)
+    # Until a whole day has been seen, whatever drifts may be about to drift much further.
+    youth = np.clip(2.5 - 2 * samples / keys * forecast.spacing / DAY, 0, 1)
+    drift = np.sqrt((scales[-1] ** 2 - residual**2 / LONG).clip(min=0))
+    # A season fits the samples that it was fitted on better than it will fit the next.
+    fitted = _UNSURE + (len(forecast.season.table) // 7 * forecast.season.table.any(axis=0) if forecast.season else 0)
+    caution = (1 + (_CAUTION - 1) / np.sqrt(len(residual))) * (1 + fitted / samples) * np.where(counts, _OF_COUNTS, 1)
+    widened = np.maximum(np.maximum(scales, least), _DRIFT * youth * drift) * caution
+    return np.where(forecast.of_kind(*ALWAYS_BAD), np.maximum(scales, least), widened)

@@ -35,10 +35,11 @@ class Surprise(msgspec.Struct, frozen=True, kw_only=True):
         """(n, d): each feature by its most striking view, signed, and with its heavy tail drawn in."""
         sign = np.sign(residuals.now)
         size = np.abs(residuals.now)
+        jump, short, long = (view * sign for view in residuals.views(self.carry))
+        # No view counts for more than the shorter ones bear out: the first good samples after a fault are normal.
         z = np.zeros_like(size)
-        for view, scale in zip(residuals.views(self.carry), self.scales, strict=True):
-            # No view counts for more than the sample itself is off: the first good sample after a fault is normal.
-            np.maximum(z, np.minimum(view * sign, size) / (scale * self.knee), out=z)
+        for view, scale in zip((jump, short, np.minimum(long, short)), self.scales, strict=True):
+            np.maximum(z, np.minimum(view, size) / (scale * self.knee), out=z)
         np.sqrt(np.log1p(np.square(z.clip(max=1e18, out=z), out=z), out=z), out=z)
         z *= sign
         z *= self.knee
