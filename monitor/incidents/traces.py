@@ -5,7 +5,7 @@ import numpy as np
 import polars as pl
 
 from monitor.data import KEY, LINE, TIME, Floats, Trace
-from monitor.incidents.scored import Indices, Scored, finite
+from monitor.incidents.scored import Indices, Scored
 
 _BEFORE = 120  # points before an incident opens
 _DURING = 240  # at most so many from then on
@@ -81,4 +81,4 @@ class Plot(msgspec.Struct):
         points = points[~np.isnan(points[:, 0, 0])]
         features = dict(zip(self.names, points.T, strict=True))
         chosen = [name for name in shown if name in features] or self.names[:1]
-        return [Trace(name, features[name][0].tolist(), *map(finite, features[name][1:])) for name in chosen]
+        return [Trace(name, features[name].copy()) for name in chosen if len(points)]

@@ -16,7 +16,8 @@ _OF_RESIDUAL = 1.5  # unless it is this many times the residual's: a well-foreca
 # For each view, with one feature: a single sample is weaker evidence than a run, unless other features bear it out.
 _CAUTION = np.array([[2.0], [1.5], [0.8]])
 _OF_COUNTS = 0.8  # the logarithm of a count has no spikes of its own, so it is trusted more
-_DRIFT = 5.0
+_DRIFT = np.array([[2.0], [6.0], [6.0]])  # in each view, how many times its drift so far a young series may yet go
+_YOUTH = 14 * HOUR
 _UNSURE = 30  # samples: from so many, a scale may be half of what it should be
 _LEAST = 0.005  # of the swing
 _STILL = 0.01  # of its own size, for a feature that has never moved
@@ -100,8 +101,8 @@ def _cautious(scales: Singles, residual: Singles, forecast: Forecast, samples: i
     least = np.where(counts, _OF_SWING * residual, np.minimum(_OF_SWING, _OF_RESIDUAL * residual))
     least = np.maximum(least, np.where(residual == 0, _STILL, _LEAST))
     least = np.where(forecast.of_kind(*SHARES), np.maximum(chance, residual), least)
-    # Until a whole day has been seen, whatever drifts may be about to drift much further.
-    youth = np.clip(2.5 - 2 * samples / keys * forecast.spacing / DAY, 0, 1)
+    # Until a night and a day have been seen, whatever drifts may be about to drift much further.
+    youth = max(0, 1 - samples / keys * forecast.spacing / _YOUTH)
     drift = np.sqrt((scales[-1] ** 2 - residual**2 / LONG).clip(min=0))
     # A season fits the samples that it was fitted on better than it will fit the next.
     fitted = _UNSURE + (len(forecast.season.table) // 7 * forecast.season.table.any(axis=0) if forecast.season else 0)

@@ -33,12 +33,8 @@ def test_fault_that_comes_and_goes_is_one_incident_with_the_same_id_on_every_rep
 def test_incident_plots_its_feature_from_before_it_opened():
     t = clock(2, MINUTE)
     [trace] = replay(two(t, cpu=30 * during(t, DAY, 10 * MINUTE))).incidents()[0].traces
-    above = [
-        time - MONDAY
-        for time, value, high in zip(trace.times, trace.values, trace.high, strict=True)
-        if value > high + 10
-    ]
-    assert (trace.feature, trace.times[0] - MONDAY) == ("cpu", DAY - 2 * HOUR)
+    above = [time - MONDAY for time, value, _, high in trace.points.T if value > high + 10]
+    assert (trace.feature, trace.points[0, 0] - MONDAY) == ("cpu", DAY - 2 * HOUR)
     assert above == list(range(DAY, DAY + 10 * MINUTE, MINUTE))
 
 

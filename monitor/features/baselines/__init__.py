@@ -86,16 +86,18 @@ class Baselines:
 
     def _averages(self, groups: Groups, residual: Singles) -> Residuals:
         kept = self.table["residuals"]
-        now, places = behind(kept[groups.slots], residual, groups.owner)
-        kept[groups.slots] = now[places[groups.last, None] + np.arange(1 - LONG, 1)]
+        joined, places = behind(kept[groups.slots], residual, groups.owner)
+        kept[groups.slots] = joined[places[groups.last, None] + np.arange(1 - LONG, 1)]
+        places = places[groups.back]
+
+        def earlier(lag: int) -> Singles:
+            return joined[LONG - lag : len(joined) - lag] if len(groups.slots) == 1 else joined.take(places - lag, 0)
+
         # Shifted sums, not a cumulative one, whose rounding would depend on where the batch begins.
-        short = _mean_of_shifts(now, range(SHORT))
-        long = _mean_of_shifts(short, range(0, LONG, SHORT))
-        if len(groups.slots) == 1:
-            here, before = slice(LONG, None), slice(LONG - 1, -1)
-        else:
-            here, before = places[groups.back], places[groups.back] - 1  # type: ignore[assignment]
-        return Residuals(now[here], short[here], long[here], (now[before], short[before], long[before]))
+        now, few = earlier(0), sum(map(earlier, range(2, SHORT)), earlier(1))
+        many = sum(map(earlier, range(SHORT, LONG)), few)
+        before = earlier(1), (few + earlier(SHORT)) / SHORT, (many + earlier(LONG)) / LONG
+        return Residuals(now, (few + now) / SHORT, (many + now) / LONG, before)
 
     def inherit(self, old: "Baselines", sources: list[int]) -> None:
         """Goes on where the last model's baselines stand. `sources` has each feature's place there, or -1."""
@@ -130,6 +132,8 @@ class Baselines:
             arrays["spread count"][:] = np.where(same_units, table["spread count"][:, source], 0)
         if before.counters.any() and after.counters.any():
             arrays["reading"][:] = np.where(source >= 0, table["reading"][:, source], np.nan)
+        for name in arrays.keys() & {"level", "spread"}:
+            arrays[f"{name} median"], arrays[f"{name} young"] = steps.summed_up(arrays[name])
         self.table.carry_over(table, arrays)
 
 
@@ -141,11 +145,3 @@ def rates(x: Floats, times: Floats, counters: Array, groups: Groups, readings: F
     with np.errstate(all="ignore"):
         x[:, counters] = np.where((passed > 0) & (now >= earlier / 2), (now - earlier) / passed, np.nan)
     return x
-
-
-def _mean_of_shifts(values: Singles, shifts: range) -> Singles:
-    total = values.copy()
-    for shift in shifts[1:]:
-        total[shift:] += values[:-shift]
-    total /= len(shifts)
-    return total

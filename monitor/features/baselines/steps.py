@@ -22,9 +22,11 @@ BLANK = {"time": np.array(np.nan), "ticks": np.array(0), "furthest": np.array(0)
 
 
 def blank(name: str, features: int) -> dict[str, Array]:
-    """The closed steps' means, oldest first; and the sum and the count of the open step."""
+    """The closed steps' means, oldest first, and `summed_up`; then the sum and the count of the open step."""
     return {
         name: np.full((STEPS, features), np.nan, np.float32),
+        f"{name} median": np.full(features, np.nan, np.float32),
+        f"{name} young": np.ones(features, bool),
         f"{name} sum": np.zeros(features),
         f"{name} count": np.zeros(features, np.float32),
     }
@@ -60,12 +62,23 @@ def running_median(
     sums[first], counts[first] = table[f"{name} sum"][slots], table[f"{name} count"][slots]
     starts = np.flatnonzero(np.diff(step, prepend=-1))
     known = ~np.isnan(values)
-    sums[step[starts]] += np.add.reduceat(np.where(known, values, 0), starts, dtype=np.float64)
-    counts[step[starts]] += np.add.reduceat(known, starts, dtype=np.int32)
+    for totals, parts in (sums, np.where(known, values, 0)), (counts, known):
+        totals[step[starts]] += parts if len(starts) == len(step) else np.add.reduceat(parts, starts, dtype=np.float64)
     table[f"{name} sum"][slots], table[f"{name} count"][slots] = sums[last], counts[last]
 
-    means = (sums / np.where(counts > 0, counts, np.nan)).astype(np.float32)
-    joined, places = behind(table[name][slots], means, np.repeat(np.arange(len(slots)), last - first + 1))
-    earlier = joined[places[:, None] + np.arange(-STEPS, 0)]
-    table[name][slots] = earlier[last]
-    return median(earlier, axis=1), np.isnan(earlier).any(axis=1), step
+    medians, young = np.empty(sums.shape, np.float32), np.empty(sums.shape, bool)
+    medians[first], young[first] = table[f"{name} median"][slots], table[f"{name} young"][slots]
+    if len(begun := step[begins]):
+        movers, owner = np.unique(groups.owner[begins], return_inverse=True)
+        means = (sums[begun - 1] / np.where(counts[begun - 1] > 0, counts[begun - 1], np.nan)).astype(np.float32)
+        joined, places = behind(table[name][slots[movers]], means, owner)
+        closed = joined[places[:, None] + np.arange(1 - STEPS, 1)]
+        table[name][slots[movers]] = closed[np.searchsorted(begun, last[movers])]
+        medians[begun], young[begun] = summed_up(closed)
+        table[f"{name} median"][slots], table[f"{name} young"][slots] = medians[last], young[last]
+    return medians, young, step
+
+
+def summed_up(closed: Singles) -> tuple[Singles, NDArray[np.bool_]]:
+    """Of (m, STEPS, d) means: the medians, and whether they stand on too few."""
+    return median(closed, axis=1), np.asarray(np.isnan(closed).any(axis=1))
