@@ -3,7 +3,7 @@
 import io
 import json
 import zipfile
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -22,32 +22,31 @@ def dumps(value: object, *, compress: bool = False) -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
 
-        def add(name: str, data: bytes) -> None:
-            # A bare ZipInfo has a fixed date, so equal values give equal bytes.
-            method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
-            archive.writestr(zipfile.ZipInfo(name), data, method, compresslevel=1)
+        def member(name: str) -> IO[bytes]:
+            entry = zipfile.ZipInfo(name)  # it has a fixed date, so equal values give equal bytes
+            entry.compress_type = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+            return archive.open(entry, "w")
 
         def refer(part: object) -> object:
             if isinstance(part, np.generic):
                 return part.item()
-            member = io.BytesIO()
             if isinstance(part, np.ndarray):
-                suffix = "npy"
-                np.save(member, part, allow_pickle=False)
+                with member(name := f"{len(archive.filelist)}.npy") as file:
+                    np.save(file, part, allow_pickle=False)
             elif isinstance(part, pl.DataFrame):
-                suffix = "arrow"
-                part.write_ipc(member, compat_level=pl.CompatLevel.oldest())
+                with member(name := f"{len(archive.filelist)}.arrow") as file:
+                    file.write(part.write_ipc(None, compat_level=pl.CompatLevel.oldest()).getbuffer())
             elif isinstance(part, bytes):
-                suffix = "bin"
-                member.write(part)
+                with member(name := f"{len(archive.filelist)}.bin") as file:
+                    file.write(part)
             else:
                 raise TypeError(f"cannot store a {type(part).__name__}")
-            name = f"{len(archive.filelist)}.{suffix}"
-            add(name, member.getvalue())
             return {_MEMBER: name}
 
         tree = msgspec.to_builtins(value, builtin_types=(bytes,), enc_hook=refer)
-        add("data.json", json.dumps(tree, default=refer).encode())
+        text = json.dumps(tree, default=refer)
+        with member("data.json") as file:
+            file.write(text.encode())
     return buffer.getvalue()
 
 

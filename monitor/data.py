@@ -114,13 +114,10 @@ class Reason(msgspec.Struct, frozen=True):
 
 
 class Trace(msgspec.Struct, frozen=True):
-    """One feature around an incident, for its plot. All the lists have one length."""
+    """One feature around an incident, for its plot."""
 
     feature: str
-    times: list[float]
-    values: list[float | None]
-    low: list[float | None]
-    high: list[float | None]
+    points: Floats  # (4, n): time, value, and the low and high of the expected range, with NaN for what is unknown
 
 
 class Incident(msgspec.Struct, frozen=True, kw_only=True):

@@ -52,7 +52,7 @@ def scores(series: Scores, height: int) -> Responsive:
 
 
 def traces(incident: Incident) -> list[tuple[str, Responsive]]:
-    return [(each.feature, responsive(partial(_trace, incident, each), 150)) for each in incident.traces if each.times]
+    return [(each.feature, responsive(partial(_trace, incident, each), 150)) for each in incident.traces]
 
 
 def _scores(series: Scores, axes: Axes) -> None:
@@ -81,10 +81,11 @@ def _scores(series: Scores, axes: Axes) -> None:
 
 
 def _trace(incident: Incident, trace: Trace, axes: Axes) -> None:
-    place = _along(axes, (min(trace.times), max(trace.times)), incident.start is not None)
-    x, values, low, high = place(trace.times), drawable(trace.values), drawable(trace.low), drawable(trace.high)
+    times, (values, low, high) = trace.points[0], drawable(trace.points[1:])
+    place = _along(axes, (times.min(), times.max()), incident.start is not None)
+    x = place(times)
     if incident.start is not None:
-        _shade(axes, *place([incident.start, max(trace.times) if incident.end is None else incident.end]))
+        _shade(axes, *place([incident.start, times.max() if incident.end is None else incident.end]))
     axes.fill_between(x, low, high, color=BLUE, alpha=0.16, linewidth=0)
     axes.plot(x, values, color=BLUE, marker="." if len(x) <= _FEW else "")
     outside = (values < low) | (values > high)

@@ -22,7 +22,7 @@ def trace(feature, usual, seen):
         (each if step < 0 else seen) * (1 + 0.1 * math.sin(step**2)) for step, each in zip(steps, level, strict=True)
     ]
     times = [START + 60 * step for step in steps]
-    return Trace(feature, times, values, [0.7 * each for each in level], [1.3 * each for each in level])
+    return Trace(feature, np.array([times, values, *np.outer([0.7, 1.3], level)]))
 
 
 def incident(**changes):

@@ -33,7 +33,7 @@ def test_trace_has_times_of_day_in_utc_and_short_numbers():
     st.none() | st.just(START),
 )
 def test_any_trace_is_drawn(points, start):
-    trace = Trace("x", *map(list, zip(*points, strict=True)))
+    trace = Trace("x", np.array(points, float).T)
     [(_, plot)] = timelines.traces(incident(start=start, traces=[trace]))
     assert words(plot.wide)
 
