@@ -25,8 +25,8 @@ TIME = "§time"  # Float64 seconds since 1970, or null
 KEY = "§key"  # String: the value of the `key` or `session` field, or null
 LABEL = "§label"  # Boolean; absent when the input has no labels
 TEXT = "§text"  # String: the raw record. Tables carry it only for the string kernel.
-MESSAGE = "§message"  # String, logs only: the text that a template is learnt from
-LEVEL = "§level"  # String, logs only: one of LEVELS, or null
+MESSAGE = "§message"  # String, logs only: what a template is learnt from, with 0 for each word that has a digit
+LEVEL = "§level"  # Enum(LEVELS), logs only; or null
 INCIDENT = "§incident"  # Boolean: the sample fell inside an incident or a pause, so it is not learnt
 
 LEVELS = ("debug", "info", "warning", "error", "critical")

@@ -26,7 +26,7 @@ from monitor.web.canvas import (
 
 _DAY = 86_400
 _FEW = 60  # up to this many points, each gets a dot
-_DATES = (-62e9, 253e9)  # matplotlib knows the years 1 to 9999
+_DATES = (-1e10, 1e11)  # matplotlib knows the years 1 to 9999, and ticks reach well past the data
 # Dates that nobody has to guess at, for ticks a year, month, day, hour, minute and second apart.
 _TICKS = ["%Y", "%b", "%-d %b", "%H:%M", "%H:%M", "%H:%M:%S"]
 _ROUND_TICKS = ["%Y", "%b %Y", "%-d %b", "%-d %b", "%H:%M", "%H:%M:%S"]
