@@ -8,7 +8,7 @@ from monitor import codec
 from monitor.bundle import is_series
 from monitor.config import Settings
 from monitor.data import KEY, TIME, Samples, State
-from monitor.features.samples import EVIDENCE, slim
+from monitor.features.samples import EVIDENCE, copied, slim
 from monitor.models.series.season import DAY
 
 CELLS = 2_000_000
@@ -99,4 +99,4 @@ class History:
 
 def _copy(samples: Samples) -> Samples:
     """A slice would keep the whole chunk alive."""
-    return samples[pl.int_range(len(samples), eager=True)]
+    return samples[pl.int_range(len(samples), eager=True)].with_columns(copied(pl.col(pl.String)))

@@ -107,7 +107,7 @@ class Episode(msgspec.Struct, kw_only=True):
         signature = {"features": list(self.names), "rows": list(self.rows), "off": dict(self.off)}
         return replace(
             self.incident,
-            end=self.end if outcome else None,
+            end=max(self.end, self.incident.start or self.end) if outcome and self.end is not None else None,
             outcome=outcome,
             keys=len(self.keys),
             traces=self.plot.traces(self.leading),

@@ -9,7 +9,7 @@ import polars as pl
 
 from monitor import codec
 from monitor.bundle import Model
-from monitor.config.settings import Settings, seconds
+from monitor.config.settings import Settings, Threshold, seconds
 from monitor.data import (
     INCIDENT,
     KEY,
@@ -68,6 +68,7 @@ class Judge:
         self._adopt_after = seconds(settings.adopt_after)
         self._keyed = settings.key is not None and settings.session is None
         self._progress = _Progress()
+        self._warned = False
         self._baselines: Baselines | None = None
         self._incidents = Incidents(stream, self._adopt_after, self._redactor.text)
         self._rollcall = Rollcall(stream, self._redactor.text)
@@ -89,9 +90,16 @@ class Judge:
             log.warning(
                 "%s: filter names %r, which is no feature. They are: %s", self.stream, unknown[0], ", ".join(names)
             )
+        if old is None and model.series and self._settings.threshold.rate != Threshold().rate:
+            log.warning(
+                "%s: threshold.rate is not for a series. Use threshold.incidents, or set time: none.", self.stream
+            )
         self._baselines = Baselines(model.forecast, self._adopt_after) if model.forecast else None
         if self._baselines and baselines and old and bool(old.series) == bool(model.series):
             places = {name: place for place, name in enumerate(old.columns.names)}
+            if model.columns.catalogue and names != old.columns.names:
+                # With another choice of templates, "other messages" are other messages.
+                places.pop(old.columns.names[-2], None)
             self._baselines.inherit(baselines, [places.get(name, -1) for name in names])
         elif self._baselines and history and (past := history.samples()) is not None:
             for part in past.iter_slices(BATCH):
@@ -154,6 +162,11 @@ class Judge:
         progress = self._progress
         quiet = quiet_spell(model.forecast.spacing) if model.series and model.forecast else _QUIET_OF_ROWS
         times = self._times(samples)
+        if model.series and not self._warned and (np.diff(times) < 0).sum() > max(20, 0.4 * len(times)):
+            self._warned = True
+            log.warning(
+                "%s: the times run backwards or at random. Sort the input oldest first, or set time: none.", self.stream
+            )
         clock = progress.clock.advance(times, 2 * quiet)
         resting = self._paused(samples, now)
         found = self._find(model, samples, times, resting | self._confirmed(samples))

@@ -22,6 +22,7 @@ from monitor.models.transforms import fit_scaler, wanted
 
 _ENOUGH = 2_000  # samples, to tell a scale by
 _GAUGE: tuple[Kind] = ("gauge",)
+_SETTLED = 64  # samples
 _FEWEST_RISES = 10
 _FEWEST_CLEAN = 0.5  # the share of a history that must be free of incidents, for it to say how common errors are
 _WILD = 1_000  # times the usual range: a value further out must not decide the units
@@ -91,6 +92,11 @@ def fit_forecast(past: Past, columns: Columns, job: Job, *, timed: bool) -> tupl
         forecast = replace(forecast, season=fit_season(past.times, centred, forecast.spacing, job.settings.timezone))
 
     level, residuals = past.replay(forecast, job)
+    # A key's first levels stand on a sample or two.
+    settled = np.arange(len(x)) - past.groups.first[past.groups.owner] >= min(
+        _SETTLED, len(x) // len(past.groups.first) // 2
+    )
+    level = level[settled]
     lowest, highest = level.min(axis=0), level.max(axis=0)
     margin, bad = highest - lowest, forecast.of_kind(*ALWAYS_BAD)
     highest = np.where(bad, _usual_errors(y, past, columns, job) if bad.any() else 0, highest + margin)

@@ -2,7 +2,6 @@
 
 import numpy as np
 import polars as pl
-from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from monitor.bundle import Job, Model
@@ -17,15 +16,16 @@ from monitor.models.series.forecast import Forecast
 from monitor.models.series.season import DAY
 from monitor.models.series.surprise import LONG, Residuals
 from monitor.training.forecast import Past, fit_forecast
-from monitor.training.surprise import fit_surprise, lasting_faults
+from monitor.training.surprise import fit_surprise, high_peak, lasting_faults
 
 FEWEST_SAMPLES = 10
 _SPAN = 28 * DAY
 _ENOUGH = 2_000  # samples: a slow series keeps so many, however far back they go
 _ORDINARY = 3.0  # a peak that comes this many times as often as the budget allows is an ordinary one
 _MARGIN = 5.5  # of squared distance, above such a peak: 16 times less likely
+_WIDE_MARGIN = 0.08  # or this share of it, where very many features add up
 _SAMPLES_FOR_A_PAGE = 300  # at least, or in a slow series the budget would reach its everyday values
-_NEW_MESSAGES = 7.0  # the weight of them that is an anomaly by itself
+_NEW_MESSAGES = 7.0  # the weight of them that is an anomaly by itself, unless the history often has more
 _SPARE = 2  # the highest peaks never set ε: they may be faults
 
 
@@ -41,14 +41,14 @@ def fit_series(job: Job) -> Model:
     past = Past.of(history, columns, timed=True)
     forecast, residuals = fit_forecast(past, columns, job, timed=True)
     normal = _normal(job, history, past, forecast, residuals)
+    # New messages are too rare to have a scale: they get the one that puts ε at a stated weight of them.
+    new = forecast.of_kind("new")
+    weight = np.maximum(_NEW_MESSAGES, 1.5 * high_peak(residuals.now[normal][:, new], DAY / forecast.spacing))
+    for view in (*residuals[:3], *residuals.before):
+        view[:, new] = 0
     surprise, distance = fit_surprise(forecast, residuals, normal, len(past.groups.slots))
-
     limit = _limit(distance, normal, past, forecast, job)
-    # New messages are too rare to have a scale of their own.
-    scales = np.where(
-        forecast.of_kind("new"), np.maximum(surprise.scales, _NEW_MESSAGES / np.sqrt(limit)), surprise.scales
-    )
-    surprise = replace(surprise, scales=scales.astype(np.float32))
+    surprise.scales[:, new] = weight / np.sqrt(limit)
     log_epsilon, origin = surprise.log_peak - limit / 2, "incidents"
     if settings.threshold.epsilon is not None:
         log_epsilon, origin = float(np.log(settings.threshold.epsilon)), "setting"
@@ -64,13 +64,15 @@ def fit_series(job: Job) -> Model:
         rarity=rarity,
         log_epsilon=log_epsilon,
         score_threshold=float(rarity.score(np.array([log_epsilon]))[0]),
-        longest_gap=float(gaps[-1 - len(past.groups.slots)]),
+        longest_gap=float(gaps[: -len(past.groups.slots)].max(initial=0)),
     )
+    unseen = [name for name, spread in zip(columns.names, forecast.scaler.spread, strict=True) if not spread]
     summary = {
         "samples": len(history),
         "features": list(columns.names),
         "log_epsilon": log_epsilon,
         "epsilon_from": origin,
+        "notes": [f"The history has no value for {', '.join(unseen)}."] if unseen else [],
         "transforms": _transforms(forecast, columns.names),
     }
     return Model(
@@ -136,7 +138,7 @@ def _limit(distance: Floats, normal: NDArray[np.bool_], past: Past, forecast: Fo
 
     # A short history has not seen its ordinary peaks yet: they are as much rarer as it is too short.
     unseen = 3 * np.log(max(1, _SPARE / ordinary))
-    return float(max(peak(allowed), peak(ordinary) + _MARGIN + unseen))
+    return float(max(peak(allowed), peak(ordinary) + max(_MARGIN, _WIDE_MARGIN * peak(ordinary)) + unseen))
 
 
 def _transforms(forecast: Forecast, names: tuple[str, ...]) -> dict[str, str]:

@@ -49,10 +49,10 @@ def fit_surprise(
     some = rows[:: (len(rows) // _ENOUGH) | 1]
     block = 6 * HOUR / forecast.spacing
     now = residuals.now
-    reach = _high_peak(np.abs(now[rows]), block)
+    reach = high_peak(np.abs(now[rows]), block)
     carry = _regression(now[some].clip(-reach, reach), [each[some].clip(-reach, reach) for each in residuals.before])
-    scales = np.stack([_deviation(view[rows], block) for view in residuals.views(carry)])
-    scales = _cautious(scales, _deviation(now[rows], block), forecast, len(rows), keys)
+    measured = np.stack([_deviation(view[rows], block) for view in residuals.views(carry)])
+    scales = _cautious(measured, _deviation(now[rows], block), forecast, len(rows), keys)
     knee = np.where(forecast.of_kind(*ALWAYS_BAD), _KNEE_OF_ERRORS, _KNEE).astype(np.float32)
     surprise = Surprise(carry=carry, scales=scales.astype(np.float32), knee=knee, whitener=None)
     deviations = surprise.deviations(residuals)
@@ -69,7 +69,7 @@ def _peaks(size: Singles, block: float) -> Singles:
     return np.maximum.reduceat(size, np.arange(0, len(size), max(1, int(block))))
 
 
-def _high_peak(size: Singles, block: float) -> Singles:
+def high_peak(size: Singles, block: float) -> Singles:
     """What a feature reaches now and then. One or two faults do not raise it."""
     peaks = np.sort(_peaks(size, block), axis=0)
     high: Singles = peaks[-1 - max(2, int(_WILDEST * len(peaks)))]
@@ -78,7 +78,7 @@ def _high_peak(size: Singles, block: float) -> Singles:
 
 def _deviation(view: Singles, block: float) -> Singles:
     size = np.abs(view)
-    np.minimum(size, _high_peak(size, block), out=size)
+    np.minimum(size, high_peak(size, block), out=size)
     deviation: Singles = np.sqrt(np.einsum("ij,ij->j", size, size) / len(size))
     return deviation
 

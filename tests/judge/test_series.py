@@ -165,3 +165,40 @@ def test_one_new_message_pages_only_at_a_high_level(new, pages):
     lines[-500] = new
     text = "".join(f"{np.datetime64(int(MONDAY + at), 's')}Z {line}" for at, line in zip(t, lines, strict=True))
     assert len(replay(text).incidents()) == pages
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("keyed", [False, True])
+@pytest.mark.parametrize("seed", range(4))
+def test_awkward_columns_neither_spoil_the_scores_nor_hide_a_fault(seed, keyed):
+    t, rng = clock(3, 10 * MINUTE).repeat(3), np.random.default_rng(seed)
+    n, fault = len(t), during(t, 60 * HOUR, HOUR)
+    awkward = {
+        "zero": np.zeros(n),
+        "still": np.full(n, 1e9),
+        "tiny": 1e-200 * noise(t, seed=1),
+        "huge": 1e200 * noise(t, seed=2),
+        "negative": -noise(t, seed=3),
+        "holes": np.where(rng.random(n) < 0.7, np.nan, noise(t, seed=4)),
+        "gone": np.where(t > HOUR, np.nan, noise(t, seed=5)),
+        "total": np.cumsum(rng.poisson(500, n)),
+    }
+    chosen = {name: awkward[name] for name in list(awkward)[seed::4]}
+    data = table(t, host=["a", "b", None] * (n // 3), cpu=noise(t) + 50 * fault, **chosen).fill_nan(None)
+    run = replay(data, *["key=host"] * keyed, "derive.ratio=cpu / (cpu - cpu)")
+    assert not run.stream.health.fit_failures
+    assert run.verdicts["score"][200:].is_finite().sum() == len(run.verdicts) - 200
+    assert set(run.starts(DAY)) == {60 * HOUR}
+
+
+def test_daily_figures_have_their_week():
+    t = clock(200, DAY)
+    assert replay(table(t, sales=noise(t) + 20 * ((t % (7 * DAY) >= 5 * DAY) | (t == 191 * DAY)))).starts(60 * DAY) == [
+        191 * DAY
+    ]
+
+
+def test_keys_that_never_come_back_are_scored_against_the_others():
+    t = clock(0.1, 1)
+    run = replay(table(t, path=[f"/{n}" for n in t], took=noise(t) + 100 * (t == 8000)), "key=path")
+    assert [incident.key for incident in run.incidents()] == ["/8000"]

@@ -75,9 +75,14 @@ class Forecast(msgspec.Struct, frozen=True, kw_only=True):
         return self.scaler.backward(level + spread * self.scaler.forward(pooled)[0])
 
     def _trust(self, x: Floats, expected: Singles) -> Floats:
-        """(n, d), up to 1. A count is as steady as it is expected to be large; a median, as its window is full."""
+        """(n, d), up to 1. A count is as steady as it is expected to be large; a median, as its window is full.
+
+        Part of a window may hold a single line.
+        """
         counts = self.of_kind("count")
-        behind = np.where(counts, self.scaler.backward(expected.astype(np.float64)), self.lines_in(x)).clip(min=0)
+        behind = np.where(counts, self.scaler.backward(expected.astype(np.float64)), np.nan_to_num(x[:, :1])).clip(
+            min=0
+        )
         noisy = np.select([counts, self.of_kind("gauge")], [_NOISY_COUNT, _NOISY_MEDIAN], 0)
         trust: Floats = (1 + noisy / (1 + behind)) ** -0.5
         return trust

@@ -21,11 +21,12 @@ _LATEST = 2.0**33  # a time that every platform can put in a calendar
 class Season(msgspec.Struct, frozen=True):
     table: Singles  # (slots in a week, d)
     zone: str
+    middle: float  # where in its slot a sample is, on average, from 0 to 1
 
     def at(self, times: Floats) -> Singles:
         """(n, d), on a straight line between the middles of two slots."""
         slots = len(self.table)
-        place = _local(times, self.zone) * (slots / WEEK) - 0.5
+        place = _local(times, self.zone) * (slots / WEEK) - self.middle
         before = np.floor(place)
         rows = before.astype(np.intp) % slots
         values: Singles = self.table.take(rows, axis=0)
@@ -36,7 +37,8 @@ class Season(msgspec.Struct, frozen=True):
 def fit_season(times: Floats, y: Singles, spacing: float, zone: str) -> Season:
     """A daily profile from two days on, and from two weeks on what each day of the week adds to it."""
     width = next((slot for slot in _SLOTS if slot >= 0.9 * spacing), DAY)
-    slots = (_local(times, zone) // width).astype(np.intp)
+    places = _local(times, zone) / width
+    slots = np.floor(places).astype(np.intp)
     week = WEEK // width
     span = int(slots.max() - slots.min()) + 1
     weeks = (span - 1) // week + 1
@@ -44,7 +46,7 @@ def fit_season(times: Floats, y: Singles, spacing: float, zone: str) -> Season:
     means = _means(slots - first, y, weeks * week)
     table = np.tile(_profile(means, week // 7, span), (7, 1))
     table += _profile(means - np.tile(table, (weeks, 1)), week, span)
-    return Season(np.roll(table, first, axis=0), zone)
+    return Season(np.roll(table, first, axis=0), zone, float(np.mean(places - slots)))
 
 
 def median(values: Singles, axis: int = 0) -> Singles:
