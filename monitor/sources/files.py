@@ -181,7 +181,10 @@ class Files:
             cursor.moved, cursor.stamp = False, (-1, 0.0)
             self._look(cursor, now)
         behind = [cursor for cursor in moved if cursor.unread]
-        ordered = names.oldest_first(behind, lambda cursor: (cursor.position.path, cursor.stamp[1]))
+        places = {spec: place for place, spec in enumerate(self._specs)}
+        ordered = names.oldest_first(
+            behind, lambda cursor: (cursor.position.path, places.get(cursor.position.spec, -1), cursor.stamp[1])
+        )
         self._backlogs.append(deque((cursor, cursor.stamp[0]) for cursor in ordered))
         self._shorten_backlogs()
 

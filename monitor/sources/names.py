@@ -57,18 +57,23 @@ def family(path: str) -> str:
     return directory + slash + name
 
 
-def oldest_first(files: Sequence[T], describe: Callable[[T], tuple[str, float]]) -> list[T]:
-    """By path and time of change. Among one log's rotated files the names decide, since copying resets the times."""
+def oldest_first(files: Sequence[T], describe: Callable[[T], tuple[str, int, float]]) -> list[T]:
+    """By path, the place of the input that names it, and time of change.
+
+    Copying resets the times, so the user's order counts for more; and among one log's rotated files the names decide.
+    """
     described = [describe(file) for file in files]
-    newest = {family(path): modified for path, modified in sorted(described, key=lambda pair: pair[1])}
+    first = {family(path): place for path, place, _ in sorted(described, key=lambda each: -each[1])}
+    newest = {family(path): modified for path, _, modified in sorted(described, key=lambda each: each[2])}
 
     def age(index: int) -> tuple[object, ...]:
-        path, modified = described[index]
+        path, _, modified = described[index]
         match = _ROTATED.fullmatch(os.path.basename(path).removesuffix(".gz"))
         # Only logrotate's kind of number counts backwards: part.2.csv comes after part.1.csv.
         number = int(match["number"]) if match and match["number"] and not match["extension"] else 0
         date = (match and match["date"]) or ""
-        return newest[family(path)], family(path), path == family(path), -number, date, modified, path
+        home = family(path)
+        return first[home], newest[home], home, path == home, -number, date, modified, path
 
     return [files[index] for index in sorted(range(len(files)), key=age)]
 

@@ -62,9 +62,9 @@ def _open(
     specs: Sequence[str], skip: Sequence[str], settings: Settings, stack: contextlib.ExitStack
 ) -> "list[Cursor | Pipe | Extent]":
     seen = set(Listing(list(filter(names.is_path, skip)), (), Excluded(())).named)
-    cursors: list[Cursor] = []
+    places: dict[Cursor, int] = {}
     pipes: list[Pipe | Extent] = []
-    for spec in dict.fromkeys(specs):
+    for place, spec in enumerate(dict.fromkeys(specs)):
         if spec.startswith(names.KAFKA):
             from monitor.sources.kafka.once import extents
 
@@ -80,8 +80,11 @@ def _open(
                 elif inode_of(status) not in seen:
                     seen.add(inode_of(status))
                     file = stack.enter_context(contextlib.closing(File(path, inode_of(status))))
-                    cursors.append(_cursor(file, settings))
-    return [*names.oldest_first(cursors, lambda cursor: (cursor.file.path, cursor.stamp[1])), *pipes]
+                    places[_cursor(file, settings)] = place
+    return [
+        *names.oldest_first(list(places), lambda cursor: (cursor.file.path, places[cursor], cursor.stamp[1])),
+        *pipes,
+    ]
 
 
 def _cursor(file: File, settings: Settings) -> Cursor:

@@ -138,6 +138,15 @@ def test_files_found_together_are_read_oldest_first(follow, tmp_path):
     assert "".join(chunk.source[-1] for chunk in tail.chunks) == "bbbcccaaa"
 
 
+def test_files_named_one_by_one_are_read_in_that_order(follow, tmp_path):
+    for age, name in enumerate("ab"):
+        append(tmp_path / name, f"{name:99}\n" * 25_000)
+        os.utime(tmp_path / name, (1e9 + age, 1e9 + age))
+    tail = follow(tmp_path / "b", tmp_path / "a")
+    tail.read()
+    assert "".join(chunk.source[-1] for chunk in tail.chunks) == "bbbaaa"
+
+
 def test_changed_inputs_keep_the_positions_that_still_apply(follow, tmp_path):
     for name in "a.log", "b.log", "c.txt":
         append(tmp_path / name, f"{name} 1\n")

@@ -42,7 +42,13 @@ def test_large_file_comes_in_numbered_chunks_with_progress(tmp_path, pack):
 def test_files_are_read_oldest_first_and_once(tmp_path):
     save(tmp_path, ["b.csv", "c.csv.gz", "a.csv", ".a.csv.swp"])
     (tmp_path / "folder").mkdir()
-    assert text(tmp_path / "a.csv", tmp_path).split() == ["b.csv", "c.csv.gz", "a.csv"]
+    assert text(tmp_path, tmp_path / "a.csv").split() == ["b.csv", "c.csv.gz", "a.csv"]
+
+
+def test_files_named_one_by_one_keep_their_order_but_for_rotations(tmp_path):
+    save(tmp_path, ["test.csv", "app.log", "app.log.1", "train.csv"])
+    given = [tmp_path / name for name in ("train.csv", "app.log", "test.csv", "app.log.1")]
+    assert text(*given).split() == ["train.csv", "app.log.1", "app.log", "test.csv"]
 
 
 @pytest.mark.parametrize(
