@@ -66,6 +66,7 @@ class Daemon:
             vitals,
             self._incidents,
             lambda id: sink.incidents.get(id) or (store.incident(id) if store else None),
+            store.labels if store else dict,
         )
         stack.enter_context(closing(server))
         log.info("Status page at http://%s/, metrics at /metrics", server.address)

@@ -92,6 +92,13 @@ def duration(seconds: float) -> str:
     return " ".join(f"{count}{unit}" for count, unit in parts[first : first + 2] if count) or "0s"
 
 
+def lasted(incident: Incident) -> str | None:
+    """Nothing for an incident of one moment, since "0s" would say that nothing happened."""
+    if incident.start is None or incident.end is None or incident.end - incident.start < 1:
+        return None
+    return duration(incident.end - incident.start)
+
+
 def evidence(reasons: Sequence[Reason], examples: Sequence[str]) -> list[str]:
     """What changed, then the lines behind it."""
     quoted = [printable(example) for example in examples]
@@ -126,8 +133,8 @@ def _sample_text(stream: str, sample: dict[str, Any]) -> Iterator[str]:
 
 def _incident_text(incident: Incident) -> Iterator[str]:
     state = "opened" if incident.outcome is None else _ENDINGS[incident.outcome]
-    if incident.start is not None and incident.end is not None:
-        state += f", after {duration(incident.end - incident.start)}"
+    if span := lasted(incident):
+        state += f", after {span}"
     yield _row(
         _when(incident.start),
         f"INCIDENT {incident.id}",

@@ -15,7 +15,8 @@ from monitor.web.views import IncidentView, StatusView, StreamView
 def page(view: StatusView | IncidentView) -> str:
     if isinstance(view, StatusView):
         return pages.render("status.html", view=view, plots=[_recent(each) for each in view.streams])
-    command = ["anomaly-monitor", "label", view.incident.id, "normal", "--state-dir", view.state_dir or "DIR"]
+    verdict = "none" if view.label else "normal"
+    command = ["anomaly-monitor", "label", view.incident.id, verdict, "--state-dir", view.state_dir or "DIR"]
     return pages.render("incident.html", view=view, plots=timelines.traces(view.incident), command=shlex.join(command))
 
 

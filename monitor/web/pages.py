@@ -9,7 +9,7 @@ import jinja2
 
 from monitor import __version__
 from monitor.data import Reason
-from monitor.outputs.printing import duration, number, sentence, timestamp
+from monitor.outputs.printing import duration, lasted, number, sentence, timestamp
 from monitor.redact import printable
 
 _STYLE = (files(__package__) / "templates" / "style.css").read_text(encoding="utf-8")
@@ -44,7 +44,13 @@ _templates = jinja2.Environment(
 )
 _templates.globals.update(style=_STYLE, policy=_POLICY, version=__version__)
 _templates.filters.update(
-    change=_change, commas="{:,}".format, duration=duration, moment=_moment, number=number, sentence=sentence
+    change=_change,
+    commas="{:,}".format,
+    duration=duration,
+    lasted=lasted,
+    moment=_moment,
+    number=number,
+    sentence=sentence,
 )
 
 

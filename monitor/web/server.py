@@ -7,7 +7,7 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
@@ -58,9 +58,10 @@ class Server:
         vitals: Vitals,
         incidents: Callable[[], Sequence[Incident]],
         incident: Callable[[str], Incident | None],
+        labels: Callable[[], Mapping[str, str]] = dict,
     ) -> None:
         self._config, self._scrape, self._meters, self._vitals = config, scrape, meters, vitals
-        self._incidents, self._incident = incidents, incident
+        self._incidents, self._incident, self._labels = incidents, incident, labels
         self._started = time.time()
         listen = config().listen
         host, _, port = listen.rpartition(":")
@@ -113,7 +114,12 @@ class Server:
             return _plain(HTTPStatus.NOT_FOUND, "There is no such incident, or it is no longer kept.")
         state_dir = self._config().state_dir
         return _page(
-            views.IncidentView(now=time.time(), incident=incident, state_dir=state_dir and os.path.abspath(state_dir))
+            views.IncidentView(
+                now=time.time(),
+                incident=incident,
+                state_dir=state_dir and os.path.abspath(state_dir),
+                label=self._labels().get(wanted),
+            )
         )
 
 

@@ -46,6 +46,7 @@ class IncidentView(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     now: float
     incident: Incident
     state_dir: str | None
+    label: str | None = None
 
 
 def troubles(vitals: Vitals) -> list[str]:

@@ -92,6 +92,11 @@ def test_closed_incident_says_how_it_ended_and_after_how_long():
     ]
 
 
+def test_incident_of_one_sample_is_given_no_length():
+    incident = Incident(**INCIDENT, end=NOON, outcome="recovered")
+    assert incident_lines([incident], readable=True).decode().splitlines()[0].endswith("score 7.2  recovered")
+
+
 @settings(derandomize=True, max_examples=100, deadline=None)
 @given(st.text(st.sampled_from('a"\\\n\r\x00\x1b[\x85\x9b\u2028é')))
 def test_any_log_text_stays_text(text):

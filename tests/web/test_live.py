@@ -84,6 +84,8 @@ def test_real_incident_is_shown_and_its_command_labels_it(browser, tmp_path):
         assert "status 5xx against its expected range" in browser.plots()
         assert any('"GET /pay?card=*** HTTP/1.1" 502' in line for line in browser.texts(".lines pre"))
         assert "will not page again" in call(*shlex.split(browser.texts(".command")[0])[1:]).stderr
+        browser.open(f"{daemon.url}/incidents/{shlex.split(browser.texts('.command')[0])[2]}")
+        assert "taken back" in call(*shlex.split(browser.texts(".command")[0])[1:]).stderr
 
 
 def test_log_text_stays_text_and_long_words_fit_a_phone(browser):
