@@ -83,7 +83,9 @@ def load(path: Path) -> Model:
 
 def check_replaceable(path: Path) -> None:
     """Only a model that we can read is ever overwritten: anything else may be a user's data."""
-    if path.exists() and path.stat().st_size:
+    if not os.path.isdir(path.parent) or (os.path.exists(path) and not path.is_file()):
+        raise Failure(f"Cannot write the model {path}. Give --model a plain file, in a directory that exists.")
+    if os.path.exists(path) and path.stat().st_size:
         load(path)
 
 

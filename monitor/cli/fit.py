@@ -15,7 +15,13 @@ from monitor.errors import Failure
 log = logging.getLogger(__name__)
 
 _LISTED = 40
-_EPSILON_FROM = {"rate": "from held-out samples", "setting": "as given", "labels": "the best F1 on the labels"}
+_FEW_WINDOWS = 30
+_EPSILON_FROM = {
+    "rate": "from held-out samples",
+    "incidents": "from threshold.incidents",
+    "setting": "as given",
+    "labels": "the best F1 on the labels",
+}
 
 
 @click.command("fit")
@@ -43,6 +49,7 @@ def command(
     from monitor.cli.setup import one_stream
     from monitor.config.edits import portable
     from monitor.features.sampler import slim
+    from monitor.outputs.printing import duration
     from monitor.pipeline import Pipeline
     from monitor.redact import printable
     from monitor.training import train
@@ -60,6 +67,10 @@ def command(
         )
     if seen > len(samples):
         log.warning("The input has %s samples. To bound memory, %s of them are used.", f"{seen:,}", f"{len(samples):,}")
+    if seen < _FEW_WINDOWS and (sampler := reading.pipeline.sampler) and sampler.width:
+        log.warning(
+            "A sample is a window of %s, so there are few. A narrower `window` makes more.", duration(sampler.width)
+        )
     labelled = None
     if validation:
         labelled, _ = gather(Reading([validation], Pipeline(settings, layout, plan)), settings)
@@ -121,8 +132,7 @@ def _described(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "Distortion", ", ".join(f"k={k}: {distortion:.3g}" for k, distortion in summary["distortions"])
     if (log_epsilon := summary["log_epsilon"]) is not None:
         epsilon = f"{math.exp(log_epsilon):.4g}, " if abs(log_epsilon) < 700 else ""
-        source = _EPSILON_FROM.get(summary.get("epsilon_from", ""), "from the history")
-        yield "ε", f"{epsilon}log ε = {log_epsilon:.6g} ({source})"
+        yield "ε", f"{epsilon}log ε = {log_epsilon:.6g} ({_EPSILON_FROM[summary['epsilon_from']]})"
     if summary.get("svm"):
         yield "SVM", summary["svm"]
     if figures := summary["validation"]:

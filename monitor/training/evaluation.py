@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import msgspec
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from monitor.bundle import Model
@@ -43,9 +43,9 @@ def require_labels(samples: Samples, settings: Settings) -> None:
         )
 
 
-def evaluate(model: Model, settings: Settings, parts: Iterable[Samples]) -> Evaluation:
-    """Samples that a series cannot score yet count as not flagged."""
-    judge, explainer = _judge(model, settings), _explainer(model, settings)
+def evaluate(model: Model, settings: Settings, parts: Iterable[Samples], *, explain: bool = False) -> Evaluation:
+    """Samples that a series cannot score yet count as not flagged. With `explain`, the misses get reasons."""
+    judge, explainer = _judge(model, settings), _explainer(model, settings) if explain else None
     results = []
     misses = false_alarms = NO_VERDICTS
     for samples in parts:
@@ -56,11 +56,13 @@ def evaluate(model: Model, settings: Settings, parts: Iterable[Samples]) -> Eval
         results.append(pl.DataFrame([truth, flagged, score]))
         false_alarms = _worst(false_alarms, verdicts.filter(flagged & ~truth), descending=True)
         missed = (truth & ~flagged).arg_true()
-        if len(missed := missed[score[missed].arg_sort()].head(WORST).sort()):
-            found = verdicts[missed]
-            if explainer:
-                found = found.with_columns(explainer.judge(samples[missed], None).verdicts["reasons"])
-            misses = _worst(misses, found, descending=False)
+        missed = missed[score[missed].arg_sort()].head(WORST).sort()
+        found = verdicts[missed]
+        if explainer and model.forecast:  # its baselines must see every sample
+            found = found.with_columns(explainer.judge(samples, None).verdicts["reasons"][missed])
+        elif explainer:
+            found = found.with_columns(explainer.judge(samples[missed], None).verdicts["reasons"])
+        misses = _worst(misses, found, descending=False)
     if not results:
         raise Failure("The labelled input has no samples. `anomaly-monitor inspect` shows how it is read.")
     anomalous, flags, scores = (column.to_numpy() for column in pl.concat(results))
@@ -77,9 +79,11 @@ def _judge(model: Model, settings: Settings) -> Judge:
     return judge
 
 
-def _explainer(model: Model, settings: Settings) -> Judge | None:
+def _explainer(model: Model, settings: Settings) -> Judge:
     """Only anomalies get reasons, so the misses go before a judge that flags everything."""
-    if model.detector is None or model.forecast:  # a forecast cannot take samples out of their order
-        return None
-    eager = msgspec.structs.replace(model.detector, log_epsilon=np.inf, machine=None)
-    return _judge(msgspec.structs.replace(model, detector=eager), msgspec.structs.replace(settings, filter={}))
+    eager = replace(
+        model,
+        detector=model.detector and replace(model.detector, log_epsilon=np.inf, machine=None),
+        series=model.series and replace(model.series, log_epsilon=np.inf),
+    )
+    return _judge(eager, replace(settings, filter={}))

@@ -41,7 +41,11 @@ def gather(parts: Iterable[Samples], settings: Settings) -> tuple[Samples | None
             share *= 0.75
             kept = [old.filter(old[_PLACE] < share) for old in kept]
             held = sum(map(len, kept))
-    return (pl.concat(kept, how="diagonal").drop(_PLACE).tail(most) if kept else None), seen
+    if not kept:
+        return None, seen
+    samples = pl.concat(kept, how="diagonal").drop(_PLACE).tail(most)
+    # Many tools export the newest row first.
+    return (samples.sort(TIME, maintain_order=True) if is_series(settings, samples) else samples), seen
 
 
 def split(samples: Samples, validation: Samples | None, settings: Settings) -> Split:

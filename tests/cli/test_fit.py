@@ -1,5 +1,6 @@
 """`fit` and `evaluate`, through the real command."""
 
+import os
 import zipfile
 
 import numpy as np
@@ -7,6 +8,7 @@ import polars as pl
 import pytest
 from sklearn import metrics
 
+from tests import made_up
 from tests.harness import call, results
 
 TEXTBOOK = "--set", "model.kind=multivariate"
@@ -134,3 +136,35 @@ def test_labelled_rows_in_time_are_tested_on_the_latest(tmp_path, more):
     assert summary["validation"]["true_positives"] >= 2
     [figures] = results("evaluate", tmp_path / "all.csv", "--model", tmp_path / "m", "--json")
     assert [miss["line"] for miss in figures["misses"]] == [2952]
+
+
+def test_a_series_exported_newest_first_gives_the_same_model(tmp_path):
+    header, *lines = made_up.minutes(300).splitlines(keepends=True)
+    fits = [
+        results("fit", "--model", tmp_path / "m", "--json", stdin="".join([header, *rows]).encode())
+        for rows in (lines, lines[::-1])
+    ]
+    assert fits[0] == fits[1]
+
+
+@pytest.mark.parametrize("more", [(), ("--set", "key=host"), ("--set", "key=host", *TEXTBOOK)])
+def test_misses_that_are_judged_against_a_baseline_have_reasons(tmp_path, more):
+    header, *lines = made_up.minutes(400, faults=[350]).splitlines()
+    deaf = "--set", "filter.cpu.direction=down"
+    call("fit", "--model", tmp_path / "m", *more, stdin="\n".join([header, *lines[:300]]).encode())
+    labelled = [f"{header},label", *(f"{line},{int(minute == 50)}" for minute, line in enumerate(lines[300:]))]
+    [found] = results("evaluate", "--model", tmp_path / "m", "--json", *deaf, stdin="\n".join(labelled).encode())
+    [miss] = found["misses"]
+    assert (miss["line"], miss["reasons"][0]["feature"]) == (52, "cpu")
+    assert miss["reasons"][0]["value"] == float(lines[350].split(",")[2])
+
+
+def test_a_short_log_is_told_that_its_samples_are_windows(tmp_path):
+    log = "".join(f"2026-01-01T00:00:{second:02}Z INFO started job {second}\n" for second in range(60))
+    assert "A sample is a window of 5m" in call("fit", "--model", tmp_path / "m", stdin=log.encode(), status=1).stderr
+
+
+def test_a_model_never_takes_the_place_of_a_device_or_a_pipe(history, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    assert "Give --model a plain file" in call("fit", history, "--model", pipe, status=1).stderr
+    assert pipe.is_fifo()
