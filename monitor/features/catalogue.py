@@ -59,9 +59,16 @@ def novelty(messages: pl.DataFrame, rows: int) -> Floats:
 
 
 def fit_catalogue(history: Samples) -> Catalogue | None:
-    messages = _messages(history).select(ROW, "id")
+    messages = _messages(history)
     # By the number of samples, not of lines, so that a flood does not push the steady ones out.
-    seen = messages.unique().group_by("id").len().sort("len", "id", descending=[True, False]).head(limits.TEMPLATES)
+    seen = (
+        messages.select(ROW, "id")
+        .unique()
+        .group_by("id")
+        .len()
+        .sort("len", "id", descending=[True, False])
+        .head(limits.TEMPLATES)
+    )
     texts = flatten(history[TEXTS]).drop(ROW).unique("id")
     seen = seen.join(texts, on="id", how="left", maintain_order="left")
     # The text may have gone with a part of the history. What recurs is known all the same.
@@ -69,9 +76,13 @@ def fit_catalogue(history: Samples) -> Catalogue | None:
     if seen.is_empty():
         return None
     seen = seen.with_columns(leader=Templates(seen["text"]).leaders)
-    spread = messages.join(seen, on="id").select(ROW, "leader").unique().group_by("leader").len()
+    spread = (
+        messages.join(seen, on="id")
+        .group_by("leader")
+        .agg(len=pl.col(ROW).n_unique(), lines=pl.col("count").cast(pl.Int64).sum())
+    )
     # What only one sample had is still new. So the history itself shows how often something new is to be expected.
-    ranked = spread.filter(pl.col("len") > 1).sort("len", "leader", descending=[True, False])
+    ranked = spread.filter(pl.col("len") > 1).sort("len", "lines", "leader", descending=[True, True, False])
     ranks = np.full(len(seen), NEW)
     ranks[ranked["leader"].to_numpy()] = np.arange(len(ranked))
     shares = ranked["len"].to_numpy() / len(history)

@@ -73,6 +73,8 @@ class Counts:
         closing = self._counts[SAMPLE].is_in(places[SAMPLE].implode())
         counts = self._merged(self._counts.filter(closing)).join(places, on=SAMPLE, maintain_order="left")
         self._counts = self._counts.filter(~closing)
+        if 2 * len(self._counts) < len(closing):
+            self._counts = self._counts.with_columns(copied(self._counts[TEXT]))
 
         row, column, count = (counts[name].to_numpy() for name in (ROW, "column", "count"))
         totals = {

@@ -20,6 +20,8 @@ from monitor.data import (
     Rejected,
     Samples,
 )
+from monitor.errors import Failure
+from monitor.features.derive import operands
 from monitor.features.masks import Masker
 from monitor.features.samples import CLIENTS, EXAMPLES, STATUS, TEMPLATES, TEXTS, fields_of, flatten, nest
 from monitor.redact import Redactor
@@ -38,6 +40,10 @@ class Picker:
     def __init__(self, settings: Settings, layout: Layout) -> None:
         self.is_log = layout.is_log
         self.fields = fields_of(layout)
+        for name, expression in settings.derive.items():
+            if unknown := sorted(operands(expression) - set(self.fields)):
+                known = ", ".join([*self.fields, *layout.left_out][:12])
+                raise Failure(f"derive.{name} names {unknown[0]!r}, but the fields are: {known}. Give one of them.")
         self._keeps_text = settings.model.svm.kernel == "string" and not is_grouped(settings, layout)
         self._examples = settings.examples
         self._masker = Masker(settings.redact)

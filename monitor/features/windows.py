@@ -15,6 +15,7 @@ from monitor.features.samples import PARTIAL, SAMPLE, copied
 from monitor.features.tally import Tally
 
 _UNWATCHED_SHARE = 0.1
+_LATE = "Its window had closed: lines with later times came before it. Give lines oldest first (tac reverses a file)."
 
 
 class Windows:
@@ -40,7 +41,7 @@ class Windows:
         frame, rejected = stretch.frame, []
         if wrong.any():
             rejected = [
-                refused(frame.filter(late), "late", "Its window had closed: lines with later times came before it."),
+                refused(frame.filter(late), "late", _LATE),
                 refused(frame.filter(wrong & ~late), "time_ahead", "Its time is far ahead of the lines around it."),
             ]
             frame = frame.filter(~wrong)

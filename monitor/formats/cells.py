@@ -8,7 +8,6 @@ import polars as pl
 from monitor.data import TEXT
 from monitor.formats import delimited, jsonlines, patterns
 from monitor.formats.dialect import CONTAINER, TABLES, Dialect, text_of
-from monitor.formats.lines import UNSEEN
 
 
 def fields_of(dialect: Dialect, extract: Mapping[str, str]) -> list[str]:
@@ -31,7 +30,7 @@ def read(
     else:
         rows = patterns.cells(lines, dialect, own)
     if dialect.format == "journald" and (message := text_of("MESSAGE")) in rows:
-        rows = rows.with_columns(jsonlines.journal_text(rows[message]).str.replace_all(UNSEEN, ""))
+        rows = rows.with_columns(jsonlines.journal_text(rows[message]))
     more = {text_of(name): _extracted(pattern) for name, pattern in extract.items() if name in fields}
     if dialect.wrapper == "compose":
         more.setdefault(text_of("container"), pl.col(CONTAINER))

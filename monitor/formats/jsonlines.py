@@ -13,7 +13,7 @@ from monitor import limits
 from monitor.data import LINE, OURS, TEXT
 from monitor.errors import Failure
 from monitor.formats.dialect import FAULT, Dialect, number_of, text_of
-from monitor.formats.lines import filled, guarded
+from monitor.formats.lines import UNSEEN, filled, guarded
 from monitor.formats.names import usual
 
 Path = tuple[str, ...]
@@ -163,5 +163,5 @@ def journal_text(message: pl.Series) -> pl.Series:
         return message
     byte = "(?:1?[0-9]?[0-9]|2[0-4][0-9]|25[0-5])"
     at = message.str.contains(rf"^\[{byte}(?:, ?{byte})+\]$").arg_true()
-    texts = [bytes(map(int, array[1:-1].split(","))).decode(errors="replace") for array in message.gather(at)]
-    return message.clone().scatter(at, texts) if texts else message
+    texts = [bytes(map(int, array[1:-1].split(","))).decode(errors="replace") for array in message[at]]
+    return message.clone().scatter(at, pl.Series(texts).str.replace_all(UNSEEN, "")) if texts else message

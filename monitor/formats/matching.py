@@ -49,6 +49,8 @@ class Matcher:
         is_json = line[TEXT][0].startswith("{")
         if usual.wrapper:
             return usual
+        if self._layout.is_log and usual.format in ("json", "logfmt"):
+            return self._with_label(usual, line)
         if self._layout.is_log:
             # Anything can be read as text, so that says nothing.
             return None if usual.format == "text" and (is_json or patterns.guess(line) != "text") else usual
@@ -58,6 +60,13 @@ class Matcher:
         names = Names(found.names)
         paths = {name: usual.paths.get(name, (name,)) for name in usual.names if not names.find(name)} | found.paths
         return msgspec.structs.replace(found, names=tuple(paths), paths=paths, time=usual.time, spelling=usual.spelling)
+
+    def _with_label(self, usual: Dialect, line: pl.DataFrame) -> Dialect:
+        """A log to be judged may have labels, although the history had none."""
+        found = jsonlines.recognise(line) if usual.format == "json" else patterns.recognise(line, usual.format)
+        if not (name := Names(found.names).find(self._settings.label)) or name in usual.names:
+            return usual
+        return msgspec.structs.replace(usual, names=(*usual.names, name), paths=found.paths | usual.paths)
 
     def from_opening(self, chunk: Chunk) -> Dialect:
         """Raises Failure where the features are not to be had."""

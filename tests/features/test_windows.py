@@ -7,6 +7,7 @@ from polars.testing import assert_frame_equal
 
 from monitor import limits
 from monitor.data import KEY, LABEL, LINE, TIME
+from monitor.errors import Failure
 from monitor.features import counts
 from monitor.features.samples import CLIENTS, LINES, PARTIAL, TEMPLATES, TEXTS, high
 from tests.features.logs import DAY, T0, Driver, in_pieces, layout, minutes, records, word
@@ -17,6 +18,11 @@ YEAR = 365 * DAY
 def test_table_rows_are_samples_as_they_stand():
     driver = Driver(layout("cpu", is_log=False)).feed(records([3, 1], cpu=[0.5, None], other=["a", "b"]))
     assert driver.samples.rows() == [("app.log", 1, T0 + 3, None, 0.5), ("app.log", 2, T0 + 1, None, None)]
+
+
+def test_derive_that_names_no_field_is_refused():
+    with pytest.raises(Failure, match=r"derive\.x names 'nosuch', but the fields are: cpu"):
+        Driver(layout("cpu", is_log=False), derive={"x": "cpu / nosuch"})
 
 
 def test_windows_count_their_lines_and_an_outage_gives_empty_ones():

@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from monitor import limits
-from monitor.data import KEY, LEVEL, MESSAGE, TEXT, TIME
+from monitor.data import KEY, LABEL, LEVEL, MESSAGE, TEXT, TIME
 from monitor.errors import Misuse
 from tests.formats.reading import read
 from tests.harness import Daemon, free_port, program, until
@@ -195,6 +195,13 @@ def test_plain_line_among_a_containers_json_is_kept():
 def test_keys_that_are_ids_do_not_become_thousands_of_fields():
     got = read("\n".join(json.dumps({"msg": "hi", "n": 1, f"user{i}": 1}) for i in range(1000)))
     assert (got.layout.numeric, list(got.layout.left_out)) == (("n",), ["msg"])
+
+
+@pytest.mark.parametrize(
+    ("history", "line"), [('{"msg": "a"}', '{"msg": "b", "label": 1}'), ("msg=a n=1", "msg=b n=2 label=1")]
+)
+def test_labels_are_read_although_the_history_had_none(history, line):
+    assert read(line, read(history).layout)[LABEL] == [True]
 
 
 def test_extract_makes_fields_and_ignore_drops_records():
