@@ -1,5 +1,6 @@
 """The command line. Each command is a module, imported only when it is used."""
 
+import errno
 import importlib
 import logging
 import os
@@ -8,7 +9,7 @@ import sys
 import click
 
 from monitor import __version__
-from monitor.errors import Failure
+from monitor.errors import Failure, Misuse
 
 COMMANDS = (
     "demo",
@@ -74,7 +75,14 @@ def main() -> None:
     log.addHandler(_Stderr())
     log.setLevel(logging.INFO)
     try:
+        if sys.stdin is None or sys.stdout is None:  # the next file to be opened would take its place
+            raise Misuse("stdin or stdout is closed. Redirect it to /dev/null instead.")
         commands(prog_name="anomaly-monitor")
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        log.error("Cannot write the results: %s. Make room, or send them elsewhere.", error.strerror)
+        os._exit(1)  # a normal exit would try to flush stdout again
     except Failure as error:
         log.error("%s", error)
         sys.exit(error.status)

@@ -6,7 +6,7 @@ import pytest
 from monitor import __version__
 from monitor.cli import COMMANDS
 from tests import made_up
-from tests.harness import call, results
+from tests.harness import COMMAND, call, results
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -44,3 +44,14 @@ def test_stream_must_be_named_where_there_are_several(tmp_path):
 def test_input_that_ends_in_the_warm_up_says_so():
     done = call("score", stdin=made_up.rows(20).encode())
     assert done.stdout == "" and "Nothing was scored" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("redirection", "status", "message"),
+    [(">/dev/full", 1, "Cannot write the results: No space left on device"), ("<&-", 2, "stdin or stdout is closed")],
+)
+def test_unusable_standard_stream_is_a_one_line_error(redirection, status, message):
+    line = f"{COMMAND} score --all {redirection}"
+    done = subprocess.run(line, shell=True, input=made_up.rows(20), capture_output=True, text=True, timeout=60)
+    [said] = done.stderr.splitlines()
+    assert done.returncode == status and message in said
