@@ -13,6 +13,7 @@ from monitor.config import Settings
 from monitor.data import TIME, Feedback, Layout, Samples, State
 from monitor.errors import Failure
 from monitor.features.columns import Columns
+from monitor.features.samples import LINES, TEMPLATES
 from monitor.models.detector import Detector
 from monitor.models.series.detector import SeriesDetector
 from monitor.models.series.forecast import Forecast
@@ -50,7 +51,8 @@ def is_series(settings: Settings, samples: Samples) -> bool:
     """Settings that describe a density of the values themselves ask for each sample to be judged by itself."""
     model = settings.model
     of_rows = model.kind != "auto" or model.pca or model.clusters or model.contamination or model.svm.kernel
-    return not of_rows and settings.session is None and samples[TIME].null_count() < len(samples)
+    messages = TEMPLATES in samples and LINES not in samples  # one line says nothing of the next
+    return not (of_rows or messages) and settings.session is None and samples[TIME].null_count() < len(samples)
 
 
 def to_bytes(model: Model) -> bytes:

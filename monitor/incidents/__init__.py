@@ -75,7 +75,7 @@ class Incidents:
                 events.append(Event(start, opened.report()))
             start = stop
         self._unplotted = latest([*self._unplotted, batch])
-        if batch.x.size > _HELD_CELLS:
+        if batch.x.size > _HELD_CELLS or any(kind.is_nested() for kind in batch.samples.dtypes):  # raw lines are large
             self._lately()
         self._memory.echoes = [echo.after(batch) for echo in self._memory.echoes if echo.until > batch.clock[-1]]
         return events, ages
