@@ -1,8 +1,13 @@
+import glob
+import logging
+import os
 from pathlib import Path
 
 import click
 
 from monitor.cli import options
+
+log = logging.getLogger(__name__)
 
 
 @click.command("check")
@@ -23,6 +28,7 @@ def command(state_dir: str | None, choice: options.Choice) -> None:
     from monitor.config.edits import Cost, cost, edits, portable, shown
     from monitor.errors import Failure
     from monitor.redact import printable
+    from monitor.sources.names import is_path
     from monitor.store import Store
 
     prices = {
@@ -35,12 +41,15 @@ def command(state_dir: str | None, choice: options.Choice) -> None:
     click.echo(f"{choice.config} is valid.")
     for name, settings in config.streams.items():
         click.echo(printable(f"{name}: reads {', '.join(settings.input)}"))
+        for spec in filter(is_path, (*settings.input, *settings.history)):
+            if not (os.path.exists(spec) or any(glob.iglob(spec, recursive=True))):
+                log.warning("%s: there is nothing at %s now. If that is not meant, check the path.", name, spec)
     if not config.state_dir:
         return
     try:
         store = Store(Path(config.state_dir), guest=True)
     except Failure as error:
-        click.echo(f"What an edit would cost is not known: {error}", err=True)
+        log.info("What an edit would cost is not known: %s", error)
         return
     for name, settings in config.streams.items():
         if state := store.parts(name).get("state"):

@@ -14,6 +14,7 @@ import msgspec
 import yaml
 
 from monitor import limits
+from monitor.config.settings import Settings
 from monitor.errors import Misuse
 
 Tree: TypeAlias = dict[str, Any]
@@ -76,12 +77,20 @@ def build(kind: type[S], tree: object, path: str = "") -> S:
         where = f"{path}.{key}".lstrip(".")
         field = fields.get(key.lower())
         if field is None:
-            close = difflib.get_close_matches(key.lower(), fields, 1)
-            remedy = f"Did you mean {close[0]}?" if close else f"The settings here are {', '.join(fields)}."
-            raise Misuse(f"{where} is not a setting. {remedy}")
+            raise Misuse(f"{where} is not a setting. {_remedy(key.lower(), list(fields))}")
         if raw not in _NOTHING:
             values[field.name] = _value(field.type, raw, where)
     return kind(**values)
+
+
+def _remedy(key: str, known: list[str]) -> str:
+    section, dot, rest = key.partition(".")
+    if dot and section in known:
+        return f"In a file, write `{rest}:` indented under `{section}:`."
+    if "streams" in known and key in Settings.__struct_fields__:
+        return "Put it under a stream's name, below `streams:`."
+    close = difflib.get_close_matches(key, known, 1)
+    return f"Did you mean {close[0]}?" if close else f"The settings here are {', '.join(known)}."
 
 
 def _section(tree: object, path: str, holds: str) -> Tree:
