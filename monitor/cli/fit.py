@@ -48,6 +48,7 @@ def command(
     from monitor.cli.reading import Reading, progress
     from monitor.cli.setup import one_stream
     from monitor.config.edits import portable
+    from monitor.data import LABEL, TIME
     from monitor.features.sampler import slim
     from monitor.outputs.printing import duration
     from monitor.pipeline import Pipeline
@@ -77,6 +78,8 @@ def command(
         if labelled is None:
             raise Failure(f"{validation} has no samples. `anomaly-monitor inspect` shows how it is read.")
         require_labels(labelled, settings)
+        if bundle.is_series(settings, samples) and labelled[TIME].has_nulls():
+            raise Failure(f"The history has times, and {validation} lacks them. Add them, or use --set time=none.")
     parts = split(samples, labelled, settings)
     with progress("Fitting"):
         history = slim(parts.train)
@@ -86,6 +89,9 @@ def command(
             )
         )
         tested = labelled if parts.test is None else parts.test
+        if tested is not None and not tested[LABEL].any():
+            log.warning("There is no anomaly among the %s samples to test on, so F1 is not known.", f"{len(tested):,}")
+            tested = None
         figures = None if tested is None else msgspec.to_builtins(evaluate(model, settings, [tested]).confusion)
     bundle.save(model, model_file)
 

@@ -60,7 +60,18 @@ def load(
         if read_models and (file := settings[name].model.file):
             models[name] = bundle.load(Path(file))
             settings[name] = with_model(settings[name], given, models[name].settings)
+            _check_masked(models[name], settings[name])
     return msgspec.structs.replace(config, streams=settings), models
+
+
+def _check_masked(model: Model, settings: Settings) -> None:
+    """A template that a new pattern matches would still be shown, and its lines would all seem new."""
+    if settings.redact == model.settings.redact or model.columns.catalogue is None:
+        return
+    old, new = Redactor(model.settings.redact), Redactor(settings.redact)
+    for name, label in zip(model.columns.names, model.columns.labels, strict=True):
+        if name != label and new.text(name) != old.text(name):
+            raise Misuse(f"redact matches a template that {settings.model.file} holds unmasked. Fit again with it.")
 
 
 def _chosen(streams: Tree, choice: Choice) -> Tree:

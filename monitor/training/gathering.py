@@ -1,5 +1,6 @@
 """From input of any length to the bounded samples that `fit` trains, validates and tests on."""
 
+import logging
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -11,7 +12,10 @@ from monitor.config import Settings
 from monitor.data import INCIDENT, LABEL, TIME, Samples
 from monitor.features.sampler import EVIDENCE
 
+log = logging.getLogger(__name__)
+
 CELLS = 10_000_000
+_MOSTLY = 0.75  # scikit-learn, for one, writes 1 for normal and -1 for an anomaly
 _CELLS_OF_A_LIST = 100
 _PLACE = "§place"
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples fall evenly, and in step with no period that the rows may have
@@ -57,6 +61,11 @@ def split(samples: Samples, validation: Samples | None, settings: Settings) -> S
     samples = samples.with_columns(pl.Series(INCIDENT, anomalous))
     if validation is not None or not anomalous.any():
         return Split(samples, validation, None)
+    if anomalous.mean() > _MOSTLY:
+        log.warning(
+            "%d%% of the samples have the label 1, which marks an anomaly. If it means normal, swap the labels.",
+            100 * anomalous.mean(),
+        )
     if timed := samples[TIME].null_count() < len(samples):
         order = samples[TIME].arg_sort().to_numpy()
     else:

@@ -152,8 +152,8 @@ def test_misses_that_are_judged_against_a_baseline_have_reasons(tmp_path, more):
     header, *lines = made_up.minutes(400, faults=[350]).splitlines()
     deaf = "--set", "filter.cpu.direction=down"
     call("fit", "--model", tmp_path / "m", *more, stdin="\n".join([header, *lines[:300]]).encode())
-    labelled = [f"{header},label", *(f"{line},{int(minute == 50)}" for minute, line in enumerate(lines[300:]))]
-    [found] = results("evaluate", "--model", tmp_path / "m", "--json", *deaf, stdin="\n".join(labelled).encode())
+    later = labelled("\n".join([header, *lines[300:]]), lambda row: int(row == 50))
+    [found] = results("evaluate", "--model", tmp_path / "m", "--json", *deaf, stdin=later)
     [miss] = found["misses"]
     assert (miss["line"], miss["reasons"][0]["feature"]) == (52, "cpu")
     assert miss["reasons"][0]["value"] == float(lines[350].split(",")[2])
@@ -168,3 +168,34 @@ def test_a_model_never_takes_the_place_of_a_device_or_a_pipe(history, tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     assert "Give --model a plain file" in call("fit", history, "--model", pipe, status=1).stderr
     assert pipe.is_fifo()
+
+
+def labelled(text, label):
+    header, *lines = text.splitlines()
+    return "\n".join([f"{header},label", *(f"{line},{label(row)}" for row, line in enumerate(lines))]).encode()
+
+
+def test_a_series_is_not_validated_on_rows_with_no_time(tmp_path):
+    (path := tmp_path / "undated.csv").write_bytes(labelled(made_up.rows(50), lambda row: int(row == 9)))
+    done = call("fit", "--model", tmp_path / "m", "--validation", path, stdin=made_up.minutes(99).encode(), status=1)
+    assert "undated.csv lacks them" in done.stderr
+
+
+def test_a_test_with_no_anomaly_in_it_gives_no_f1(tmp_path):
+    early = labelled(made_up.minutes(200, faults=[50]), lambda row: int(50 <= row < 55))
+    done = call("fit", "--model", tmp_path / "m", stdin=early)
+    assert "no anomaly among the 40 samples to test on" in done.stderr
+    assert "F1" not in done.stdout
+
+
+def test_labels_that_look_swapped_are_pointed_out(tmp_path):
+    swapped = labelled(made_up.rows(400), lambda row: 1 if row % 10 else -1)
+    assert "90% of the samples have the label 1" in call("fit", "--model", tmp_path / "m", stdin=swapped).stderr
+
+
+def test_a_model_that_holds_what_a_new_pattern_masks_is_refused(tmp_path):
+    log = "".join(f"2026-01-01T{hour:02}:00:00Z INFO mail sent to the Smiths\n" for hour in range(24)).encode()
+    call("fit", "--model", tmp_path / "m", stdin=log)
+    call("score", "--model", tmp_path / "m", "--set", "redact=Jones", stdin=log)
+    done = call("score", "--model", tmp_path / "m", "--set", "redact=Smiths", stdin=log, status=2)
+    assert "Fit again" in done.stderr
