@@ -107,7 +107,7 @@ def _only(part: _Part, chosen: NDArray[np.bool_]) -> _Part:
 
 
 def _renumbered(keys: Integers, places: Integers) -> Integers:
-    return places[keys >> 32] << 32 | keys & _CELL
+    return np.asarray(places[keys >> 32] << 32 | keys & _CELL)
 
 
 def _quantiles(row: Integers, buckets: Integers, count: Integers, rows: int) -> list[Floats]:

@@ -66,7 +66,7 @@ class Messages:
         if self._redactor:
             messages = self._redactor.column(messages.to_series()).to_frame()
         return rows.hstack(
-            [messages.select(self._gist).to_series()[bodies.index], bodies.each(self._level), own]
+            [messages.select(self._gist).to_series()[bodies.which], bodies.each(self._level), own]
         ), bodies
 
     def _bodies(self, rows: pl.DataFrame) -> list[pl.Series]:

@@ -205,5 +205,5 @@ def _text_cells(lines: pl.DataFrame, dialect: Dialect) -> pl.DataFrame:
     pattern = stamp_pattern(dialect.spelling, anchored=dialect.anchored) + " ?"
     stamp = lines[TEXT].str.extract(pattern, 0)
     body = _after(lines[TEXT], stamp) if dialect.anchored else lines[TEXT].str.replace(pattern, "")
-    time = stamp.str.strip_chars("[ ").alias(text_of("time"))
+    time = (stamp.str.strip_prefix("[") if (stamp >= "[").any() else stamp).alias(text_of("time"))
     return lines.hstack([body.alias(BODY), stamp.is_not_null().alias(HEADED), time])

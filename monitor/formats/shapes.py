@@ -6,25 +6,27 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from monitor.distinct import Indices, distinct
+from monitor.distinct import distinct
 
 _TAB = "#011"  # as rsyslog writes it
 _HEX_REACH = 8  # how far from a digit the letters a to f still belong to its number
 
 
 class Shapes(NamedTuple):
-    """Line i is like the row index[i] of the frame."""
+    """Line i is like the row which[i] of the frame."""
 
     frame: pl.DataFrame
-    index: Indices
+    which: pl.Series
 
     def each(self, value: pl.Expr) -> pl.Series:
         """The value for each line."""
-        return self.frame.select(value).to_series()[self.index]
+        return self.frame.select(value).to_series()[self.which]
 
     def holds(self, test: pl.Expr) -> np.ndarray:
         found = self.frame.select(test).to_series()
-        return (found.fill_null(False) if found.has_nulls() else found).to_numpy()[self.index]
+        if not found.any():
+            return np.zeros(len(self.which), np.bool_)
+        return found.fill_null(False).to_numpy()[self.which.to_numpy()]
 
 
 def shapes(body: pl.Series, fields: Iterable[pl.Series] = (), *, keep_numbers: bool = False) -> Shapes:
@@ -38,7 +40,8 @@ def shapes(body: pl.Series, fields: Iterable[pl.Series] = (), *, keep_numbers: b
         lines = _without_numbers(text, lines.str.len_bytes().to_numpy()).alias(body.name)
     columns = [lines.zip_with(body.is_not_null(), body) if body.has_nulls() else lines, *fields]
     heads, index = distinct(*(column.hash().to_numpy() for column in columns))
-    return Shapes(pl.DataFrame([column[heads] for column in columns]), index)
+    first, which = (pl.Series(rows.astype(np.uint32)) for rows in (heads, index))
+    return Shapes(pl.DataFrame([column[first] for column in columns]), which)
 
 
 def _joined(lines: pl.Series) -> bytes:

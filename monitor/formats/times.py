@@ -53,6 +53,7 @@ def _read(stamps: pl.Series, spelling: str) -> tuple[Floats, Floats]:
 
 def _like_the_first(stamps: pl.Series, pattern: str, date: str) -> tuple[Floats, Floats] | None:
     """Reads the stamps that have the first one's very shape and zone. A fixed shape parses ten times as fast."""
+    pattern += " ?"  # as it is cut from a line
     first = next(filter(None, (re.fullmatch(pattern, stamp) for stamp in stamps.head(5).to_list() if stamp)), None)
     if not first or first["half"]:
         return None
