@@ -17,6 +17,7 @@ _IS = rf"(?:{_COLOUR}|{_QUOTE}|[\] \t])*(?:=>|:=|[:=>]|%3d)(?:{_COLOUR}|[\[ \t])
 _WORDS = r"password|passwd|passphrase|pwd|secret|token|credential|signature|(?:api|access|private|license)[_-]?key"
 _SHORT = r"(?:(?-u:\b)|_)(?:pass|pw|auth|jwt|otp)|sess(?:ion)?[_-]?id"
 _NAME = rf"(?:(?:{_WORDS})(?:[_-][a-z0-9_-]*|s|key|hash|[0-9]*)|{_SHORT})"
+_OPTIONS = r"curl .*?(?:-u|--user) +|sshpass +-p *|mysql(?:dump|admin)? (?:.*? )?(?-i:-p)"
 # Each group is an opening quote. The closing one is left in place, and a cut line need not have one.
 _QUOTED = "|".join(
     (
@@ -39,10 +40,11 @@ _TOKENS = (
 _RULES = (
     r"(-----BEGIN [A-Z ]*PRIVATE KEY-----)(?s:.*)",
     rf"(?i)((?:authorization|cookie){_IS})(?:{_QUOTED}|[^\n]+)",
-    rf"(?i)({_NAME}{_IS}|--[a-z-]*{_NAME} +|curl .*?(?:-u|--user) +)(?:{_QUOTED}|{_WORD})",
+    rf"(?i)({_NAME}{_IS}|--[a-z-]*{_NAME} +|{_OPTIONS})(?:{_QUOTED}|{_WORD})",
     rf"(?i)((?:password|identified by) +)(?:{_QUOTED})",
     r"(?i)((?-u:\b)bearer +)[a-z0-9._~+/=-]{8,}",
     rf"(?-u:\b(?:{'|'.join(_TOKENS)}))",
+    r'("[A-Z_]+" ?: ?\[ ?)(?:[0-9]+, ?){7,}[0-9]*',  # journalctl spells a text with escapes as its bytes
     r'([?&][^\s"=&?]*=)(?:[^\s"&\\]|\\+[^\s"\\])+',
 )
 _KEEP_GROUPS = "${1}${2}${3}${4}${5}${6}" + MASK
