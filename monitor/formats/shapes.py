@@ -26,7 +26,7 @@ class Shapes(NamedTuple):
         found = self.frame.select(test).to_series()
         if not found.any():
             return np.zeros(len(self.which), np.bool_)
-        return found.fill_null(False).to_numpy()[self.which.to_numpy()]
+        return np.asarray(found.fill_null(False).to_numpy()[self.which.to_numpy()])
 
 
 def shapes(body: pl.Series, fields: Iterable[pl.Series] = (), *, keep_numbers: bool = False) -> Shapes:
