@@ -6,6 +6,7 @@ from monitor.data import OURS
 
 FAULT = "§fault"  # String: why the line does not fit its format, or null
 BODY = "§body"  # String: a log line without its header
+SHOWN = "§shown"  # String: the line as people are shown it, where that is not as it was written
 HEADED = "§headed"  # Boolean: the line has a header of its own, so it is no bare part of a stack trace
 CONTAINER = "§container"  # String: the name that docker compose puts in front of a line
 

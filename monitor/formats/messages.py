@@ -5,13 +5,14 @@ import polars as pl
 from monitor.config.settings import Settings
 from monitor.data import LEVEL, MESSAGE, TEXT
 from monitor.formats import levels
-from monitor.formats.dialect import BODY, FAULT, HEADED, text_of
+from monitor.formats.dialect import BODY, FAULT, HEADED, SHOWN, text_of
 from monitor.formats.records import Binding
 from monitor.formats.shapes import Shapes, shapes
 from monitor.redact import Redactor
 
 OWN = "§own"  # Boolean
 _CHARACTERS = 1000
+_IN_SIGHT = 240  # so much of an example line is printed
 _LATER_LINES_AND_COLOURS = r"(?s)\n.*|\x1b\[[0-9;]*m"
 _WORD_WITH_DIGIT = r"[A-Za-z_.-]*[0-9](?:[0-9A-Za-z_.:/+-]*[0-9A-Za-z_])?"
 _OWN_NAME = r"^anomaly-monitor(?:@.*)?(?:\.service)?$"
@@ -65,9 +66,28 @@ class Messages:
         messages = bodies.frame.select(self._message)
         if self._redactor:
             messages = self._redactor.column(messages.to_series()).to_frame()
-        return rows.hstack(
-            [messages.select(self._gist).to_series()[bodies.which], bodies.each(self._level), own]
-        ), bodies
+        gists = messages.select(self._gist).to_series()[bodies.which]
+        return rows.hstack([gists, bodies.each(self._level), own, *self._shown(rows)]), bodies
+
+    def _shown(self, rows: pl.DataFrame) -> list[pl.Series]:
+        """Example lines are cut short, and JSON may have its message anywhere."""
+        roles, dialect, text = self._binding.roles, self._binding.dialect, rows[TEXT]
+        if dialect.format == "journald":
+            program, unit, pid = (
+                pl.col(text_of(roles[role])) if role in roles else pl.lit(None, pl.String)
+                for role in ("program", "unit", "pid")
+            )
+            writer = pl.coalesce(program, unit, pl.lit("unknown"))
+            line = pl.concat_str(writer, pl.format("[{}]", pid).fill_null(""), pl.lit(": "), BODY)
+            return [rows.select(pl.coalesce(line, TEXT).alias(SHOWN)).to_series()]
+        if dialect.format != "json" or not (path := dialect.paths.get(roles.get("message", ""))):
+            return []
+        if not (long := text.str.len_bytes() > _IN_SIGHT).any():
+            return []
+        late = long & (text.str.find(f'"{path[-1]}"', literal=True) > _IN_SIGHT // 2) & rows[HEADED]
+        if (at := (late & rows[BODY].is_not_null()).arg_true()).is_empty():
+            return []
+        return [text.alias(SHOWN).scatter(at, rows[BODY][at] + " " + text[at])]
 
     def _bodies(self, rows: pl.DataFrame) -> list[pl.Series]:
         """Gives the formats that have a field for the message the BODY and HEADED that the others have."""

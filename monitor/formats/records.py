@@ -10,7 +10,7 @@ import polars as pl
 from monitor.config.settings import Settings
 from monitor.data import KEY, LABEL, LEVEL, LINE, MESSAGE, SOURCE, TEXT, TIME, Layout
 from monitor.formats import cells, numbers
-from monitor.formats.dialect import Dialect, number_of, text_of
+from monitor.formats.dialect import SHOWN, Dialect, number_of, text_of
 from monitor.formats.lines import Refusals, filled
 from monitor.formats.names import Names
 from monitor.formats.traces import TRACE
@@ -34,6 +34,8 @@ class Binding:
         self.time = tuple(filter(None, map(names.find, dialect.time)))
         roles = (*conventional, "level", "message", "program", "unit") if layout.is_log else ()
         self.roles = {role: name for role in roles if (name := names.for_role(role))}
+        if dialect.format == "journald" and layout.is_log and "_PID" in known:
+            self.roles["pid"] = "_PID"
         if "status" in conventional:
             self.numbers["status"] = self.roles.get("status")
         self._texts = {"client": self.roles.get("client")} if "client" in conventional else {}
@@ -69,7 +71,8 @@ class Binding:
                 rows.select(pl.when(~label.is_in(numbers.MISSING)).then(label.is_in(_TRUE)).alias(LABEL))[LABEL]
             )
         if self._layout.is_log:
-            columns.append(rows[TEXT] if TRACE not in rows else rows[TEXT] + ("\n" + rows[TRACE]).fill_null(""))
+            line = rows[SHOWN].alias(TEXT) if SHOWN in rows else rows[TEXT]
+            columns.append(line if TRACE not in rows else line + ("\n" + rows[TRACE]).fill_null(""))
             columns += [column(name if name in rows else None, name, pl.String) for name in (MESSAGE, LEVEL)]
         elif self._words is not None:
             words = pl.concat_str(pl.lit(None), *map(text_of, self._words), separator=" ", ignore_nulls=True)

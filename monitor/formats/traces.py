@@ -9,7 +9,7 @@ import polars as pl
 
 from monitor import limits
 from monitor.data import TEXT
-from monitor.formats.dialect import BODY, HEADED
+from monitor.formats.dialect import BODY, HEADED, SHOWN
 from monitor.formats.levels import WORDS
 from monitor.formats.lines import Refusals
 from monitor.formats.shapes import Shapes, shapes
@@ -106,7 +106,8 @@ def join(
     lines, held, starts = lines.head(end), lines.slice(end), starts[:end]
     if starts.all():
         return lines, held
-    below = lines.select(TEXT, record=pl.Series(np.cumsum(starts) - 1)).filter(~starts)
+    shown = pl.col(SHOWN if SHOWN in lines else TEXT).alias(TEXT)
+    below = lines.select(shown, record=pl.Series(np.cumsum(starts) - 1)).filter(~starts)
     traces = below.group_by("record", maintain_order=True).agg(pl.col(TEXT).str.join("\n"))
     records = lines.filter(starts)
     return records.with_columns(

@@ -256,3 +256,18 @@ def test_named_format_overrules_the_guess():
 def test_wrong_setting_is_named(settings, message):
     with pytest.raises(Misuse, match=message):
         read("", **settings)
+
+
+def test_journal_entry_is_shown_as_its_message_but_matched_as_it_was_written():
+    lines = [journal(line, SYSLOG_IDENTIFIER="app", ZONE="a") for line in ("lost", "\tat b.B.run(B.java:1)")]
+    lines += [journal("noise", ZONE="b"), journal("up", _SYSTEMD_UNIT="db.service", _PID=None)]
+    got = read("\n".join(lines), ignore=['"ZONE": "b"'], extract={"place": '"ZONE": "(.)"'}, key="place")
+    assert got[TEXT] == ["app[7]: lost\napp[7]: \tat b.B.run(B.java:1)", "db.service: up"]
+    assert (got[KEY], got.reasons) == (["a", None], [(3, "ignored")])
+
+
+@pytest.mark.parametrize("wrapped", [str, lambda line: docker(line + "\n").strip()])
+def test_long_json_line_is_shown_with_its_message_in_front(wrapped):
+    late, early = (json.dumps(fields) for fields in ({"a": "x" * 300, "msg": "lost"}, {"msg": "up", "a": "x" * 300}))
+    got = read("\n".join(map(wrapped, [late, early])), ignore=["^lost"])
+    assert got[TEXT] == [f"lost {late}", early]
