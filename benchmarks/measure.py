@@ -99,7 +99,7 @@ class Daemon(Process):
             self.address = f"127.0.0.1:{probe.getsockname()[1]}"
         super().__init__([COMMAND, "run", *args, "--listen", self.address], **more)
 
-    def reach(self, name, value, every=0.1):
+    def reach(self, name, value, every=0.5):
         """A function that sums a metric, from the first scrape in which `name` is at least `value`."""
         while self.alive():
             with contextlib.suppress(OSError), urllib.request.urlopen(f"http://{self.address}/metrics") as response:

@@ -5,7 +5,7 @@ time, children included, which takes start-up and the loading or fitting of a mo
 `whole run` leaves them in. Memory is the peak of the main process, without the daemon's child that fits.
 
 We use a fitted model unless the case says `learning`, and input comes through a pipe unless it says `file`. Other
-commands than `run` read a file. The daemon keeps a state directory, and is scraped ten times a second to see when it
+commands than `run` read a file. The daemon keeps a state directory, and is scraped twice a second to see when it
 is done. The peers are held to one thread, which spares them CPU time; we are not. mtail reads only the file, since
 its one-shot mode does not finish a pipe. Kafka is in benchmarks/kafka.py.
 """

@@ -87,7 +87,10 @@ class Store:
                 for name, data in change.parts.items():
                     db.execute("DELETE FROM parts WHERE stream = ? AND name = ?", (stream, name))
                     if data is not None:
-                        db.execute("INSERT INTO parts VALUES (?, ?, ?)", (stream, name, data))
+                        # Bound as a value, a large part would be copied twice more.
+                        row = db.execute("INSERT INTO parts VALUES (?, ?, zeroblob(?))", (stream, name, len(data)))
+                        with db.blobopen("parts", "data", row.lastrowid or 0) as blob:
+                            blob.write(data)
                 for incident in change.incidents:
                     db.execute(
                         "INSERT INTO incidents VALUES (?, ?, ?, NULL, ?)"
@@ -95,8 +98,8 @@ class Store:
                         (incident.id, stream, incident.outcome is None, codec.dumps(incident, compress=True)),
                     )
                 for kept in change.models:
-                    row = stream, kept.id, kept.fitted, kept.samples, kept.data
-                    db.execute("INSERT OR IGNORE INTO models VALUES (?, ?, ?, ?, ?)", row)
+                    values = stream, kept.id, kept.fitted, kept.samples, kept.data
+                    db.execute("INSERT OR IGNORE INTO models VALUES (?, ?, ?, ?, ?)", values)
                 db.executemany("DELETE FROM orders WHERE number = ?", [(number,) for number in change.obeyed])
                 _trim(db, "incidents", stream, INCIDENTS, "label IS NULL AND open = 0")
                 _trim(db, "incidents", stream, INCIDENTS, "label IS NULL AND open = 1")

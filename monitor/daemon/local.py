@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from monitor import bundle, codec
 from monitor.bundle import Model
@@ -20,6 +20,22 @@ from monitor.store import Change, KeptModel
 from monitor.stream import Stream
 
 log = logging.getLogger(__name__)
+
+
+class _Encoded(Mapping[str, bytes | None]):
+    """Each part as bytes only while it is written, so that a checkpoint does not hold a second history."""
+
+    def __init__(self, parts: Mapping[str, object]) -> None:
+        self._parts = parts
+
+    def __getitem__(self, name: str) -> bytes | None:
+        return None if (part := self._parts[name]) is None else codec.dumps(part)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parts)
+
+    def __len__(self) -> int:
+        return len(self._parts)
 
 
 class LocalRunner:
@@ -148,7 +164,7 @@ class LocalRunner:
         if model and model_id and self._stream.learns and f"model/{model_id}" in fresh:
             kept = [KeptModel(model_id, time.time(), model.summary["samples"], bundle.to_bytes(model))]
         return Change(
-            parts=dict.fromkeys(self._on_disk - parts.keys()) | {name: codec.dumps(parts[name]) for name in fresh},
+            parts=_Encoded(dict.fromkeys(self._on_disk - parts.keys()) | {name: parts[name] for name in fresh}),
             incidents=[*self._closed.values(), *self._streams.health.open_incidents],
             models=kept,
             obeyed=list(self._obeyed),

@@ -235,4 +235,6 @@ class Sampler:
         return samples, rejected
 
     def _labels_if_any(self, samples: Samples) -> Samples:
-        return samples if self._labelled else samples.drop(LABEL)
+        if not self._labelled:
+            samples.drop_in_place(LABEL)  # `drop` would start a query
+        return samples

@@ -104,7 +104,7 @@ class KeyTable:
         self.restore({"keys": old.keys.to_frame(), "arrays": arrays | {"heard": old["heard"]}})
 
     def snapshot(self) -> State:
-        return {"keys": self.keys.to_frame(), "arrays": {name: self[name].copy() for name in self._arrays}}
+        return {"keys": self.keys.to_frame(), "arrays": {name: self[name] for name in self._arrays}}
 
     def restore(self, state: State) -> None:
         self.keys = state["keys"].to_series()
