@@ -36,9 +36,9 @@ def command(inputs: tuple[str, ...], model_file: Path, as_json: bool, choice: op
     chosen = one_stream(choice, inputs, model_file)
     model, settings = chosen.model, chosen.settings
     assert model
-    found = evaluate(
-        model, settings, Reading(settings.input, Pipeline(settings, model.layout, model.plan)), explain=True
-    )
+    pipeline = Pipeline(settings, model.layout, model.plan)
+    found = evaluate(model, settings, Reading(settings.input, pipeline), explain=True)
+    pipeline.reader.check_labels()
     figures = {"samples": len(found.score), **msgspec.to_builtins(found.confusion), **found.ranking()}
     mistakes = {"misses": found.misses, "false_alarms": found.false_alarms}
     if as_json:

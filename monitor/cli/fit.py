@@ -61,6 +61,7 @@ def command(
     bundle.check_replaceable(model_file)
     reading = Reading(settings.input, Pipeline(settings))
     samples, seen = gather(reading, settings)
+    reading.pipeline.reader.check_labels()
     layout, plan = reading.pipeline.layout, reading.pipeline.plan
     if samples is None or layout is None:
         raise Failure(
@@ -74,7 +75,9 @@ def command(
         )
     labelled = None
     if validation:
-        labelled, _ = gather(Reading([validation], Pipeline(settings, layout, plan)), settings)
+        pipeline = Pipeline(settings, layout, plan)
+        labelled, _ = gather(Reading([validation], pipeline), settings)
+        pipeline.reader.check_labels()
         if labelled is None:
             raise Failure(f"{validation} has no samples. `anomaly-monitor inspect` shows how it is read.")
         require_labels(labelled, settings)

@@ -23,6 +23,7 @@ class Refusals:
     def __init__(self, source: str) -> None:
         self._source = source
         self._frames: list[Rejected] = []
+        self.label: str | None = None  # the first one that means nothing to us; its record is kept
 
     def without(self, rows: pl.DataFrame, bad: pl.Series, reason: str, detail: pl.Expr) -> pl.DataFrame:
         """The rows that are left once the bad ones have been rejected."""

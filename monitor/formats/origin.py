@@ -42,6 +42,7 @@ class Place(msgspec.Struct, kw_only=True):
 class Origin:
     def __init__(self, settings: Settings, layout: Layout, place: Place, *, everything: bool = False) -> None:
         self.place = place
+        self.unknown_label: str | None = None
         self._settings, self._layout, self._everything = settings, layout, everything
         self._zone = zone_named(settings.timezone)
         self._bind(place.dialect)
@@ -110,7 +111,9 @@ class Origin:
             rows = _with_times(
                 rows, filled(TIME, chunk.arrived if self._goes_by_arrival() else None, pl.Float64, len(rows))
             )
-        return self.binding.frame(rows, chunk.source, refusals)
+        frame = self.binding.frame(rows, chunk.source, refusals)
+        self.unknown_label = self.unknown_label or refusals.label
+        return frame
 
     def _goes_by_arrival(self) -> bool:
         settings = self._settings

@@ -46,6 +46,7 @@ class Reader:
         self._headers: dict[str, str] = {}
         self._early: list[Records] = []  # from a snapshot that could not hold their lines
         self._reads_well = False
+        self._unknown_label: tuple[str, str] | None = None  # the source, and the value
         self._waiting: tuple[str, ...] = ()
 
     @property
@@ -77,6 +78,15 @@ class Reader:
                 if not known and now is not None and name in self._held:
                     self._held[name] = replace(self._held[name], arrived=now)
         return parsed
+
+    def check_labels(self) -> None:
+        """For the commands that rely on labels: an unknown one may mark a fault, or may not."""
+        if self._unknown_label:
+            source, value = self._unknown_label
+            raise Failure(
+                f"{source}: the field {self._settings.label!r} has {self._redactor.text(value)[:60]!r}, which is no "
+                "label. Write 1 for an anomaly and 0 for normal or, if the field is something else, --set label=none."
+            )
 
     def _after_earlier_lines(self, chunk: Chunk) -> Chunk:
         if held := self._held.pop(chunk.origin, None):
@@ -125,6 +135,8 @@ class Reader:
         self._held.pop(chunk.origin, None)
         records = origin.read(chunk, release=release)
         self._reads_well |= not records.frame.is_empty()
+        if origin.unknown_label and not self._unknown_label:
+            self._unknown_label = chunk.source, origin.unknown_label
         # A window must not close while a record that belongs in it is held here.
         waiting = tuple(name for name in dict.fromkeys([*self._waiting, *self._held]) if name != chunk.origin)
         if origin.place.held:

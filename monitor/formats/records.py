@@ -16,6 +16,7 @@ from monitor.formats.names import Names
 from monitor.formats.traces import TRACE
 
 _TRUE = ("1", "1.0", "1,0", "true", "yes", "anomaly")
+_FALSE = ("0", "0.0", "0,0", "false", "no", "normal")
 _TOTALS = "^ *(?:Totals?|TOTAL|Grand Total|Sum):? *$"
 
 
@@ -66,10 +67,7 @@ class Binding:
         columns = [filled(SOURCE, source, pl.String, len(rows)), rows[LINE], rows[TIME]]
         columns.append(key.str.strip_chars().replace("", None) if self.key else key)
         if self.label:
-            label = pl.col(text_of(self.label)).str.strip_chars().str.to_lowercase()
-            columns.append(
-                rows.select(pl.when(~label.is_in(numbers.MISSING)).then(label.is_in(_TRUE)).alias(LABEL))[LABEL]
-            )
+            columns.append(self._labels(rows[text_of(self.label)], refusals))
         if self._layout.is_log:
             line = rows[SHOWN].alias(TEXT) if SHOWN in rows else rows[TEXT]
             columns.append(line if TRACE not in rows else line + ("\n" + rows[TRACE]).fill_null(""))
@@ -80,6 +78,17 @@ class Binding:
         columns += [column(field and number_of(field), name, pl.Float64) for name, field in self.numbers.items()]
         columns += [column(field and text_of(field), name, pl.String) for name, field in self._texts.items()]
         return pl.DataFrame(columns)
+
+    @staticmethod
+    def _labels(written: pl.Series, refusals: Refusals) -> pl.Series:
+        """An unknown word is no label, for the field may be about something else."""
+        word = pl.first().str.strip_chars().str.to_lowercase()
+        label = pl.when(word.is_in(_TRUE + _FALSE)).then(word.is_in(_TRUE))
+        labels = written.to_frame().select(label.alias(LABEL)).to_series()
+        if labels.null_count() > written.null_count():
+            odd = written.filter(labels.is_null()).to_frame().filter(~word.is_in(numbers.MISSING))
+            refusals.label = refusals.label or next(iter(odd.to_series().head(1)), None)
+        return labels
 
     def _with_numbers(self, rows: pl.DataFrame, refusals: Refusals) -> pl.DataFrame:
         present, has = list(dict.fromkeys(filter(None, self.numbers.values()))), set(rows.columns)

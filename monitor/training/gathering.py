@@ -15,7 +15,7 @@ from monitor.features.sampler import EVIDENCE
 log = logging.getLogger(__name__)
 
 CELLS = 10_000_000
-_MOSTLY = 0.75  # scikit-learn, for one, writes 1 for normal and -1 for an anomaly
+_MOSTLY = 0.75  # some tools write 1 for normal
 _CELLS_OF_A_LIST = 100
 _PLACE = "§place"
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples fall evenly, and in step with no period that the rows may have

@@ -189,7 +189,7 @@ def test_a_test_with_no_anomaly_in_it_gives_no_f1(tmp_path):
 
 
 def test_labels_that_look_swapped_are_pointed_out(tmp_path):
-    swapped = labelled(made_up.rows(400), lambda row: 1 if row % 10 else -1)
+    swapped = labelled(made_up.rows(400), lambda row: 1 if row % 10 else 0)
     assert "90% of the samples have the label 1" in call("fit", "--model", tmp_path / "m", stdin=swapped).stderr
 
 
@@ -199,3 +199,13 @@ def test_a_model_that_holds_what_a_new_pattern_masks_is_refused(tmp_path):
     call("score", "--model", tmp_path / "m", "--set", "redact=Jones", stdin=log)
     done = call("score", "--model", tmp_path / "m", "--set", "redact=Smiths", stdin=log, status=2)
     assert "Fit again" in done.stderr
+
+
+@pytest.mark.parametrize("word", ["attack", "-1"])
+def test_unknown_label_is_refused_where_labels_matter_and_harmless_elsewhere(model, tmp_path, word):
+    path = table(tmp_path / "words.csv", 300, faults=5)
+    path.write_text(path.read_text().replace(",1\n", f",{word}\n"))
+    for command in ("fit", path, "--model", tmp_path / "m"), ("evaluate", path, "--model", model):
+        assert f"has '{word}', which is no label" in call(*command, status=1).stderr
+    call("fit", path, "--model", tmp_path / "m", "--set", "label=none")
+    assert len(results("score", path, "--model", model, "--all")) == 300
