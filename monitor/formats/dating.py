@@ -119,6 +119,10 @@ def _in_order(times: Floats) -> bool:
     return bool(min((steps < 0).sum(), (steps > 0).sum()) <= len(steps) / 5)
 
 
+def has_stamp(line: str) -> bool:
+    return bool(re.search(r"\d\d:\d\d:\d\d|^\[?\d{10}", line[:_LINE_START]))
+
+
 def in_lines(text: pl.Series, settings: Settings, context: Context) -> tuple[str | None, bool]:
     """The spelling of the first time that most lines have, and whether it begins them."""
     head = text.str.head(_LINE_START)

@@ -8,7 +8,7 @@ import polars as pl
 from monitor.config.settings import Settings
 from monitor.data import DROPPED_ON_PURPOSE, LINE, TEXT, TIME, Chunk, Layout
 from monitor.errors import Failure
-from monitor.formats import jsonlines, patterns
+from monitor.formats import dating, jsonlines, patterns, tables
 from monitor.formats.dialect import TABLES, Dialect
 from monitor.formats.layout import listed
 from monitor.formats.lines import Refusals, first_lines, split
@@ -46,27 +46,38 @@ class Matcher:
         usual = self._usual
         if line.is_empty():
             return None
-        is_json = line[TEXT][0].startswith("{")
         if usual.wrapper:
             return usual
         if self._layout.is_log and usual.format in ("json", "logfmt"):
             return self._with_label(usual, line)
         if self._layout.is_log:
-            # Anything can be read as text, so that says nothing.
-            return None if usual.format == "text" and (is_json or patterns.guess(line) != "text") else usual
-        if not is_json:
+            return None if usual.format == "text" and self._is_more_than_text(line) else usual
+        if not line[TEXT][0].startswith("{"):
             return usual if usual.format != "json" else msgspec.structs.replace(usual, format="csv", names=())
         found = jsonlines.recognise(line)
         names = Names(found.names)
         paths = {name: usual.paths.get(name, (name,)) for name in usual.names if not names.find(name)} | found.paths
         return msgspec.structs.replace(found, names=tuple(paths), paths=paths, time=usual.time, spelling=usual.spelling)
 
-    def _with_label(self, usual: Dialect, line: pl.DataFrame) -> Dialect:
+    def _is_more_than_text(self, line: pl.DataFrame) -> bool:
+        """Anything can be read as text, so that says nothing."""
+        if line[TEXT][0].startswith("{") or patterns.guess(line) != "text":
+            return True
+        if self._usual.time:
+            return False
+        return tables.awaits_rows(line[TEXT][0].encode()) or dating.has_stamp(line[TEXT][0])
+
+    def _with_label(self, usual: Dialect, line: pl.DataFrame) -> Dialect | None:
         """A log to be judged may have labels, although the history had none."""
         found = jsonlines.recognise(line) if usual.format == "json" else patterns.recognise(line, usual.format)
+        if not self._shares_fields(found):
+            return None
         if not (name := Names(found.names).find(self._settings.label)) or name in usual.names:
             return usual
         return msgspec.structs.replace(usual, names=(*usual.names, name), paths=found.paths | usual.paths)
+
+    def _shares_fields(self, dialect: Dialect) -> bool:
+        return any(name in self._usual.names and name not in self._usual.time for name in dialect.names)
 
     def from_opening(self, chunk: Chunk) -> Dialect:
         """Raises Failure where the features are not to be had."""
@@ -76,10 +87,7 @@ class Matcher:
         opening = Opening(chunk, self._settings)
         dialect = opening.dialect
         if self._layout.is_log:
-            # The first wins a tie. A few lines without a time say little; many say that there is none.
-            undated = not dialect.time and opening.height >= _ENOUGH_LINES
-            both = (dialect, self._usual) if undated else (self._usual, dialect)
-            return max(both, key=lambda each: self._merit(each, chunk))
+            return self._of_log(opening, chunk)
         # Only rows with no names of their own may be taken to be in the usual order.
         if dialect.format not in ("json", "logfmt") and dialect.first_line == 1:
             dialect = max(self._usual, dialect, key=lambda each: self._merit(each, chunk))
@@ -91,6 +99,24 @@ class Matcher:
             )
         self._check_features(trial, chunk.source)
         return dialect
+
+    def _of_log(self, opening: Opening, chunk: Chunk) -> Dialect:
+        usual, dialect = self._usual, opening.dialect
+        telling = opening.height >= _ENOUGH_LINES  # a few lines say little
+        if telling and not opening.is_log and not (dialect.format == usual.format and self._shares_fields(dialect)):
+            raise Failure(
+                f"it holds measurements ({dialect.format}, with the fields: {listed(list(opening.columns))}), but the "
+                f"model is for a log ({self._layout.format}). Give it a model or a stream of its own."
+            )
+        newly_dated = telling and bool(dialect.time) and not (self._layout.time or usual.time)
+        if newly_dated and self._settings.time != "none":
+            log.warning(
+                "%s has times, but the model is for a log that has none, so they are not used. Fit on a dated log.",
+                chunk.source,
+            )
+        # The first wins a tie.
+        both = (dialect, usual) if newly_dated or (telling and not dialect.time) else (usual, dialect)
+        return max(both, key=lambda each: self._merit(each, chunk))
 
     def until_it_fits(self) -> Dialect:
         """For an origin that cannot be read now: it rejects lines until they are again what the stream knows."""

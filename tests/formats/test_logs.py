@@ -8,7 +8,7 @@ import pytest
 
 from monitor import limits
 from monitor.data import KEY, LABEL, LEVEL, MESSAGE, TEXT, TIME
-from monitor.errors import Misuse
+from monitor.errors import Failure, Misuse
 from tests.formats.reading import read
 from tests.harness import Daemon, free_port, program, until
 
@@ -271,3 +271,19 @@ def test_long_json_line_is_shown_with_its_message_in_front(wrapped):
     late, early = (json.dumps(fields) for fields in ({"a": "x" * 300, "msg": "lost"}, {"msg": "up", "a": "x" * 300}))
     got = read("\n".join(map(wrapped, [late, early])), ignore=["^lost"])
     assert got[TEXT] == [f"lost {late}", early]
+
+
+@pytest.mark.parametrize("history", ["INFO up", f"{WHEN}Z INFO up", f'{{"time": "{WHEN}Z", "msg": "up"}}'])
+@pytest.mark.parametrize(
+    "table",
+    ["cpu,mem\n" + "1,2\n" * 20, "time,cpu\n" + f"{WHEN}Z,2\n" * 20, f'{{"time": "{WHEN}Z", "cpu": 1}}\n' * 20],
+    ids=["csv", "dated csv", "json"],
+)
+def test_measurements_are_refused_by_the_model_of_a_log(history, table):
+    with pytest.raises(Failure, match=r"it holds measurements .*cpu.* the model is for a log"):
+        read(table, read(history).layout)
+
+
+def test_dated_log_under_an_undated_model_has_the_same_messages_and_a_warning(caplog):
+    assert read(f"{WHEN}Z INFO up\n" * 20, read("INFO up").layout)[MESSAGE] == ["up"] * 20
+    assert "has times, but the model is for a log that has none" in caplog.text
