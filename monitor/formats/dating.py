@@ -18,6 +18,7 @@ from monitor.formats.spellings import EPOCH, SERIAL, SPELLINGS, ZONES
 log = logging.getLogger(__name__)
 
 _LINE_START = 120  # a time further in than this is part of the message
+_DIRECTIVE = r"%(?:[-_0]?[YCyqmbBhdeaAwuUWGgVjDxFvHkIlPpMSfRTXrZzc+stn%]|\.?[369]?f|(?::{1,3}|#)z)"
 _SERIAL_DAYS = (36_526, 73_050)  # 2000 to 2100
 
 
@@ -29,6 +30,8 @@ def given(settings: Settings) -> str | None:
     try:
         if not re.search("%[a-zA-Z+]", spelling):
             raise pl.exceptions.ComputeError("it has no directive")
+        if unknown := re.search("%.?", re.sub(_DIRECTIVE, "", spelling)):
+            raise pl.exceptions.ComputeError(f"{unknown[0]} is no directive")
         times.parse(pl.Series(["?"]), spelling, Context(None, None))
     except pl.exceptions.PolarsError as error:
         raise Misuse(

@@ -99,7 +99,14 @@ def test_time_format_of_any_shape():
 
 @pytest.mark.parametrize(
     ("setting", "value"),
-    [("timezone", "Mars/Base"), ("timezone", "../x"), ("time_format", "%Y %H"), ("time_format", "iso")],
+    [
+        ("timezone", "Mars/Base"),
+        ("timezone", "../x"),
+        ("time_format", "%Y %H"),
+        ("time_format", "iso"),
+        ("time_format", "%Q"),
+        ("time_format", "%F %"),
+    ],
 )
 def test_wrong_setting_is_named(setting, value):
     with pytest.raises(Misuse, match=f"{setting} is '"):
