@@ -46,6 +46,9 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     previous: Model | None = None
     recent: State | None = None  # what the judge hands to a refit
 
+    def model(self, columns: Columns, **learnt: Any) -> Model:
+        return Model(settings=self.settings, layout=self.layout, plan=self.plan, columns=columns, **learnt)
+
 
 def is_series(settings: Settings, samples: Samples) -> bool:
     """Settings that describe a density of the values themselves ask for each sample to be judged by itself."""

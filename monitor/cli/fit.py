@@ -50,6 +50,7 @@ def command(
     from monitor.config.edits import portable
     from monitor.data import LABEL, TIME
     from monitor.features.sampler import slim
+    from monitor.judge import warn_of_idle_settings
     from monitor.outputs.printing import duration
     from monitor.pipeline import Pipeline
     from monitor.redact import printable
@@ -57,7 +58,8 @@ def command(
     from monitor.training.evaluation import evaluate, require_labels
     from monitor.training.gathering import gather, split
 
-    settings = one_stream(choice, inputs, read_model=False).settings
+    chosen = one_stream(choice, inputs, read_model=False)
+    settings = chosen.settings
     bundle.check_replaceable(model_file)
     reading = Reading(settings.input, Pipeline(settings))
     samples, seen = gather(reading, settings)
@@ -96,6 +98,8 @@ def command(
             log.warning("There is no anomaly among the %s samples to test on, so F1 is not known.", f"{len(tested):,}")
             tested = None
         figures = None if tested is None else msgspec.to_builtins(evaluate(model, settings, [tested]).confusion)
+    if figures is None:  # or the test has said it
+        warn_of_idle_settings(chosen.name, settings, model)
     bundle.save(model, model_file)
 
     summary: dict[str, Any] = {

@@ -58,6 +58,14 @@ class _Progress(msgspec.Struct):
     chance: Chance = msgspec.field(default_factory=Chance)
 
 
+def warn_of_idle_settings(stream: str, settings: Settings, model: Model) -> None:
+    names = model.columns.names
+    if unknown := sorted(settings.filter.keys() - set(names)):
+        log.warning("%s: filter names %r, which is no feature. They are: %s", stream, unknown[0], ", ".join(names))
+    if model.series and settings.threshold.rate != Threshold().rate:
+        log.warning("%s: threshold.rate is not for a series. Use threshold.incidents, or set time: none.", stream)
+
+
 class Judge:
     def __init__(self, stream: str, settings: Settings) -> None:
         self.stream = stream
@@ -86,14 +94,8 @@ class Judge:
         """With a history, the model is a refit whose own history ended a while ago. Without, it is a user's choice."""
         old, baselines = self.model, self._baselines
         self.model, names = model, model.columns.names
-        if old is None and (unknown := sorted(self._settings.filter.keys() - set(names))):
-            log.warning(
-                "%s: filter names %r, which is no feature. They are: %s", self.stream, unknown[0], ", ".join(names)
-            )
-        if old is None and model.series and self._settings.threshold.rate != Threshold().rate:
-            log.warning(
-                "%s: threshold.rate is not for a series. Use threshold.incidents, or set time: none.", self.stream
-            )
+        if old is None:
+            warn_of_idle_settings(self.stream, self._settings, model)
         self._baselines = Baselines(model.forecast, self._adopt_after) if model.forecast else None
         if self._baselines and baselines and old and bool(old.series) == bool(model.series):
             places = {name: place for place, name in enumerate(old.columns.names)}

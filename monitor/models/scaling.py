@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from monitor.data import Floats
 
-LARGEST = 1e300  # the difference of two such values is still finite
+LARGEST = 4e307  # the difference of two such values is still finite
 _FARTHEST = 1e100  # and so is the sum of many squares of such a z-score
 _OUTSIDE = 1e4  # the z-score at the edge of a transform's domain
 

@@ -82,7 +82,8 @@ def _best_power(values: Floats) -> float:
         cost = 0 if power == 1 else _WORTHWHILE + 2 / len(values)
         return float((power - 1) * logs.mean() - np.log(_moments(bend(logs, power))[1]) - cost)
 
-    return max((1.0, 0.5, 1 / 3, 0.0, 2.0), key=likelihood)
+    squares = [2.0] if 2 * logs.max() < np.log(LARGEST) else []  # or they would all be cut to one value
+    return max((1.0, 0.5, 1 / 3, 0.0, *squares), key=likelihood)
 
 
 def _moments(values: Floats) -> tuple[float, float]:

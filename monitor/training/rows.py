@@ -42,15 +42,7 @@ def fit_rows(job: Job) -> Model:
             summary.notes.append(note)
     elif settings.model.svm.kernel:
         summary.notes.append("The SVM stays out: it has no labels. Give --validation, or label some incidents.")
-    return Model(
-        settings=settings,
-        layout=job.layout,
-        plan=job.plan,
-        columns=columns,
-        detector=detector,
-        forecast=forecast,
-        summary=msgspec.to_builtins(summary),
-    )
+    return job.model(columns, detector=detector, forecast=forecast, summary=msgspec.to_builtins(summary))
 
 
 def _labelled(samples: Samples, columns: Columns, settings: Settings) -> Labelled:

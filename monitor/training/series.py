@@ -75,15 +75,7 @@ def fit_series(job: Job) -> Model:
         "notes": [f"The history has no value for {', '.join(unseen)}."] if unseen else [],
         "transforms": _transforms(forecast, columns.names),
     }
-    return Model(
-        settings=settings,
-        layout=job.layout,
-        plan=job.plan,
-        columns=columns,
-        forecast=forecast,
-        series=detector,
-        summary=summary,
-    )
+    return job.model(columns, forecast=forecast, series=detector, summary=summary)
 
 
 def _recent(history: Samples) -> Samples:

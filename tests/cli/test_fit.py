@@ -209,3 +209,19 @@ def test_unknown_label_is_refused_where_labels_matter_and_harmless_elsewhere(mod
         assert f"has '{word}', which is no label" in call(*command, status=1).stderr
     call("fit", path, "--model", tmp_path / "m", "--set", "label=none")
     assert len(results("score", path, "--model", model, "--all")) == 300
+
+
+def test_fit_says_that_a_series_ignores_the_rate(tmp_path):
+    said = call("fit", "--model", tmp_path / "m", "--set", "threshold.rate=0.1", stdin=made_up.minutes(300).encode())
+    assert said.stderr.count("threshold.rate is not for a series") == 1
+
+
+@pytest.mark.parametrize("size", [1e200, 1e301, 1e306])
+@pytest.mark.parametrize("time", ["auto", "none"])
+def test_huge_values_are_judged_like_any_others(tmp_path, size, time):
+    values = np.random.default_rng(0).normal(10, 1, 800) * size
+    values[700] *= 2
+    path = tmp_path / "huge.csv"
+    pl.DataFrame({"time": made_up.MONDAY + 60 * np.arange(800), "a": values}).write_csv(path)
+    flagged = [sample["line"] for sample in results("score", path, "--set", f"time={time}", "--set", "features=[a]")]
+    assert 702 in flagged and len(flagged) < 15
