@@ -62,18 +62,22 @@ class Redactor:
     """Masks the usual secrets, and all that the user's own patterns match. Masked text can be masked again."""
 
     def __init__(self, patterns: Sequence[str] = ()) -> None:
-        masked = pl.first()
         for pattern in patterns:
             check_pattern("redact", pattern)
             if pl.Series([""]).str.contains(pattern).item():
                 raise Misuse(f"redact has {pattern!r}, which matches empty text. Give one that needs a character.")
-            masked = masked.str.replace_all(pattern, MASK)
-        for rule in _BETWEEN_GROUPS:
-            masked = masked.str.replace_all(rule, "${1}" + MASK + "${2}")
-        for rule in _RULES:
-            masked = masked.str.replace_all(rule, _KEEP_GROUPS)
-        self._masked = masked
+        self._patterns = patterns
+        self._masked = self.masking(pl.first())
         self._has_secret = pl.any_horizontal(pl.first().str.contains(pattern) for pattern in (_ANY_RULE, *patterns))
+
+    def masking(self, text: pl.Expr) -> pl.Expr:
+        for pattern in self._patterns:
+            text = text.str.replace_all(pattern, MASK)
+        for rule in _BETWEEN_GROUPS:
+            text = text.str.replace_all(rule, "${1}" + MASK + "${2}")
+        for rule in _RULES:
+            text = text.str.replace_all(rule, _KEEP_GROUPS)
+        return text
 
     def column(self, text: pl.Series) -> pl.Series:
         lines = text.cast(pl.String).to_frame()

@@ -25,7 +25,7 @@ def command(state_dir: str | None, choice: options.Choice) -> None:
     from monitor import codec
     from monitor.cli import setup
     from monitor.config import Settings
-    from monitor.config.edits import Cost, cost, edits, portable, shown
+    from monitor.config.edits import Cost, cost, edits, has_messages, portable, shown
     from monitor.errors import Failure
     from monitor.redact import printable
     from monitor.sources.names import is_path
@@ -52,10 +52,12 @@ def command(state_dir: str | None, choice: options.Choice) -> None:
         log.info("What an edit would cost is not known: %s", error)
         return
     for name, settings in config.streams.items():
-        if state := store.parts(name).get("state"):
-            changes = list(edits(codec.typed(codec.loads(state)["settings"], Settings), portable(settings)))
+        if stored := store.parts(name).get("state"):
+            state = codec.loads(stored)
+            changes = list(edits(codec.typed(state["settings"], Settings), portable(settings)))
             for path, old, new in changes:
-                click.echo(printable(f"{name}: {path} from {shown(old)} to {shown(new)} {prices[cost(path)]}."))
+                price = prices[cost(path, learns_messages=not settings.model.file and has_messages(state))]
+                click.echo(printable(f"{name}: {path} from {shown(old)} to {shown(new)} {price}."))
             if not changes:
                 click.echo(printable(f"{name}: keeps all that was learnt."))
     store.close()

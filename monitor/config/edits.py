@@ -1,6 +1,6 @@
 """What a change of settings costs, and which settings a model fixes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from enum import IntEnum
 from typing import Any
 
@@ -24,8 +24,16 @@ def _under(path: str, sections: tuple[str, ...]) -> bool:
     return any(f"{path}.".startswith(f"{section}.") for section in sections)
 
 
-def cost(path: str) -> Cost:
+def cost(path: str, *, learns_messages: bool = False) -> Cost:
+    if path == "redact" and learns_messages:  # templates are made from masked text
+        return Cost.RELEARN
     return Cost.NOTHING if _under(path, _FREE) else Cost.REFIT if _under(path, _REFIT) else Cost.RELEARN
+
+
+def has_messages(state: Mapping[str, Any]) -> bool:
+    """Whether the stream with this stored state reads a log that has templates."""
+    layout = state["pipeline"]["layout"]
+    return bool(layout and layout["is_log"] and layout["details"]["dialect"]["format"] != "access")
 
 
 def edits(old: msgspec.Struct, new: msgspec.Struct, prefix: str = "") -> Iterator[tuple[str, Any, Any]]:
@@ -38,8 +46,8 @@ def edits(old: msgspec.Struct, new: msgspec.Struct, prefix: str = "") -> Iterato
             yield f"{prefix}{name}", before, after
 
 
-def total_cost(old: Settings, new: Settings) -> Cost:
-    return max((cost(path) for path, _, _ in edits(old, new)), default=Cost.NOTHING)
+def total_cost(old: Settings, new: Settings, *, learns_messages: bool = False) -> Cost:
+    return max((cost(path, learns_messages=learns_messages) for path, _, _ in edits(old, new)), default=Cost.NOTHING)
 
 
 def _is_given(tree: object, path: str) -> bool:

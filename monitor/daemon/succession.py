@@ -8,8 +8,10 @@ from typing import Any
 from monitor import codec
 from monitor.bundle import Model
 from monitor.config import Settings
-from monitor.config.edits import Cost, total_cost
+from monitor.config.edits import Cost, has_messages, total_cost
+from monitor.daemon.remasking import remasked, remasked_incidents
 from monitor.data import Health, Incident, Outcome
+from monitor.redact import Redactor
 from monitor.stream import Fitter, Stream, under
 
 log = logging.getLogger(__name__)
@@ -30,6 +32,7 @@ class Succession:
         self.stream = Stream(name, settings, fitter, model)
         self.elder: Stream | None = None
         self._fitter = fitter
+        self._redactor = Redactor(settings.redact)
         if stored:
             self._take_over({part: codec.loads(data) for part, data in stored.items()}, model)
 
@@ -46,7 +49,8 @@ class Succession:
 
     def _continues(self, parts: Mapping[str, Any], model: Model | None) -> bool:
         stream, state = self.stream, parts["state"]
-        cost = total_cost(codec.typed(state["settings"], Settings), stream.settings)
+        before = codec.typed(state["settings"], Settings)
+        cost = total_cost(before, stream.settings, learns_messages=stream.learns and has_messages(state))
         shape = state["pipeline"]["layout"], state["pipeline"]["plan"]
         if cost is Cost.RELEARN or (model and codec.loads(codec.dumps([model.layout, model.plan])) != list(shape)):
             return False
@@ -90,18 +94,31 @@ class Succession:
     def step(self, action: Callable[[Stream], Outcome]) -> Outcome:
         """Does to the stream, and to its elder, one of `feed`, `tick`, `resume` and `finish`."""
         closed: tuple[Incident, ...] = ()
+        masks_less = self._elder_masks_less
         if self.elder and ((self.stream.model and not self.stream.behind) or not self.elder.model):
             closed, self.elder = tuple(self.elder.judge.finish()), None
         outcome = action(self.stream)
         if self.elder:
             self.elder.judge.feedback = self.stream.judge.feedback
             closed, outcome = outcome.incidents, action(self.elder)
-        return dataclasses.replace(outcome, incidents=closed + outcome.incidents) if closed else outcome
+        if closed:
+            outcome = dataclasses.replace(outcome, incidents=closed + outcome.incidents)
+        return remasked(outcome, self._redactor) if masks_less else outcome
+
+    @property
+    def _elder_masks_less(self) -> bool:
+        return self.elder is not None and self.elder.settings.redact != self.stream.settings.redact
 
     @property
     def health(self) -> Health:
         health = self.stream.health
-        return dataclasses.replace(self.elder.health, warmup_ratio=health.warmup_ratio) if self.elder else health
+        if not self.elder:
+            return health
+        health = dataclasses.replace(self.elder.health, warmup_ratio=health.warmup_ratio)
+        if self._elder_masks_less:
+            incidents = remasked_incidents(health.open_incidents, self._redactor)
+            return dataclasses.replace(health, open_incidents=incidents)
+        return health
 
     def snapshot(self) -> dict[str, object]:
         elder = self.elder.snapshot() if self.elder else {}

@@ -78,8 +78,9 @@ class Messages:
                 for role in ("program", "unit", "pid")
             )
             writer = pl.coalesce(program, unit, pl.lit("unknown"))
-            line = pl.concat_str(writer, pl.format("[{}]", pid).fill_null(""), pl.lit(": "), BODY)
-            return [rows.select(pl.coalesce(line, TEXT).alias(SHOWN)).to_series()]
+            said = pl.col(BODY).fill_null("(no message)")
+            line = pl.concat_str(writer, pl.format("[{}]", pid).fill_null(""), pl.lit(": "), said)
+            return [rows.select(line.alias(SHOWN)).to_series()]
         if dialect.format != "json" or not (path := dialect.paths.get(roles.get("message", ""))):
             return []
         if not (long := text.str.len_bytes() > _IN_SIGHT).any():

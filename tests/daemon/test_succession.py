@@ -1,0 +1,45 @@
+import re
+
+import pytest
+
+from monitor.config import Settings
+from monitor.daemon.succession import Succession
+from monitor.data import Chunk
+from tests import made_up
+from tests.test_stream import at_once
+
+
+def feed(streams, text):
+    chunk = Chunk("input", "input", 1, text.encode(), last=True)
+    return streams.step(lambda stream: stream.feed(chunk))
+
+
+def test_new_redact_pattern_masks_a_learnt_template_at_once_and_raises_no_alarm():
+    # The fault begins at record 18,000, and 150 records fill a window.
+    records = re.split(r"(?m)^(?=\d)", made_up.service(20_000).replace("order", "zebra"))[1:]
+
+    def play(start, end):
+        feed(streams, "".join(records[start:end]))
+        return streams.step(lambda stream: stream.tick(made_up.MONDAY + 2 * end))
+
+    streams = Succession("s", Settings(), at_once, None, {})
+    play(0, 17_400)
+    streams = streams.reconfigured(Settings(redact=("zebra",)), None)
+    calm = play(17_400, 17_900)
+    assert calm.verdicts["anomaly"].to_list() == [False] * 4
+    outcome = play(17_900, 18_200)
+    for said in outcome.incidents, outcome.verdicts.to_dicts(), streams.health:
+        assert "lost *** <*>" in repr(said) and "zebra" not in repr(said)
+    play(18_200, 20_000)
+    feed(streams, "")
+    assert streams.stream.model and not streams.elder
+    assert "zebra" not in repr(streams.stream.model.columns)
+
+
+@pytest.mark.parametrize("text", [made_up.rows(1500), made_up.shop(16)], ids=["table", "access log"])
+def test_new_redact_pattern_is_free_where_there_are_no_messages(text):
+    streams = Succession("s", Settings(), at_once, None, {})
+    feed(streams, text)
+    streams.step(lambda stream: stream.finish())
+    streams = streams.reconfigured(Settings(redact=("zebra",)), None)
+    assert streams.stream.model and not streams.elder
