@@ -48,8 +48,10 @@ _RULES = (
     r'([?&][^\s"=&?]*=)(?:[^\s"&\\]|\\+[^\s"\\])+',
 )
 _KEEP_GROUPS = "${1}${2}${3}${4}${5}${6}" + MASK
+# A password may hold a slash, but digits before one are a port.
+_URL_PASSWORD = r"""(://[^\s/:@\[]*:)(?:(?:[0-9]*[^\s"/0-9]|[0-9]{6}|/)[^\s"]*|[^\s/]+)(@)"""
 # Here the second group follows the secret: a password in a URL, and a query that is one bare value.
-_BETWEEN_GROUPS = (r"(://[^\s/:@]*:)[^\s/]+(@)", r'(/[^\s"?]*\?)[^\s"=&]+([\s"&]|$)')
+_BETWEEN_GROUPS = (_URL_PASSWORD, r'(/[^\s"?]*\?)[^\s"=&]+([\s"&]|$)')
 _ANY_RULE = "|".join(f"(?:{rule})" for rule in (*_BETWEEN_GROUPS, *_RULES))
 
 _STYLING = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")

@@ -42,6 +42,8 @@ SECRETS = [
     ("key AKIA" + "X" * 16 + " used", "key *** used"),
     ("push with ghp_" + "x" * 36, "push with ***"),
     ("-----BEGIN RSA PRIVATE KEY-----\nabc\ndef", "-----BEGIN RSA PRIVATE KEY-----***"),
+    ("amqp://ann:9x/Yz+a@b/c@mq/v", "amqp://ann:***@mq/v"),
+    ("redis://:/abc@db", "redis://:***@db"),
     ("postgres://ann:p@ss@db:5432/x", "postgres://ann:***@db:5432/x"),
     ('"GET /a?q=cats&page=2 HTTP/1.1" 200', '"GET /a?q=***&page=*** HTTP/1.1" 200'),
     ('"GET /reset?0f3a9c HTTP/1.1" "http://h/?a=b"', '"GET /reset?*** HTTP/1.1" "http://h/?a=***"'),
