@@ -52,9 +52,9 @@ def evidence(
         pl.Series("expected", expected[cells].ravel(), nan_to_null=True),
     ]
     reasons = pl.DataFrame(flat).to_struct().reshape(top.shape).cast(VERDICTS["reasons"])
-    # A feature that is as it should be is no reason.
+    # Beside a strong reason, a feature that would pass by itself is noise.
     weights = blame[cells]
-    telling = (weights >= np.minimum(weights[:, :1] / 5, 0.25)).sum(axis=1)
+    telling = (weights >= np.minimum(weights[:, :1] / 5, 1)).sum(axis=1)
     return columns.evidence(samples, reasons.list.head(pl.lit(pl.Series(telling))), redactor)
 
 

@@ -64,7 +64,9 @@ def sentence(reason: Reason) -> str:
     """Such as `status 5xx: 212, expected 3`, with enough digits to tell the two apart."""
     value, expected, digits = reason.value, reason.expected, 3
     if value is not None and expected is not None:
-        digits = next((more for more in range(3, 10) if number(value, more) != number(expected, more)), 3)
+        # Beside a count, 54 says as much as 54.2.
+        fewest = 2 if value == round(value, 0) and abs(value - expected) >= 0.5 and abs(value) < 1e15 else 3
+        digits = next((more for more in range(fewest, 10) if number(value, more) != number(expected, more)), 3)
     said = f"{printable(reason.feature)}: {'missing' if value is None else number(value, digits)}"
     return said if expected is None else f"{said}, expected {number(expected, digits)}"
 

@@ -54,7 +54,7 @@ def test_samples_read_as_text():
     normal = WARMING | {"anomaly": False, "score": 0.31}
     assert printed(ANOMALY, normal, WARMING, readable=True).splitlines() == [
         "2023-11-15T12:00:00Z  ANOMALY  score   7.2  web/eu  (access.log, line 7)",
-        "    status 5xx: 212, expected 3.04",
+        "    status 5xx: 212, expected 3",
         "    > GET /cart 502",
         "normal   score   0.3  web  (-, line 2)",
         "warming up  web  (-, line 2)",
@@ -86,7 +86,7 @@ def test_closed_incident_says_how_it_ended_and_after_how_long():
     incident = Incident(**INCIDENT, end=NOON + 750, outcome="recovered", keys=3)
     assert incident_lines([incident], readable=True).decode().splitlines() == [
         "2023-11-15T12:00:00Z  INCIDENT 7f3a  web/eu  3 keys  score 7.2  recovered, after 12m 30s",
-        "    status 5xx: 212, expected 3.04",
+        "    status 5xx: 212, expected 3",
         "    > GET /cart 502",
         "",
     ]
@@ -119,6 +119,8 @@ def test_incident_and_its_sample_spell_a_time_alike(time):
     [
         (1234567.8, 0.012345, "x: 1,234,568, expected 0.0123"),
         (-0.0, 99.96, "x: 0, expected 100"),
+        (212.0, 54.2, "x: 212, expected 54"),
+        (7.0, 0.343, "x: 7, expected 0.34"),
         (3e20, None, "x: 3e+20"),
         (None, 5.0, "x: missing, expected 5"),
         (1013.4, 1013.1, "x: 1,013.4, expected 1,013.1"),
