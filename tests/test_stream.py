@@ -9,7 +9,6 @@ import polars as pl
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from monitor.training import train
 from polars.testing import assert_frame_equal
 
 from monitor import codec
@@ -20,6 +19,7 @@ from monitor.daemon.succession import Succession
 from monitor.data import Chunk
 from monitor.errors import Failure
 from monitor.stream import Stream
+from monitor.training import train
 from tests import made_up
 
 CASES = {
