@@ -61,3 +61,9 @@ def requests(count, faults=()):
         for number in range(count)
         for step, text in enumerate(usual[:2] + broken if number in faults else usual)
     )
+
+
+def labelled_rows(seed=1):
+    """Every tenth row is a fault, and is labelled so."""
+    header, *lines = rows(400, seed, faults=range(0, 400, 10)).splitlines()
+    return "".join([f"{header},label\n", *(f"{line},{int(n % 10 == 0)}\n" for n, line in enumerate(lines))])

@@ -24,15 +24,10 @@ def service_log(first, end):
     return "".join(records[first:end])
 
 
-def labelled_rows():
-    header, *lines = made_up.rows(400, seed=1, faults=range(0, 400, 10)).splitlines()
-    return "".join([f"{header},label\n", *(f"{line},{int(n % 10 == 0)}\n" for n, line in enumerate(lines))])
-
-
 # For each model: its history, its settings, later input, and the first reason of the worst sample in that.
 MODELS = {
     "rows": (
-        labelled_rows,
+        made_up.labelled_rows,
         ("derive.load=io / requests", "model.pca=3", "model.clusters=2", "model.svm.kernel=rbf"),
         lambda: made_up.rows(50, seed=2, faults=[7]),
         "cpu",

@@ -18,7 +18,7 @@ def command(id: str | None, limit: int, as_json: bool, state_dir: str | None, ch
     \b
     Examples:
       sudo anomaly-monitor incidents
-      sudo anomaly-monitor incidents 4f0c21d9a7be
+      sudo anomaly-monitor incidents 4f0c21d9a7
     """
     from rich.console import Console
     from rich.table import Table

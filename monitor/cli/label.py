@@ -25,7 +25,7 @@ def command(
 
     \b
     Example:
-      sudo anomaly-monitor label 4f0c21d9a7be normal
+      sudo anomaly-monitor label 4f0c21d9a7 normal
     """
     from monitor.cli import managing
 

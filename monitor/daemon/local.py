@@ -91,6 +91,8 @@ class LocalRunner:
         if self._study:
             self._study = self._study if next(self._study, None) else None
             return 0, []
+        if self._streams.elder:  # it is relieved only by a stream that has caught up
+            self._do(lambda stream: stream.resume(now), now)
         if self._stream.waiting:
             return TICK, []
         if pause := self._pace.left(now):
