@@ -60,6 +60,7 @@ class Stream:
         self._fit_failures = 0
         self._last_fit_failed = False
         self._unjudged: deque[Samples] = deque()
+        self._calm = False  # few of the last samples were anomalies, which take far more memory each
         self._model_id: str | None = None
         self._life = uuid.uuid4().hex[:8]  # keeps our parts' names apart from those of a stream that we replace
         if model:
@@ -94,10 +95,11 @@ class Stream:
         )
 
     def feed(self, chunk: Chunk, *, more: bool = False) -> Outcome:
-        """With `more` input at hand, rows may wait to be judged together with it."""
+        """With `more` input at hand, plain rows may wait to be judged with it. Others gain little for the memory."""
         batch = self.pipeline.feed(chunk)
         cells = sum(part.height * part.width for part in (*self._unjudged, *batch.samples))
-        if more and self.pipeline.reached is None and cells < _GATHERED_CELLS:
+        plain = self.pipeline.reached is None and not (self.learns or (self.model and self.model.forecast))
+        if more and plain and self._calm and cells < _GATHERED_CELLS:
             self._unjudged.extend(batch.samples)
             return Outcome(batch.records, batch.rejected)
         return self._judged(batch, chunk.arrived)
@@ -130,6 +132,7 @@ class Stream:
                 runs.append((samples.head(count), self.judge.score_threshold))
                 judged = self.judge.judge(samples.head(count), now)
                 verdicts.append(judged.verdicts)
+                self._calm = judged.verdicts["anomaly"].sum() < count / 10
                 incidents += judged.incidents
                 if self.learns:
                     self.history.add(judged.kept)

@@ -19,6 +19,7 @@ from monitor.features.templates import final_templates
 from monitor.formats.names import is_private
 from monitor.formats.reader import Reader
 from monitor.formats.spellings import EPOCH
+from monitor.history import CELLS
 from monitor.outputs import printing
 from monitor.outputs.rejections import Rejections
 from monitor.redact import MASK, Redactor, printable
@@ -105,7 +106,7 @@ class Inspection:
         return pl.DataFrame(fields)
 
     def summary(self) -> Iterator[str]:
-        samples, count = gather(self._samples(), self._settings)
+        samples, count = gather(self._samples(), self._settings, CELLS)
         if not (layout := self._reader.layout):
             raise Failure("The input has no records.")
         width = max(80, shutil.get_terminal_size((120, 0)).columns)

@@ -1,6 +1,6 @@
 """When to read next. A chunk costs milliseconds whatever its size, so a trickle is left to gather."""
 
-TICK = 0.1  # between looks at an idle input
+TICK = 0.15  # between looks at an idle input
 SHORTEST = 0.15
 LONGEST = 1.0
 _FAIR_BYTES = 128 << 10

@@ -61,6 +61,10 @@ class Detector(msgspec.Struct, frozen=True, kw_only=True):
         return Judgement(log_p, score, anomaly, group if len(self.mixture.weights) > 1 else None)
 
     def explain(self, x: Floats) -> Explanation:
+        parts = [self._explained(x[rows]) for rows in blocks(max(len(x), 1), 2 * x.shape[1], at_least=256)]
+        return Explanation(*(parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))))
+
+    def _explained(self, x: Floats) -> tuple[Floats, ...]:
         scaler = self.scaler
         z = scaler.forward(x)[0]
         mean, deviation, weight = self.mixture.conditionals(z)
@@ -69,4 +73,4 @@ class Detector(msgspec.Struct, frozen=True, kw_only=True):
         mean = np.clip(mean, *scaler.forward(np.stack([scaler.lowest, scaler.highest]))[0])
         deviation *= _RANGE
         expected = np.clip(scaler.backward(mean), scaler.lowest, scaler.highest)
-        return Explanation(expected, scaler.backward(mean - deviation), scaler.backward(mean + deviation), weight)
+        return expected, scaler.backward(mean - deviation), scaler.backward(mean + deviation), weight

@@ -121,7 +121,7 @@ class _Scores:
     total: float = 0.0
 
     def plus(self, scores: Floats) -> "_Scores":
-        at_most = np.bincount(np.searchsorted(BUCKETS, scores), minlength=len(BUCKETS))[: len(BUCKETS)].cumsum()
+        at_most = np.array([np.count_nonzero(scores <= bound) for bound in BUCKETS])  # a search takes longer
         summed = tuple((at_most + self.at_most).tolist())
         return _Scores(summed, self.count + len(scores), self.total + float(scores.sum()))
 

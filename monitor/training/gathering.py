@@ -27,7 +27,7 @@ class Split(NamedTuple):
     test: Samples | None
 
 
-def gather(parts: Iterable[Samples], settings: Settings) -> tuple[Samples | None, int]:
+def gather(parts: Iterable[Samples], settings: Settings, cells: int = CELLS) -> tuple[Samples | None, int]:
     """The samples, and how many there were. Of too many, a series keeps the latest, and others an even share."""
     kept: list[Samples] = []
     seen, held, most, share = 0, 0, 0, 1.0
@@ -36,7 +36,7 @@ def gather(parts: Iterable[Samples], settings: Settings) -> tuple[Samples | None
         seen += len(part)
         kept.append(part.drop(EVIDENCE, strict=False).with_columns(pl.Series(_PLACE, place)).filter(place < share))
         held += len(kept[-1])
-        most = most or CELLS // sum(_CELLS_OF_A_LIST if kind.is_nested() else 1 for kind in part.dtypes)
+        most = most or cells // sum(_CELLS_OF_A_LIST if kind.is_nested() else 1 for kind in part.dtypes)
         if held > most and is_series(settings, part):
             while held - len(kept[0]) >= most:
                 held -= len(kept.pop(0))

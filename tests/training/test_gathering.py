@@ -18,7 +18,7 @@ def samples(n, timed):
 
 @pytest.fixture
 def small(monkeypatch):
-    monkeypatch.setattr(gathering, "CELLS", 4000)
+    monkeypatch.setattr(gathering.gather, "__defaults__", (4000,))
 
 
 def test_long_input_is_thinned_evenly_however_it_is_cut(small):
