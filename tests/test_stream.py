@@ -18,6 +18,7 @@ from monitor.config.reading import build
 from monitor.daemon.succession import Succession
 from monitor.data import Chunk
 from monitor.errors import Failure
+from monitor.pipeline import Pipeline
 from monitor.stream import Stream
 from monitor.training import train
 from tests import made_up
@@ -113,6 +114,14 @@ def test_samples_that_wait_for_a_model_are_stored_with_their_secrets_masked():
     assert stream.behind
     stored = codec.dumps(stream.snapshot())
     assert b"password=***" in stored and b"hunter2" not in stored
+
+
+def test_quiet_file_does_not_keep_windows_open_while_another_keeps_us_busy():
+    reader, text = Pipeline(Settings()).reader, made_up.service(2000).encode()
+    reader.parse(Chunk("log", "rotated", 1, text, arrived=0.0))
+    assert reader.parse(Chunk("log", "live", 1, text, arrived=0.1))[-1].waiting == ("rotated",)
+    released, live = reader.parse(Chunk("log", "live", 5000, text, arrived=5.0))
+    assert (released.origin, released.frame.height, released.waiting, live.waiting) == ("rotated", 1, ("live",), ())
 
 
 def test_failed_refit_leaves_the_old_model_scoring():

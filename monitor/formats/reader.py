@@ -1,6 +1,7 @@
 """Chunks in, records out, for all the files and pipes of one stream."""
 
 import logging
+from collections.abc import Collection
 from dataclasses import replace
 
 import msgspec
@@ -57,6 +58,10 @@ class Reader:
         )
 
     def parse(self, chunk: Chunk) -> list[Records]:
+        if chunk.arrived is not None:
+            # While one input keeps us busy there is no flush, and what a quiet one holds would stop every window.
+            self._waiting = (chunk.origin, *chunk.waiting)
+            self._early += self._overdue(self._held.keys() - self._waiting, chunk.arrived)
         self._waiting = chunk.waiting
         if chunk.origin not in self._origins:
             chunk = self._after_earlier_lines(chunk)
@@ -68,7 +73,11 @@ class Reader:
 
     def flush(self, now: float | None) -> list[Records]:
         parsed, self._early = self._early, []
-        for name, chunk in list(self._held.items()):
+        return parsed + self._overdue(self._held.keys(), now)
+
+    def _overdue(self, names: Collection[str], now: float | None) -> list[Records]:
+        parsed = []
+        for name, chunk in [(name, chunk) for name, chunk in self._held.items() if name in names]:
             known = name in self._origins
             wait = _FOR_TRACE if known else _FOR_ROWS if tables.awaits_rows(chunk.data) else _FOR_OPENING
             if now is None or (chunk.arrived is not None and abs(now - chunk.arrived) >= wait):
