@@ -1,4 +1,4 @@
-"""Speed and memory, side by side with the peers: python -m benchmarks.speed [GROUP...] [--only TEXT] [--scale N]
+"""Speed and memory, side by side with the peers: python -m benchmarks.speed [GROUP...] [--only TEXT] [--scale N] [--repeat N]
 
 Every case runs on a small input and on one ten times as large. Its speed is the extra records over the extra CPU
 time, children included, which takes start-up and the loading or fitting of a model out for us and the peers alike.
@@ -115,10 +115,10 @@ def run(case, count):
 
 
 @cache
-def measure(case, scale):
+def measure(case, scale, repeat):
     """Records a CPU-second, and the rest of the case's row."""
     count = round(case.records * scale)
-    small, large = run(case, count // 10), run(case, count)
+    small, large = (min((run(case, n) for _ in range(repeat)), key=lambda cost: cost.cpu) for n in (count // 10, count))
     if large.cpu < small.cpu * 1.1:
         raise Failed(f"start-up hides the work ({small.cpu:.2f} and {large.cpu:.2f} s): raise --scale")
     speed = (count - count // 10) / (large.cpu - small.cpu)
@@ -191,6 +191,7 @@ def main():
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"{', '.join(groups)}; all by default")
     parser.add_argument("--only", default="", metavar="TEXT", help="only the cases whose names match this pattern")
     parser.add_argument("--scale", type=float, default=1, metavar="N", help="multiplies the sizes")
+    parser.add_argument("--repeat", type=int, default=1, metavar="N", help="takes the best of N, for the peers too")
     options = parser.parse_args()
     if unknown := set(options.groups) - set(groups):
         parser.error(f"there is no group {unknown.pop()}")
@@ -203,7 +204,7 @@ def main():
         for name, case in GROUPS[group].items():
             if re.search(options.only, name):
                 try:
-                    speeds[name], cells = measure(case, options.scale)
+                    speeds[name], cells = measure(case, options.scale, options.repeat)
                 except Failed as error:
                     failed, cells = True, f"| | | | | FAILED: {error}"
                 row(name, cells)

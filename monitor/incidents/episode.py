@@ -59,9 +59,9 @@ class Episode(msgspec.Struct, kw_only=True):
         rows, blame = batch.suspects[suspects], self.own(batch, suspects)
         at_fault = involved(blame)
         with np.errstate(all="ignore"):
-            off = np.nan_to_num(np.where(at_fault, batch.x[rows] - batch.expected[suspects], 0)).clip(
-                -_LARGEST, _LARGEST
-            )
+            off = (batch.x[rows] - batch.expected[suspects]) * at_fault
+        # These two pass over NaN.
+        lows, highs = (most.reduce(off, initial=0).clip(-_LARGEST, _LARGEST) for most in (np.fmin, np.fmax))
         settling = batch.clock[rows[0]] <= self.opened + batch.quiet
         for column in np.flatnonzero(at_fault.any(axis=0)).tolist():
             name = batch.names[column]
@@ -69,7 +69,7 @@ class Episode(msgspec.Struct, kw_only=True):
                 self.features.add(name)
             if name in self.features:
                 low, high = self.off.get(name, (0.0, 0.0))
-                self.off[name] = min(low, float(off[:, column].min())), max(high, float(off[:, column].max()))
+                self.off[name] = min(low, float(lows[column])), max(high, float(highs[column]))
         if self.storm and len(self.keys) < limits.KEYS:
             self.keys.update(batch.samples[KEY][rows].unique().to_list())
         if batch.names == self.names:
