@@ -1,4 +1,4 @@
-"""Speed and memory, side by side with the peers: python -m benchmarks.speed [GROUP...] [--only TEXT] [--scale N] [--repeat N]
+"""Speed and memory, side by side with the peers: python -m benchmarks.speed [GROUP...]
 
 Every case runs on a small input and on one ten times as large. Its speed is the extra records over the extra CPU
 time, children included, which takes start-up and the loading or fitting of a model out for us and the peers alike.
