@@ -31,8 +31,9 @@ def command(serve: bool, choice: options.Choice) -> None:
     from monitor.cli.story import FAULTS, HOUR, access_log
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    now, address = int(time.time()), _free_address()
-    night = now - 12 * HOUR
+    sent, address = int(time.time()), _free_address()
+    now = sent - sent % 900  # the story then falls on the same windows in every run
+    night = now - 11 * HOUR
     asked = [f"--set={assignment}" for assignment in choice.sets] + [f"--config={choice.config}"] * bool(choice.config)
     asked += [f"--stream={choice.stream or 'shop'}"] * bool(choice.stream or not choice.config)
     with tempfile.TemporaryDirectory() as folder:
@@ -43,7 +44,7 @@ def command(serve: bool, choice: options.Choice) -> None:
             raise Failure("The demo's fit failed.")
 
         story = "".join(f"\n   {fault.hours_ago:g} hours ago, {fault.what}." for fault in FAULTS)
-        _step(f"2. Pipe in the last twelve hours, in which{story}", "run --model shop.model --incidents")
+        _step(f"2. Pipe in the last eleven hours, in which{story}", "run --model shop.model --incidents")
         words = [*_US, "run", "-", "--model", str(model), "--incidents", "--listen", address, *asked]
         words += ["--state-dir", str(Path(folder, "state"))]
         with (
@@ -52,14 +53,13 @@ def command(serve: bool, choice: options.Choice) -> None:
         ):
             assert daemon.stdin
             try:
-                lines = access_log(night, now, now)
+                lines = access_log(night, now, now) + access_log(now, sent, now)
                 daemon.stdin.write(lines)
                 scrape = _scrape_after(lines.count(b"\n"), address)
                 _step("3. What Prometheus sees", f"curl http://{address}/metrics", ours=False)
                 click.echo("\n".join(re.findall(_SHOWN, scrape)), err=True)
                 if serve:
                     _step(f"4. Open http://{address}/ and follow an incident. Ctrl-C ends the demo.")
-                sent = now
                 while serve:
                     time.sleep(1)
                     daemon.stdin.write(access_log(sent, sent := int(time.time()), now))
