@@ -8,9 +8,9 @@ import polars as pl
 from monitor.config import Settings
 from monitor.config.overrides import overridden
 from monitor.config.reading import build
-from monitor.data import Chunk
-from monitor.stream import Stream
-from monitor.training import train
+from monitor.core.records import Chunk
+from monitor.engine.stream import Stream
+from monitor.engine.training import train
 from tests.made_up import MONDAY
 
 MINUTE, HOUR, DAY = 60, 3600, 86400

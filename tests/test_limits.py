@@ -5,7 +5,7 @@ import resource
 
 import pytest
 
-from monitor import limits
+from monitor.core import limits
 from tests import made_up
 from tests.harness import call
 

@@ -10,7 +10,7 @@ import click
 
 from monitor import __version__
 from monitor.cli.tuning import tune
-from monitor.errors import Failure, Misuse
+from monitor.core.errors import Failure, Misuse
 
 COMMANDS = (
     "demo",
@@ -52,7 +52,7 @@ class _Stderr(logging.Handler):
     """Every line has our name in front, which is how we know it if it comes back as input."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        from monitor.redact import printable
+        from monitor.core.masking import printable
 
         try:
             sys.stderr.write(

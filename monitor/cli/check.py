@@ -24,11 +24,11 @@ def command(state_dir: str | None, choice: options.Choice) -> None:
     """
     from monitor.cli import setup
     from monitor.config.edits import shown
-    from monitor.daemon.succession import edits_since
-    from monitor.errors import Failure
-    from monitor.redact import printable
+    from monitor.core.errors import Failure
+    from monitor.core.masking import printable
+    from monitor.engine.reloader import edits_since
     from monitor.sources.names import STDIN, is_path
-    from monitor.store import Store
+    from monitor.state.store import Store
 
     choice = choice.or_installed()
     config = setup.runnable(setup.load(choice, state_dir=state_dir)[0])

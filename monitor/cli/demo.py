@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 
 from monitor.cli import options
-from monitor.errors import Failure
+from monitor.core.errors import Failure
 
 _US = [sys.executable, "-P", "-m", "monitor"]
 _SHOWN = r"(?m)^anomaly_monitor_(?:records_total|anomalies_total|incidents_total|incident_open|model_ready)\{.*$"

@@ -29,14 +29,14 @@ def command(inputs: tuple[str, ...], model_file: Path, as_json: bool, choice: op
 
     from monitor.cli.reading import Reading
     from monitor.cli.setup import one_stream
+    from monitor.engine.pipeline import Pipeline
+    from monitor.engine.training.evaluation import evaluate
     from monitor.outputs.printing import sample_lines
-    from monitor.pipeline import Pipeline
-    from monitor.training.evaluation import evaluate
 
     chosen = one_stream(choice, inputs, model_file)
     model, settings = chosen.model, chosen.settings
     assert model
-    pipeline = Pipeline(settings, model.layout, model.plan)
+    pipeline = Pipeline(settings, model.schema, model.plan)
     found = evaluate(model, settings, Reading(settings.input, pipeline), explain=True)
     pipeline.reader.check_labels()
     figures = {"samples": len(found.score), **msgspec.to_builtins(found.confusion), **found.ranking()}

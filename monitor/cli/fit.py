@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from monitor.cli import options
-from monitor.errors import Failure
+from monitor.core.errors import Failure
 
 log = logging.getLogger(__name__)
 
@@ -33,29 +33,29 @@ def command(
     """
     import msgspec
 
-    from monitor import bundle
     from monitor.cli.fit_summary import described
     from monitor.cli.reading import Reading, progress
     from monitor.cli.sections import show
     from monitor.cli.setup import one_stream
     from monitor.config.edits import portable
-    from monitor.data import LABEL, TIME
+    from monitor.core.records import LABEL, TIME
+    from monitor.engine.judge.advice import warn_of_idle_settings
+    from monitor.engine.pipeline import Pipeline
+    from monitor.engine.training import train
+    from monitor.engine.training.evaluation import evaluate, require_labels
+    from monitor.engine.training.gathering import gather, split
     from monitor.features.samples import slim
-    from monitor.judge.advice import warn_of_idle_settings
     from monitor.outputs.words import duration
-    from monitor.pipeline import Pipeline
-    from monitor.training import train
-    from monitor.training.evaluation import evaluate, require_labels
-    from monitor.training.gathering import gather, split
+    from monitor.state import model_file as stored
 
     chosen = one_stream(choice, inputs, read_model=False)
     settings = chosen.settings
-    bundle.check_replaceable(model_file)
+    stored.check_replaceable(model_file)
     reading = Reading(settings.input, Pipeline(settings))
     samples, seen = gather(reading, settings)
     reading.pipeline.reader.check_labels()
-    layout, plan = reading.pipeline.layout, reading.pipeline.plan
-    if samples is None or layout is None:
+    schema, plan = reading.pipeline.schema, reading.pipeline.plan
+    if samples is None or schema is None:
         raise Failure(
             f"Nothing to fit on, in {reading.records:,} records. `anomaly-monitor inspect` shows what is read."
         )
@@ -67,20 +67,20 @@ def command(
         )
     labelled = None
     if validation:
-        pipeline = Pipeline(settings, layout, plan)
+        pipeline = Pipeline(settings, schema, plan)
         labelled, _ = gather(Reading([validation], pipeline), settings)
         pipeline.reader.check_labels()
         if labelled is None:
             raise Failure(f"{validation} has no samples. `anomaly-monitor inspect` shows how it is read.")
         require_labels(labelled, settings)
-        if bundle.is_series(settings, samples) and labelled[TIME].has_nulls():
+        if stored.is_series(settings, samples) and labelled[TIME].has_nulls():
             raise Failure(f"The history has times, and {validation} lacks them. Add them, or use --set time=none.")
     parts = split(samples, labelled, settings)
     with progress("Fitting"):
         history = slim(parts.train)
         model = train(
-            bundle.Job(
-                settings=portable(settings), layout=layout, plan=plan, history=history, validation=parts.validation
+            stored.Job(
+                settings=portable(settings), schema=schema, plan=plan, history=history, validation=parts.validation
             )
         )
         tested = labelled if parts.test is None else parts.test
@@ -90,7 +90,7 @@ def command(
         figures = None if tested is None else msgspec.to_builtins(evaluate(model, settings, [tested]).confusion)
     if figures is None:  # or the test has said it
         warn_of_idle_settings(chosen.name, settings, model)
-    bundle.save(model, model_file)
+    stored.save(model, model_file)
 
     summary: dict[str, Any] = {
         "features": model.columns.names,
@@ -102,11 +102,11 @@ def command(
         "validation": figures and figures | {"held_back": parts.test is not None},
         "records": reading.records,
         "rejected": dict(reading.rejected),
-        "left_out": layout.left_out,
+        "left_out": schema.left_out,
     }
     for note in model.summary.get("notes", ()):
         log.warning("%s", note)
     if as_json:
         click.echo(json.dumps(summary))
         return
-    show((title, [text]) for title, text in [*described(summary, layout), ("Written to", str(model_file))])
+    show((title, [text]) for title, text in [*described(summary, schema), ("Written to", str(model_file))])

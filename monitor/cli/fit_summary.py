@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from monitor.cli.sections import left_out, some
-from monitor.data import Layout
+from monitor.core.records import Schema
 
 _EPSILON_FROM = {
     "rate": "from held-out samples",
@@ -15,13 +15,13 @@ _EPSILON_FROM = {
 }
 
 
-def described(summary: dict[str, Any], layout: Layout) -> Iterator[tuple[str, str]]:
+def described(summary: dict[str, Any], schema: Schema) -> Iterator[tuple[str, str]]:
     rejected = [f"{count:,} {reason.replace('_', ' ')}" for reason, count in summary["rejected"].items()]
     yield "Records", f"{summary['records']:,} read; rejected: {_listed(rejected) or 'none'}"
     trimmed = f", of which {summary['trimmed']:,} left out as not normal" if summary.get("trimmed") else ""
     yield "Samples", f"{summary['samples']:,} used{trimmed}"
     yield "Features", f"{len(summary['features']):,}: {_listed(list(summary['features']))}"
-    yield "Left out", left_out(layout)
+    yield "Left out", left_out(schema)
     if summary.get("transforms"):
         yield "Transforms", _listed([f"{feature}: {formula}" for feature, formula in summary["transforms"].items()])
     if kept := summary["components"]:

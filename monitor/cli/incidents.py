@@ -25,9 +25,9 @@ def command(id: str | None, limit: int, as_json: bool, state_dir: str | None, ch
     from rich.table import Table
 
     from monitor.cli import managing
+    from monitor.core.masking import printable
     from monitor.outputs.printing import incident_lines
     from monitor.outputs.words import sentence, timestamp
-    from monitor.redact import printable
 
     with managing.state(choice, state_dir) as (store, _):
         found = [managing.incident(store, id)] if id else store.incidents(choice.stream, limit)[::-1]

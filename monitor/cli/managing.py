@@ -6,9 +6,9 @@ from pathlib import Path
 
 from monitor.cli.options import Choice
 from monitor.cli.setup import load
-from monitor.data import Incident
-from monitor.errors import Failure, Misuse
-from monitor.store import Store
+from monitor.core.errors import Failure, Misuse
+from monitor.core.incident import Incident
+from monitor.state.store import Store
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import time
 import click
 
 from monitor.cli import options
-from monitor.errors import Failure, Misuse
+from monitor.core.errors import Failure, Misuse
 
 
 @click.command("pause")

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from monitor.config import Settings
-from monitor.data import Chunk, Samples
+from monitor.core.masking import Redactor
+from monitor.core.records import Chunk, Samples
+from monitor.engine.pipeline import Pipeline
+from monitor.engine.stream import batches
 from monitor.outputs.rejections import Rejections
-from monitor.pipeline import Pipeline
-from monitor.redact import Redactor
 from monitor.sources.once import Reached, read_once
-from monitor.stream import batches
 
 
 @contextmanager

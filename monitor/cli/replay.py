@@ -4,15 +4,16 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from monitor.bundle import Job, Model
 from monitor.cli.reading import chunks
 from monitor.cli.setup import Chosen
-from monitor.data import DROPPED_ON_PURPOSE, Outcome
-from monitor.errors import Failure
+from monitor.core.errors import Failure
+from monitor.core.masking import Redactor
+from monitor.core.outcome import Outcome
+from monitor.core.records import DROPPED_ON_PURPOSE
+from monitor.engine.stream import Stream
 from monitor.outputs.rejections import Rejections
-from monitor.redact import Redactor
 from monitor.sources.gathering import gathered
-from monitor.stream import Stream
+from monitor.state.model_file import Job, Model
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ class FitWhenNeeded:
         return True
 
     def result(self) -> Model:
-        from monitor.training import train
+        from monitor.engine.training import train
 
         return train(self.job)
 
@@ -44,7 +45,7 @@ def replay(stream: Stream) -> Iterator[Outcome]:
     settings = stream.settings
     rejections = Rejections(Redactor(settings.redact))
     if stream.learns and settings.history:
-        for batch in stream.study(
+        for batch in stream.load_history(
             lambda past: chunks(settings.history, settings, lambda: past.reached, "Reading history")
         ):
             rejections.add(batch.rejected)
@@ -69,6 +70,6 @@ def replay(stream: Stream) -> Iterator[Outcome]:
 
 def _outcomes(stream: Stream) -> Iterator[Outcome]:
     read = chunks(stream.settings.input, stream.settings, lambda: stream.pipeline.reached, "Scoring")
-    while some := gathered(lambda: next(read, None), stream.appetite):
+    while some := gathered(lambda: next(read, None), stream.batch_chunks):
         yield from map(stream.feed, some)
     yield stream.finish()

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from monitor.cli import options
-from monitor.errors import Failure, Misuse
+from monitor.core.errors import Failure, Misuse
 
 log = logging.getLogger(__name__)
 

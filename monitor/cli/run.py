@@ -38,11 +38,11 @@ def command(
 
     signals = Signals()  # before the slow imports, so that an early signal is not fatal
 
-    from monitor.bundle import Model
     from monitor.cli import setup
     from monitor.config import Config
     from monitor.daemon.loop import Daemon
     from monitor.outputs.selection import Selection
+    from monitor.state.model_file import Model
 
     def load() -> tuple[Config, dict[str, Model]]:
         config, models = setup.load(choice, inputs, model_file, listen=listen, state_dir=state_dir)

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 import click
 
-from monitor.data import Layout
-from monitor.redact import printable
+from monitor.core.masking import printable
+from monitor.core.records import Schema
 
 _LISTED = 40
 _INDENT = 12
@@ -28,10 +28,10 @@ def some(items: list[str]) -> list[str]:
     return items[:_LISTED] + [f"and {len(items) - _LISTED:,} more"] * (len(items) > _LISTED)
 
 
-def left_out(layout: Layout) -> str:
+def left_out(schema: Schema) -> str:
     """A field that has a role, such as the status, is no measurement, but features are made from it."""
     names: dict[str, list[str]] = {}
-    for name, why in layout.left_out.items():
-        if name not in layout.roles:
+    for name, why in schema.left_out.items():
+        if name not in schema.roles:
             names.setdefault(why, []).append(name)
     return "; ".join(f"{', '.join(some(its))} ({why})" for why, its in names.items())

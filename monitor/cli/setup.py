@@ -6,19 +6,19 @@ from pathlib import Path
 
 import msgspec
 
-from monitor import bundle
-from monitor.bundle import Model
 from monitor.cli.options import Choice
 from monitor.config import Config, Settings
 from monitor.config.edits import with_model
 from monitor.config.file import read_tree
 from monitor.config.overrides import overridden, placed
 from monitor.config.reading import Tree, build
-from monitor.errors import Misuse
+from monitor.core.errors import Misuse
+from monitor.core.masking import Redactor
+from monitor.engine.pipeline import Pipeline
 from monitor.features.derive import derived
-from monitor.pipeline import Pipeline
-from monitor.redact import Redactor
 from monitor.sources.checks import check_inputs
+from monitor.state import model_file as stored
+from monitor.state.model_file import Model
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def load(
             given = placed(given, ["model", "file"], str(model_file))
         settings[name] = build(Settings, given)
         if read_models and (file := settings[name].model.file):
-            models[name] = bundle.load(Path(file))
+            models[name] = stored.load(Path(file))
             settings[name] = with_model(settings[name], given, models[name].settings)
             _check_masked(models[name], settings[name])
     return msgspec.structs.replace(config, streams=settings), models

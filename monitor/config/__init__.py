@@ -6,10 +6,20 @@ from monitor.config.settings import (
     Kafka,
     ModelSettings,
     Settings,
-    Svm,
+    SvmSettings,
     Threshold,
     per_second,
     seconds,
 )
 
-__all__ = ["Config", "Filter", "Kafka", "ModelSettings", "Settings", "Svm", "Threshold", "per_second", "seconds"]
+__all__ = [
+    "Config",
+    "Filter",
+    "Kafka",
+    "ModelSettings",
+    "Settings",
+    "SvmSettings",
+    "Threshold",
+    "per_second",
+    "seconds",
+]

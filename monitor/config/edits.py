@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from monitor.config.settings import Settings
-from monitor.errors import Misuse
+from monitor.core.errors import Misuse
 
 
 class Cost(Enum):

@@ -6,9 +6,9 @@ from typing import Any
 
 import yaml
 
-from monitor import limits
 from monitor.config.reading import Tree
-from monitor.errors import Misuse
+from monitor.core import limits
+from monitor.core.errors import Misuse
 
 
 class _Loader(yaml.BaseLoader):

@@ -3,7 +3,7 @@
 import yaml
 
 from monitor.config.reading import Tree
-from monitor.errors import Misuse
+from monitor.core.errors import Misuse
 
 # Below these stands a user's own name, which may have dots in it.
 _NAMED = ("extract", "derive", "model.transform", "kafka.options")

@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_origin
 import msgspec
 
 from monitor.config.settings import Settings
-from monitor.errors import Misuse
+from monitor.core.errors import Misuse
 
 Tree: TypeAlias = dict[str, Any]
 S = TypeVar("S", bound=msgspec.Struct)

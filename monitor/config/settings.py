@@ -37,7 +37,7 @@ Url = Annotated[
 Transform = Literal["none", "log", "sqrt", "auto"] | float
 
 
-class Svm(Struct, frozen=True, kw_only=True):
+class SvmSettings(Struct, frozen=True, kw_only=True):
     kernel: Annotated[
         Literal["linear", "rbf", "poly", "histogram", "string"] | None, _give("linear, rbf, poly, histogram or string")
     ] = None
@@ -61,7 +61,7 @@ class ModelSettings(Struct, frozen=True, kw_only=True):
     contamination: Annotated[
         Annotated[float, Meta(ge=0, lt=0.5)] | None, _give("a share from 0 up to 0.5, such as 0.03")
     ] = None
-    svm: Svm = Svm()
+    svm: SvmSettings = SvmSettings()
 
 
 class Threshold(Struct, frozen=True, kw_only=True):

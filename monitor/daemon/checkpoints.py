@@ -5,17 +5,18 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from monitor import codec
-from monitor.bundle import Model
+from monitor.core import codec
+from monitor.core.errors import Failure
+from monitor.core.health import Vitals
+from monitor.core.incident import Incident
+from monitor.core.masking import Redactor
 from monitor.daemon.cadence import Cadence
 from monitor.daemon.pace import TICK
-from monitor.daemon.remasking import remasked_incidents
 from monitor.daemon.runner import Runner
-from monitor.data import Incident, Vitals
-from monitor.errors import Failure
+from monitor.engine.remasking import remasked_incidents
 from monitor.outputs.stdout import Stdout
-from monitor.redact import Redactor
-from monitor.store import Change, Store
+from monitor.state.model_file import Model
+from monitor.state.store import Change, Store
 
 log = logging.getLogger(__name__)
 
@@ -42,11 +43,11 @@ class Checkpoints:
         self._asked = now
         return self._store.changed()
 
-    def obey(self, runners: Mapping[str, Runner], now: float) -> None:
+    def apply_commands(self, runners: Mapping[str, Runner], now: float) -> None:
         """Passes on the labels, pauses and orders that commands have left."""
         self.cadence.soon()
         for name, runner in runners.items():
-            runner.teach(self._store.remarks(name))
+            runner.set_feedback(self._store.remarks(name))
             for number, id in self._store.orders(name):
                 if number in self._obeyed[name]:
                     continue
@@ -84,7 +85,7 @@ class Checkpoints:
             runners[name].saved()
             # A label that was given while its incident was open must learn where that ended.
             if self._store.labels().keys() & {incident.id for incident in change.incidents if incident.outcome}:
-                runners[name].teach(self._store.remarks(name))
+                runners[name].set_feedback(self._store.remarks(name))
 
     def _change(self, name: str, runner: Runner, masked_with: tuple[str, ...]) -> Change:
         redact, news, dropped = runner.settings.redact, tuple(self._news[name].values()), []
@@ -98,7 +99,7 @@ class Checkpoints:
         )
 
     def _has_templates(self, stream: str, id: str) -> bool:
-        return codec.typed(self._store.model(stream, id), Model).layout.has_messages
+        return codec.typed(self._store.model(stream, id), Model).schema.has_messages
 
 
 def _is_news(change: Change, masked_with: tuple[str, ...] | None) -> bool:

@@ -4,15 +4,15 @@ import itertools
 import math
 from collections.abc import Iterable
 
-from monitor.data import Feedback
-from monitor.store import PAUSES, Remark
+from monitor.core.incident import Feedback
+from monitor.state.store import PAUSES, FeedbackEntry
 
 
-def feedback(remarks: Iterable[Remark]) -> Feedback:
+def feedback(remarks: Iterable[FeedbackEntry]) -> Feedback:
     told = sorted(remarks, key=lambda remark: remark.at)
     pauses = [remark for remark in told if not remark.incident][-PAUSES:]
     # A pause replaces one that is under way, which is also how `pause --end` works.
-    ends = [min(pause.until, later.at) for pause, later in itertools.pairwise([*pauses, Remark(at=math.inf)])]
+    ends = [min(pause.until, later.at) for pause, later in itertools.pairwise([*pauses, FeedbackEntry(at=math.inf)])]
     return Feedback(
         normal=[remark.incident for remark in told if remark.incident and remark.label == "normal"],
         anomalous=[remark.incident for remark in told if remark.incident and remark.label == "anomaly"],

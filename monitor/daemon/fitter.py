@@ -14,9 +14,9 @@ from multiprocessing.connection import Connection
 
 from msgspec.structs import replace
 
-from monitor import codec
-from monitor.bundle import Job, Model
-from monitor.errors import Failure
+from monitor.core import codec
+from monitor.core.errors import Failure
+from monitor.state.model_file import Job, Model
 
 # Starting a child costs more than most fits, and in a backlog they follow one another closely.
 LINGER = 10.0
@@ -91,7 +91,7 @@ def _child() -> None:
     # A stop reaches the whole service at once. The daemon may still need this fit, and ends us itself.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     os.nice(5)
-    from monitor.training import train
+    from monitor.engine.training import train
 
     with Connection(sys.stdin.fileno()) as link, contextlib.suppress(EOFError, ConnectionError):
         while True:

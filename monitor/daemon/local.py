@@ -5,21 +5,23 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
 
-from monitor import codec
-from monitor.bundle import Model
 from monitor.config import Settings
+from monitor.core import codec
+from monitor.core.errors import Failure
+from monitor.core.health import Health
+from monitor.core.outcome import Outcome
+from monitor.core.records import Chunk
 from monitor.daemon.feedback import feedback
 from monitor.daemon.pace import TICK, Pace
 from monitor.daemon.runner import Services
-from monitor.daemon.succession import Succession
-from monitor.data import Chunk, Health, Outcome
-from monitor.errors import Failure
-from monitor.pipeline import Pipeline
+from monitor.engine.pipeline import Pipeline
+from monitor.engine.reloader import Reloader
+from monitor.engine.stream import Stream
 from monitor.sources.gathering import gathered
 from monitor.sources.inputs import Inputs
 from monitor.sources.once import read_once
-from monitor.store import Change, KeptModel, Remark
-from monitor.stream import Stream
+from monitor.state.model_file import Model
+from monitor.state.store import Change, FeedbackEntry, KeptModel
 
 log = logging.getLogger(__name__)
 
@@ -39,9 +41,9 @@ class LocalRunner:
         self._inputs = Inputs(settings, exclude=services.exclude, saved=self._streams.position, wake=services.wake)
 
     def _begin(self, model: Model | None, stored: Mapping[str, bytes]) -> None:
-        self._streams = Succession(self.name, self.settings, self._services.fitter, model, stored)
+        self._streams = Reloader(self.name, self.settings, self._services.fitter, model, stored)
         first_start = not stored and not model
-        self._study = self._stream.study(self._history) if first_start and self.settings.history else None
+        self._study = self._stream.load_history(self._history) if first_start and self.settings.history else None
 
     def _history(self, past: Pipeline) -> Iterator[Chunk]:
         settings = past.settings
@@ -65,13 +67,13 @@ class LocalRunner:
         if self._study:
             self._study = self._study if next(self._study, None) else None
             return 0, []
-        if self._streams.elder:  # it is relieved only by a stream that has caught up
+        if self._streams.previous:  # it is relieved only by a stream that has caught up
             self._do(lambda stream: stream.resume(now), now)
         if self._stream.waiting:
             return TICK, []
         if pause := self._pace.left(now):
             return pause, []
-        chunks = gathered(lambda: self._inputs.read(now, self._stream.pipeline.reached), self._stream.appetite)
+        chunks = gathered(lambda: self._inputs.read(now, self._stream.pipeline.reached), self._stream.batch_chunks)
         chunk = chunks[-1] if chunks else None
         behind = self._inputs.lag_bytes > 0 or bool(chunk and chunk.is_full)
         for each in chunks:
@@ -96,8 +98,8 @@ class LocalRunner:
     def _emit(self, outcome: Outcome, now: float) -> None:
         self._services.sink.emit(self.name, outcome, now)
 
-    def teach(self, remarks: Mapping[str, Remark]) -> None:
-        self._streams.teach(feedback(remarks.values()))
+    def set_feedback(self, remarks: Mapping[str, FeedbackEntry]) -> None:
+        self._streams.set_feedback(feedback(remarks.values()))
 
     def forget(self, now: float) -> None:
         self._study = None

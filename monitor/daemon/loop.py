@@ -8,24 +8,23 @@ from pathlib import Path
 
 import msgspec
 
-from monitor.bundle import Model
 from monitor.config import Config, Settings
+from monitor.core.errors import Failure
+from monitor.core.health import Health, Vitals
 from monitor.daemon.checkpoints import Checkpoints
 from monitor.daemon.fitter import ChildFitter
 from monitor.daemon.local import LocalRunner
 from monitor.daemon.notify import Notifier
 from monitor.daemon.pace import TICK
 from monitor.daemon.runner import Runner, Services
+from monitor.daemon.serving import serve
 from monitor.daemon.signals import Signals
 from monitor.daemon.sink import Sink
-from monitor.data import Health, Incident, Vitals
-from monitor.errors import Failure
-from monitor.outputs.metrics import Exporter
 from monitor.outputs.selection import Selection
 from monitor.outputs.stdout import Stdout
 from monitor.sources.checks import reads_kafka
-from monitor.store import Store
-from monitor.web.server import Server
+from monitor.state.model_file import Model
+from monitor.state.store import Store
 
 log = logging.getLogger(__name__)
 Loader = Callable[[], tuple[Config, Mapping[str, Model]]]
@@ -62,24 +61,10 @@ class Daemon:
         self._services = Services(sink, fitter, store, signals.wake, (Path(state_dir),) if state_dir else ())
         stack.callback(self._close_runners)
         self._apply(self._config, models)
-        exporter = Exporter(lambda: list(sink.meters.values()), vitals, lambda: self._config)
-        server = Server(
-            lambda: self._config,
-            exporter.scrape,
-            lambda: list(sink.meters.values()),
-            vitals,
-            self._incidents,
-            lambda id: sink.incidents.get(id) or (store.incident(id) if store else None),
-            store.labels if store else dict,
-        )
-        stack.enter_context(closing(server))
+        server = stack.enter_context(closing(serve(lambda: self._config, sink, store, vitals)))
         log.info("Status page at http://%s/, metrics at /metrics", server.address)
         if cold := [name for name, runner in self._runners.items() if not runner.health.model_ready]:
             log.info("%s: learning what is normal first; nothing is flagged until then", ", ".join(cold))
-
-    def _incidents(self) -> list[Incident]:
-        stored = {incident.id: incident for incident in self._store.incidents()} if self._store else {}
-        return list((stored | self._sink.incidents).values())
 
     def run(self) -> None:
         self._notifier.ready()
@@ -92,7 +77,7 @@ class Daemon:
     def _turn(self) -> None:
         now = self._vitals.heartbeat = time.time()
         if self._checkpoints and self._checkpoints.commanded(now):
-            self._checkpoints.obey(self._runners, now)
+            self._checkpoints.apply_commands(self._runners, now)
         pause, descriptors = 1.0, list[int]()
         if self._sink.stdout.has_room(TICK):
             for name, runner in list(self._runners.items()):
@@ -166,7 +151,7 @@ class Daemon:
         self._config, self._failed = config, {}
         self._sink.configure(config)
         if self._checkpoints:
-            self._checkpoints.obey(self._runners, now)
+            self._checkpoints.apply_commands(self._runners, now)
         self._publish()
 
     def _wind_down(self, runners: Mapping[str, Runner], now: float) -> bool:

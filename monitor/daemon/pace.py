@@ -1,6 +1,6 @@
 """When to read next. A chunk costs milliseconds whatever its size, so a trickle is left to gather."""
 
-from monitor.data import Chunk
+from monitor.core.records import Chunk
 
 TICK = 0.15  # between looks at an idle input
 SHORTEST = 0.15

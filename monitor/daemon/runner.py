@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from monitor.bundle import Model
 from monitor.config import Settings
+from monitor.core.health import Health
 from monitor.daemon.sink import Sink
-from monitor.data import Health
-from monitor.store import Change, Remark, Store
-from monitor.stream import Fitter
+from monitor.engine.stream import Fitter
+from monitor.state.model_file import Model
+from monitor.state.store import Change, FeedbackEntry, Store
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Runner(Protocol):
     def step(self, now: float) -> tuple[float, list[int]]:
         """A bounded piece of work. Gives the seconds until the next, and descriptors that should bring it forward."""
 
-    def teach(self, remarks: Mapping[str, Remark]) -> None:
+    def set_feedback(self, remarks: Mapping[str, FeedbackEntry]) -> None:
         """All the labels and pauses in the store."""
 
     def forget(self, now: float) -> None: ...

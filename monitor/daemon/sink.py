@@ -5,14 +5,16 @@ import math
 from collections.abc import Callable, Sequence
 
 from monitor.config import Config
-from monitor.daemon.remasking import remasked_incidents
-from monitor.data import Health, Incident, Outcome, Vitals
+from monitor.core.health import Health, Vitals
+from monitor.core.incident import Incident
+from monitor.core.masking import Redactor
+from monitor.core.outcome import Outcome
+from monitor.engine.remasking import remasked_incidents
 from monitor.outputs.alertmanager import Alertmanager
 from monitor.outputs.meter import Meter
 from monitor.outputs.rejections import Rejections
 from monitor.outputs.selection import Selection
 from monitor.outputs.stdout import Stdout
-from monitor.redact import Redactor
 
 log = logging.getLogger(__name__)
 RECENT_INCIDENTS = 200

@@ -9,14 +9,17 @@ import polars as pl
 from numpy.typing import NDArray
 
 from monitor.config.settings import Settings
-from monitor.data import VERDICTS, Floats, Indices, Kind, Layout, Samples
+from monitor.core.arrays import Floats, Indices
+from monitor.core.frames import filled
+from monitor.core.masking import Redactor
+from monitor.core.outcome import VERDICTS
+from monitor.core.records import Samples, Schema
+from monitor.core.series import Kind
 from monitor.features.derive import derived
 from monitor.features.evidence import examples_for, reworded
 from monitor.features.lists import ROW
-from monitor.features.messages.catalogue import NEW, Catalogue, fit_catalogue, novelty
 from monitor.features.samples import BY_LEVEL, BY_STATUS, CLIENTS, EXAMPLES, LINES, PARTIAL, STATUS, TEMPLATES, high
-from monitor.frames import filled
-from monitor.redact import Redactor
+from monitor.features.templates.catalogue import NEW, Catalogue, fit_catalogue, novelty
 
 _NEW_MESSAGES = "new messages"
 # A window's templates rise and fall together, while a session is told by its rare ones.
@@ -98,9 +101,9 @@ class _Feature(NamedTuple):
     label: str | None = None
 
 
-def fit_columns(history: Samples, settings: Settings, layout: Layout) -> Columns:
+def fit_columns(history: Samples, settings: Settings, schema: Schema) -> Columns:
     catalogue = fit_catalogue(history) if TEMPLATES in history else None
-    features = [*_counts(history), *_fields(history, layout), *(_Feature(name, "gauge") for name in settings.derive)]
+    features = [*_counts(history), *_fields(history, schema), *(_Feature(name, "gauge") for name in settings.derive)]
     if catalogue:
         features += _templates(catalogue, history, settings)
     names = _distinct([feature.name for feature in features])
@@ -133,10 +136,10 @@ def _counts(history: Samples) -> Iterator[_Feature]:
                 yield _Feature(source[1:], "errors" if source in _ERRORS else "share", source)
 
 
-def _fields(history: Samples, layout: Layout) -> Iterator[_Feature]:
+def _fields(history: Samples, schema: Schema) -> Iterator[_Feature]:
     if STATUS in history and history[STATUS].count():
         yield _Feature("status", "gauge", STATUS)
-    for field in layout.numeric:
+    for field in schema.numeric:
         if high(field) in history:
             yield _Feature(f"{field} median", "gauge", field)
             yield _Feature(f"{field} p95", "gauge", high(field))

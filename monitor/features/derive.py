@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from monitor.errors import Misuse
+from monitor.core.errors import Misuse
 
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: operator.add,

@@ -3,13 +3,14 @@
 import numpy as np
 import polars as pl
 
-from monitor.data import Indices, Samples
-from monitor.distinct import distinct, places
+from monitor.core.arrays import Indices
+from monitor.core.distinct import distinct, places
+from monitor.core.frames import frame_of, kept, present
+from monitor.core.masking import Redactor
+from monitor.core.records import Samples
 from monitor.features.lists import ROW, flatten, nest
-from monitor.features.messages.catalogue import NEW
 from monitor.features.samples import EXAMPLES, TEXTS
-from monitor.frames import frame_of, kept, present
-from monitor.redact import Redactor
+from monitor.features.templates.catalogue import NEW
 
 _EXAMPLES = 3
 _UNBLAMED = 255

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from monitor.frames import frame_of, placed
+from monitor.core.frames import frame_of, placed
 
 ROW = "row"  # of the sample
 

@@ -7,17 +7,18 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from monitor import codec
 from monitor.config.settings import Settings, seconds
-from monitor.data import LABEL, NONE_REJECTED, TIME, Layout, Records, Rejected, Samples, State
-from monitor.features.grouping.clock import Clock, Stretch
-from monitor.features.grouping.plan import FIRST_RECORDS, UNDATED_LINES, Plan, Unplanned, plan_windows
-from monitor.features.grouping.sessions import Sessions
-from monitor.features.grouping.tally import CLOSING, Tally
-from monitor.features.grouping.windows import Windows
-from monitor.features.picker import Picker, is_grouped, rejected_as
+from monitor.core import codec
+from monitor.core.arrays import State
+from monitor.core.frames import stacked
+from monitor.core.records import LABEL, NONE_REJECTED, TIME, Records, Rejected, Samples, Schema
+from monitor.features.projection import Projection, is_grouped, rejected_as
 from monitor.features.samples import LINES
-from monitor.frames import stacked
+from monitor.features.windows.aggregates import CLOSING, Aggregates
+from monitor.features.windows.plan import FIRST_RECORDS, UNDATED_LINES, Plan, Unplanned, plan_windows
+from monitor.features.windows.sessions import Sessions
+from monitor.features.windows.watermark import Stretch, Watermark
+from monitor.features.windows.windows import Windows
 
 log = logging.getLogger(__name__)
 
@@ -29,17 +30,17 @@ _TRICKLE = 200  # records; more at once means that more are coming, or else a ti
 
 
 class Sampler:
-    def __init__(self, settings: Settings, layout: Layout, plan: State | None = None) -> None:
+    def __init__(self, settings: Settings, schema: Schema, plan: State | None = None) -> None:
         self._settings = settings
-        self._picker = Picker(settings, layout)
-        self._grouped = is_grouped(settings, layout)
+        self._projection = Projection(settings, schema)
+        self._grouped = is_grouped(settings, schema)
         self.plan: State | None = None if self._grouped else {}
         self.width: float | None = None
         self.pending = 0
         self._labelled = False
         self._unplanned = Unplanned()
         self._groups: Windows | Sessions | None = None
-        self._clock = Clock(0.0)
+        self._clock = Watermark(0.0)
         self._ordinal = 0  # stands in for the time of undated lines
         # Small frames cost as much as large ones, so they gather for as long as that delays nothing.
         self._gathered: list[pl.DataFrame] = []
@@ -64,8 +65,8 @@ class Sampler:
         if not self._grouped:
             if records.frame.is_empty():
                 return self._nothing, NONE_REJECTED
-            return self._labels_if_any(self._picker.each_alone(self._picker.pick(records.frame))), NONE_REJECTED
-        frame = self._picker.pick(records.frame) if len(records.frame) else self._picker.nothing
+            return self._labels_if_any(self._projection.each_alone(self._projection.pick(records.frame))), NONE_REJECTED
+        frame = self._projection.pick(records.frame) if len(records.frame) else self._projection.nothing
         self.pending += len(frame)
         if self._groups:
             self._read(frame, records.origin, records.waiting)
@@ -101,16 +102,16 @@ class Sampler:
 
     def redacted(self, samples: Samples) -> Samples:
         """With their example lines masked, so that they can be stored."""
-        return self._picker.redacted(samples)
+        return self._projection.redacted(samples)
 
     def snapshot(self) -> State:
         if not self._grouped:
             return {}
         self._add_gathered()
-        self._unplanned.redact(self._picker.redacted)
+        self._unplanned.redact(self._projection.redacted)
         for origin in self._clock.origins.values():
             origin.held, origin.doubted = (
-                None if lines is None else self._picker.redacted(lines) for lines in (origin.held, origin.doubted)
+                None if lines is None else self._projection.redacted(lines) for lines in (origin.held, origin.doubted)
             )
         return {
             "plan": self.plan,
@@ -126,7 +127,7 @@ class Sampler:
             return
         if state["plan"]:
             self._begin(codec.typed(state["plan"], Plan)).restore(state["groups"])
-            self._clock = codec.typed(state["clock"], Clock)
+            self._clock = codec.typed(state["clock"], Watermark)
             self._clock.ceiling = np.inf  # We may have been stopped for any length of time.
         self._unplanned = codec.typed(state["unplanned"], Unplanned)
         self.pending, self._ordinal, self._labelled = state["counts"]
@@ -134,8 +135,8 @@ class Sampler:
 
     def _no_samples(self) -> Samples:
         if not self._grouped:
-            return self._picker.each_alone(self._picker.nothing)
-        return Tally(self._picker).take(pl.DataFrame(schema=CLOSING))
+            return self._projection.each_alone(self._projection.nothing)
+        return Aggregates(self._projection).take(pl.DataFrame(schema=CLOSING))
 
     def _decide(self) -> None:
         unplanned, self._unplanned = self._unplanned, Unplanned()
@@ -159,11 +160,11 @@ class Sampler:
     def _begin(self, plan: Plan) -> Windows | Sessions:
         self.plan = msgspec.structs.asdict(plan)
         if self._settings.session:
-            self._groups = Sessions(self._picker, seconds(self._settings.session_idle), timed=plan.timed)
+            self._groups = Sessions(self._projection, seconds(self._settings.session_idle), timed=plan.timed)
         else:
-            self._groups = Windows(self._picker, plan, keyed=bool(self._settings.key))
+            self._groups = Windows(self._projection, plan, keyed=bool(self._settings.key))
             self.width = plan.width if plan.timed else None
-        self._clock = Clock(self._groups.far)
+        self._clock = Watermark(self._groups.far)
         return self._groups
 
     def _read(self, frame: pl.DataFrame, origin: str, waiting: tuple[str, ...]) -> None:
@@ -197,7 +198,7 @@ class Sampler:
     def _settle_doubts(self, origins: Container[str]) -> None:
         for name, origin in list(self._clock.origins.items()):
             if name in origins and origin.doubted is not None:
-                self._follow(self._picker.nothing, name, (), last=True)
+                self._follow(self._projection.nothing, name, (), last=True)
 
     def _place(self, stretches: Iterable[Stretch]) -> None:
         for stretch in stretches:

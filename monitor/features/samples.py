@@ -2,10 +2,10 @@
 
 import polars as pl
 
-from monitor import limits
-from monitor.data import INCIDENT, LEVELS, Layout, Samples
+from monitor.core import limits
+from monitor.core.frames import copied
+from monitor.core.records import INCIDENT, LEVELS, Samples, Schema
 from monitor.features.lists import ROW, flatten, nest
-from monitor.frames import copied
 
 LINES = "§lines"  # how many records a window or session holds
 PARTIAL = "§partial"  # Boolean: part of the window was not watched, so its counts may be too low
@@ -22,9 +22,9 @@ NO_MESSAGE = 0
 SAMPLE = "§sample"  # Int64, while records are being tallied: which window, key or session
 
 
-def fields_of(layout: Layout) -> list[str]:
+def fields_of(schema: Schema) -> list[str]:
     """A sample has the mean of each, or for a log the median."""
-    return list(dict.fromkeys([*layout.numeric, *layout.operands]))
+    return list(dict.fromkeys([*schema.numeric, *schema.operands]))
 
 
 def high(field: str) -> str:

@@ -1,4 +1,4 @@
-"""Fields as records: numbers, times, keys and labels under the names of the stream's layout."""
+"""Fields as records: numbers, times, keys and labels under the names of the stream's schema."""
 
 import functools
 import operator
@@ -8,12 +8,12 @@ import numpy as np
 import polars as pl
 
 from monitor.config.settings import Settings
-from monitor.data import KEY, LABEL, LEVEL, LINE, MESSAGE, SOURCE, TEXT, TIME, Layout
+from monitor.core.frames import filled, frame_of
+from monitor.core.records import KEY, LABEL, LEVEL, LINE, MESSAGE, SOURCE, TEXT, TIME, Schema
 from monitor.formats import cells, numbers
-from monitor.formats.dialect import SHOWN, Dialect, number_of, text_of
+from monitor.formats.dialect import SHOWN, InputFormat, number_of, text_of
 from monitor.formats.names import Names
 from monitor.formats.rejects import Rejects
-from monitor.frames import filled, frame_of
 
 _TRUE = ("1", "1.0", "1,0", "true", "yes", "anomaly")
 _FALSE = ("0", "0.0", "0,0", "false", "no", "normal")
@@ -21,33 +21,33 @@ _TOTALS = "^ *(?:Totals?|TOTAL|Grand Total|Sum):? *$"
 
 
 class Binding:
-    """Which of one dialect's fields stands for what in the layout."""
+    """Which of one dialect's fields stands for what in the schema."""
 
-    def __init__(self, settings: Settings, layout: Layout, dialect: Dialect, *, everything: bool) -> None:
+    def __init__(self, settings: Settings, schema: Schema, dialect: InputFormat, *, everything: bool) -> None:
         self.dialect = dialect
-        self._settings, self._layout = settings, layout
+        self._settings, self._schema = settings, schema
         known = cells.fields_of(dialect, settings.extract)
         names = Names(known)
-        self.numbers = {name: names.find(name) for name in (*layout.numeric, *layout.operands)}
+        self.numbers = {name: names.find(name) for name in (*schema.numeric, *schema.operands)}
         self.key = names.for_role(settings.session or settings.key or "") if settings.session or settings.key else None
         self.label = names.find(settings.label)
         self.unknown_label: str | None = None  # the first that means nothing to us; its record is kept
         self.time = tuple(filter(None, map(names.find, dialect.time)))
-        roles = (*layout.roles, "level", "message", "program", "unit") if layout.is_log else ()
+        roles = (*schema.roles, "level", "message", "program", "unit") if schema.is_log else ()
         self.roles = {role: name for role in roles if (name := names.for_role(role))}
-        if dialect.format == "journald" and layout.is_log and "_PID" in known:
+        if dialect.format == "journald" and schema.is_log and "_PID" in known:
             self.roles["pid"] = "_PID"
-        if "status" in layout.roles:
+        if "status" in schema.roles:
             self.numbers["status"] = self.roles.get("status")
-        self._texts = {"client": self.roles.get("client")} if "client" in layout.roles else {}
+        self._texts = {"client": self.roles.get("client")} if "client" in schema.roles else {}
         if everything:
             shown = {*self.numbers.values(), *self._texts.values(), *self.time, self.roles.get("message")}
             self._texts |= {name: name for name in known if name not in shown and name not in self.numbers}
         self._words = None  # what the string kernel reads of a table
-        if settings.model.svm.kernel == "string" and not layout.is_log:
+        if settings.model.svm.kernel == "string" and not schema.is_log:
             unfit = {*self.numbers.values(), *self.time, self.label}
-            self._words = [name for name in known if name not in unfit and layout.left_out.get(name) != "a label"]
-        first = dialect.names[:1] if dialect.format == "csv" and not layout.is_log else ()
+            self._words = [name for name in known if name not in unfit and schema.left_out.get(name) != "a label"]
+        first = dialect.names[:1] if dialect.format == "csv" and not schema.is_log else ()
         self._heading = next((name for name in first if name not in (*self.time, *self.numbers.values())), None)
         as_text = {self.key, self.label, self._heading, *self.time, *self._texts.values(), *(self._words or ())}
         as_text |= {name for role, name in self.roles.items() if role != "status"}
@@ -56,9 +56,9 @@ class Binding:
 
     @property
     def lacking(self) -> list[str]:
-        """What the layout makes features of, and this dialect does not have."""
+        """What the schema makes features of, and this dialect does not have."""
         fields = [name for name, field in (self.numbers | self._texts).items() if not field]
-        return fields + ["messages"] * (self._layout.has_messages and not self.dialect.has_messages)
+        return fields + ["messages"] * (self._schema.has_messages and not self.dialect.has_messages)
 
     def frame(self, rows: pl.DataFrame, source: str, rejects: Rejects) -> pl.DataFrame:
         if self._heading:
@@ -74,7 +74,7 @@ class Binding:
         columns.append(_stripped(key) if self.key else key)
         if self.label:
             columns.append(self._labels(rows[text_of(self.label)]))
-        if self._layout.is_log:
+        if self._schema.is_log:
             columns.append(rows[SHOWN].alias(TEXT) if SHOWN in rows else rows[TEXT])
             columns += [rows[name] for name in (MESSAGE, LEVEL) if name in rows]
         elif self._words is not None:
@@ -105,14 +105,14 @@ class Binding:
                 columns[name] = read.zip_with(read.is_not_null(), columns[name]) if name in has else read
             rows = frame_of(list(columns.values()))
             # A log record is more than its numbers, and a column that began empty may turn out to be for remarks.
-            lenient = set(map(self.numbers.get, self._layout.unproven))
-            wrong[[self._layout.is_log or name in lenient for name in written]] = False
+            lenient = set(map(self.numbers.get, self._schema.unproven))
+            wrong[[self._schema.is_log or name in lenient for name in written]] = False
             if (bad := np.asarray(wrong.any(axis=0))).any():
                 rows = rejects.without(
                     rows, pl.Series(bad), "not_a_number", pl.lit(_first_wrong(texts, written, wrong))
                 )
         found = list(map(number_of, present))
-        if not self._layout.is_log and all(rows.get_column(name).has_nulls() for name in found):
+        if not self._schema.is_log and all(rows.get_column(name).has_nulls() for name in found):
             empty = functools.reduce(operator.and_, (rows[name].is_null() for name in found), rows[LINE] > -1)
             rows = rejects.without(rows, empty, "no_values", pl.lit("it has a value for none of the features"))
         return rows

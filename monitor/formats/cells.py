@@ -5,19 +5,19 @@ from collections.abc import Collection, Mapping
 
 import polars as pl
 
-from monitor.data import TEXT
+from monitor.core.records import TEXT
 from monitor.formats import delimited, jsonlines
-from monitor.formats.dialect import CONTAINER, TABLES, Dialect, text_of
+from monitor.formats.dialect import CONTAINER, TABLES, InputFormat, text_of
 from monitor.formats.logs import headers
 
 
-def fields_of(dialect: Dialect, extract: Mapping[str, str]) -> list[str]:
+def fields_of(dialect: InputFormat, extract: Mapping[str, str]) -> list[str]:
     return list(dict.fromkeys([*dialect.names, *["container"] * (dialect.wrapper == "compose"), *extract]))
 
 
 def read(
     lines: pl.DataFrame,
-    dialect: Dialect,
+    dialect: InputFormat,
     extract: Mapping[str, str],
     fields: Collection[str],
     numeric: Collection[str] = (),

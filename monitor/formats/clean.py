@@ -8,16 +8,16 @@ from collections.abc import Collection
 
 import polars as pl
 
-from monitor.data import Chunk, count
+from monitor.core.frames import frame_of
+from monitor.core.records import Chunk, count
 from monitor.formats import delimited, jsonlines
-from monitor.formats.dialect import Dialect, number_of, text_of
+from monitor.formats.dialect import InputFormat, number_of, text_of
 from monitor.formats.lines import guarded, may_have_long_line, numbered
-from monitor.frames import frame_of
 
 _TIDIED = (b"\0", b"\x1b", b"\xef")  # lines.split takes these out; the last begins a byte-order mark
 
 
-def read(chunk: Chunk, dialect: Dialect, fields: Collection[str], numeric: Collection[str]) -> pl.DataFrame | None:
+def read(chunk: Chunk, dialect: InputFormat, fields: Collection[str], numeric: Collection[str]) -> pl.DataFrame | None:
     data = chunk.data
     if not data or not numeric or dialect.wrapper or chunk.first_line < dialect.first_line:
         return None
@@ -32,7 +32,7 @@ def read(chunk: Chunk, dialect: Dialect, fields: Collection[str], numeric: Colle
     return frame_of([numbered(chunk, chunk.lines), *columns])
 
 
-def _csv(chunk: Chunk, dialect: Dialect, numeric: Collection[str]) -> list[pl.Series] | None:
+def _csv(chunk: Chunk, dialect: InputFormat, numeric: Collection[str]) -> list[pl.Series] | None:
     data = chunk.data
     # Polars refuses a row with too many cells, so with the right total none has too few.
     if count(data, dialect.separator) != chunk.lines * (len(dialect.names) - 1):

@@ -7,18 +7,18 @@ from collections.abc import Collection, Iterator, Sequence
 import msgspec
 import polars as pl
 
-from monitor import limits
-from monitor.data import LINE, OURS, TEXT
-from monitor.formats.dialect import FAULT, Dialect, text_of
+from monitor.core import limits
+from monitor.core.frames import filled
+from monitor.core.records import LINE, OURS, TEXT
+from monitor.formats.dialect import FAULT, InputFormat, text_of
 from monitor.formats.names import plain
-from monitor.frames import filled
 
 _DATE_AND_TIME = r"([0-9]{4}-[0-9]{2}-[0-9]{2}) ([0-9]{2}:)"
 _DECORATION = r"^[-=+|\s]{3,}$|^```"  # rulers and code fences
 _GROUPS = "--[a-z]+--"  # the row that vmstat puts above its header
 
 
-def cells_of(line: str, dialect: Dialect) -> list[str]:
+def cells_of(line: str, dialect: InputFormat) -> list[str]:
     """One line's cells, for the few lines that may be a header."""
     line = line.removeprefix("# ")
     if dialect.format == "whitespace":
@@ -41,13 +41,15 @@ def names_of(cells: Sequence[str]) -> tuple[str, ...]:
     return tuple(names)
 
 
-def header(dialect: Dialect) -> str:
+def header(dialect: InputFormat) -> str:
     if dialect.format == "whitespace":
         return " ".join(dialect.names) + "\n"
     return dialect.separator.join('"' + name.replace('"', '""') + '"' for name in dialect.names) + "\n"
 
 
-def sections(lines: pl.DataFrame, dialect: Dialect, features: Sequence[str]) -> Iterator[tuple[Dialect, pl.DataFrame]]:
+def sections(
+    lines: pl.DataFrame, dialect: InputFormat, features: Sequence[str]
+) -> Iterator[tuple[InputFormat, pl.DataFrame]]:
     """The rows under each header. A header may come again, also changed, as when files are joined."""
     lines = lines.filter(pl.col(LINE) >= dialect.first_line)
     wanted = {plain(name) for name in features or dialect.names}
@@ -75,7 +77,7 @@ def sections(lines: pl.DataFrame, dialect: Dialect, features: Sequence[str]) -> 
     yield dialect, lines
 
 
-def cells(lines: pl.DataFrame, dialect: Dialect, fields: Collection[str]) -> pl.DataFrame:
+def cells(lines: pl.DataFrame, dialect: InputFormat, fields: Collection[str]) -> pl.DataFrame:
     width = len(dialect.names)
     lists = split(lines[TEXT], dialect)
     counts = lists.list.len()
@@ -92,7 +94,7 @@ def cells(lines: pl.DataFrame, dialect: Dialect, fields: Collection[str]) -> pl.
     return lines.hstack([*columns, faults])
 
 
-def split(text: pl.Series, dialect: Dialect) -> pl.Series:
+def split(text: pl.Series, dialect: InputFormat) -> pl.Series:
     """A list of cells for each line. Polars' CSV reader would let a stray quote swallow the lines below it."""
     if dialect.format == "whitespace":
         return text.str.strip_prefix("# ").str.replace(_DATE_AND_TIME, "${1}T${2}").str.extract_all(r"\S+")

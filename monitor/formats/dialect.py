@@ -2,7 +2,7 @@
 
 import msgspec
 
-from monitor.data import OURS
+from monitor.core.records import OURS
 
 FAULT = "§fault"  # String: why the line does not fit its format, or null
 BODY = "§body"  # String: a log line without its header
@@ -33,8 +33,8 @@ class Lead(msgspec.Struct, frozen=True):
     utc: bool
 
 
-class Dialect(msgspec.Struct, frozen=True, kw_only=True):
-    """The origins of one stream share a layout, but each has its own dialect."""
+class InputFormat(msgspec.Struct, frozen=True, kw_only=True):
+    """The origins of one stream share a schema, but each has its own dialect."""
 
     format: str
     wrapper: str | None = None

@@ -11,14 +11,15 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from monitor import limits
-from monitor.data import OURS, TEXT, Indices, count
-from monitor.errors import Failure
+from monitor.core import limits
+from monitor.core.arrays import Indices
+from monitor.core.errors import Failure
+from monitor.core.frames import filled, placed
+from monitor.core.records import OURS, TEXT, count
 from monitor.formats import spans
-from monitor.formats.dialect import FAULT, Dialect, number_of, text_of
+from monitor.formats.dialect import FAULT, InputFormat, number_of, text_of
 from monitor.formats.lines import UNSEEN, guarded
 from monitor.formats.names import usual
-from monitor.frames import filled, placed
 
 Path = tuple[str, ...]
 Columns = dict[str, tuple[Path, pl.DataType]]
@@ -37,7 +38,7 @@ def _nested(depth: int) -> str:
     return rf"^\s*\{{{inner}\}}[\s,]*$"
 
 
-def recognise(lines: pl.DataFrame) -> Dialect:
+def recognise(lines: pl.DataFrame) -> InputFormat:
     """Names the fields that these lines have."""
     seen: Counter[Path] = Counter()
     strings: set[Path] = set()
@@ -54,7 +55,7 @@ def recognise(lines: pl.DataFrame) -> Dialect:
     paths = {".".join(path).lstrip(OURS): path for path in kept if path not in parents}
     if is_journal := "__REALTIME_TIMESTAMP" in paths:
         paths |= {name: (name,) for name in _JOURNAL}
-    return Dialect(
+    return InputFormat(
         format="journald" if is_journal else "json",
         names=tuple(paths),
         paths=paths,
@@ -70,7 +71,7 @@ def _leaves(node: dict[str, Any], path: Path) -> Iterator[tuple[Path, object]]:
             yield (*path, key), value
 
 
-def columns_for(dialect: Dialect, fields: Collection[str], numeric: Collection[str]) -> Columns:
+def columns_for(dialect: InputFormat, fields: Collection[str], numeric: Collection[str]) -> Columns:
     columns: Columns = {}
     for name in fields:
         if name in numeric and name not in dialect.strings:
@@ -80,7 +81,7 @@ def columns_for(dialect: Dialect, fields: Collection[str], numeric: Collection[s
     return columns
 
 
-def cells(lines: pl.DataFrame, dialect: Dialect, fields: Collection[str], numeric: Collection[str]) -> pl.DataFrame:
+def cells(lines: pl.DataFrame, dialect: InputFormat, fields: Collection[str], numeric: Collection[str]) -> pl.DataFrame:
     wanted, text = columns_for(dialect, fields, numeric), lines[TEXT]
     if (columns := read(_joined(text), wanted)) is not None:
         return lines.hstack([*columns, filled(FAULT, None, pl.String, len(lines))])

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from monitor import limits
-from monitor.data import LINE, TEXT, Chunk
+from monitor.core import limits
+from monitor.core.frames import frame_of, kept
+from monitor.core.records import LINE, TEXT, Chunk
 from monitor.formats import spans
 from monitor.formats.rejects import Rejects
-from monitor.frames import frame_of, kept
 
 UNSEEN = r"\x1b\[[0-?]*[ -/]*[@-~]|\x00"  # a terminal's colours, and the holes that a crash leaves in a file
 _FIRST_BYTES = 2 << 20

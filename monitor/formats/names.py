@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TypeVar
 
-from monitor import limits
+from monitor.core import limits
 
 T = TypeVar("T")
 _MANY = 256

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from monitor.data import Flags, Floats
+from monitor.core.arrays import Flags, Floats
 
 MISSING = ("", "null", "nan", "-nan", "none", "na", "\\n")
 _GROUPED = r"^[-+]?[1-9][0-9]{{0,2}}(?:[{mark} '’][0-9]{{3}})+(?:[{decimal}][0-9]*)?$"

@@ -4,20 +4,20 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from monitor import limits
 from monitor.config.settings import Settings
-from monitor.data import LINE, TEXT, TIME, Chunk, Layout, Records
-from monitor.formats import cells, clean, delimited, times
+from monitor.core import limits
+from monitor.core.frames import filled, frame_of, stacked
+from monitor.core.masking import Redactor
+from monitor.core.records import LINE, TEXT, TIME, Chunk, Records, Schema
+from monitor.formats import cells, clean, delimited, timestamps
 from monitor.formats.binding import Binding
-from monitor.formats.dialect import CONTAINER, FAULT, TABLES, WRITTEN, Dialect, text_of
+from monitor.formats.dialect import CONTAINER, FAULT, TABLES, WRITTEN, InputFormat, text_of
 from monitor.formats.lines import pieces, split
 from monitor.formats.logs import traces, wrappers
 from monitor.formats.logs.messages import OWN, Messages
 from monitor.formats.rejects import Rejects
-from monitor.formats.times import finding
-from monitor.formats.times.calendar import Context, zone_named
-from monitor.frames import filled, frame_of, stacked
-from monitor.redact import Redactor
+from monitor.formats.timestamps import finding
+from monitor.formats.timestamps.calendar import Context, zone_named
 
 _ARRIVED = "§arrived"
 
@@ -25,7 +25,7 @@ _ARRIVED = "§arrived"
 class Place(msgspec.Struct, kw_only=True):
     """All that reading an origin has to remember from one chunk to the next."""
 
-    dialect: Dialect
+    dialect: InputFormat
     pieces: pl.DataFrame | None = None  # of a container's lines that have not ended
     record: pl.DataFrame | None = None  # the lines of the last record, which a stack trace may follow
     dated: tuple[int, float] | None = None  # the last line that had a time, and that time
@@ -43,18 +43,18 @@ class Place(msgspec.Struct, kw_only=True):
         return msgspec.structs.replace(self, **changes) if changes else self
 
 
-class Origin:
-    def __init__(self, settings: Settings, layout: Layout, place: Place, *, everything: bool = False) -> None:
+class InputParser:
+    def __init__(self, settings: Settings, schema: Schema, place: Place, *, everything: bool = False) -> None:
         self.place = place
         self.unknown_label: str | None = None
-        self._settings, self._layout, self._everything = settings, layout, everything
+        self._settings, self._schema, self._everything = settings, schema, everything
         self._zone = zone_named(settings.timezone)
         self._bind(place.dialect)
 
-    def _bind(self, dialect: Dialect) -> None:
+    def _bind(self, dialect: InputFormat) -> None:
         self.place.dialect = dialect
-        self.binding = Binding(self._settings, self._layout, dialect, everything=self._everything)
-        has_messages = self._layout.is_log and dialect.has_messages
+        self.binding = Binding(self._settings, self._schema, dialect, everything=self._everything)
+        has_messages = self._schema.is_log and dialect.has_messages
         self._messages = Messages(self._settings, self.binding) if has_messages else None
 
     def read(self, chunk: Chunk, *, release: bool) -> Records:
@@ -72,7 +72,7 @@ class Origin:
         return Records(pl.concat(frames, how="diagonal"), pl.concat(each.rejected for each in read))
 
     def _if_clean(self, chunk: Chunk) -> Records | None:
-        if self._layout.is_log or self._settings.ignore or self._settings.extract:
+        if self._schema.is_log or self._settings.ignore or self._settings.extract:
             return None
         if (rows := clean.read(chunk, self.place.dialect, self.binding.fields, self.binding.numeric)) is None:
             return None
@@ -89,7 +89,7 @@ class Origin:
         if dialect.format not in TABLES:
             return Records(self._records(lines, chunk, rejects, release=release), rejects.frame)
         frames = []
-        features = () if self._layout.is_log else list(self.binding.numbers)
+        features = () if self._schema.is_log else list(self.binding.numbers)
         for under, rows in delimited.sections(lines, dialect, features):
             if under is not self.place.dialect:
                 self._bind(under)
@@ -124,7 +124,7 @@ class Origin:
         return self._finished(rows, chunk, rejects)
 
     def _finished(self, rows: pl.DataFrame, chunk: Chunk, rejects: Rejects) -> pl.DataFrame:
-        if self._layout.time and (self.binding.time or TIME in rows):
+        if self._schema.time and (self.binding.time or TIME in rows):
             rows = self._dated(rows, chunk, rejects)
         elif _ARRIVED in rows:
             rows = _with_times(rows, rows[_ARRIVED])
@@ -139,7 +139,7 @@ class Origin:
     def _goes_by_arrival(self) -> bool:
         settings = self._settings
         is_live_table = self.place.dialect.format == "whitespace" and settings.time != "none"
-        return self._layout.is_log or is_live_table or settings.window not in ("auto", "none")
+        return self._schema.is_log or is_live_table or settings.window not in ("auto", "none")
 
     def _dated(self, rows: pl.DataFrame, chunk: Chunk, rejects: Rejects) -> pl.DataFrame:
         fields, spelling, above = self.binding.time, self.place.dialect.spelling, self.place.dated
@@ -149,7 +149,7 @@ class Origin:
             stamps = finding.stamps([rows[text_of(name)] for name in fields], fields)
             context = Context(self._zone, chunk.modified or chunk.arrived, above and above[1])
             lead = self.place.dialect.lead
-            inner = times.parse(stamps, spelling, context, (rows[WRITTEN].to_numpy(), lead.utc) if lead else None)
+            inner = timestamps.parse(stamps, spelling, context, (rows[WRITTEN].to_numpy(), lead.utc) if lead else None)
             time = np.where(np.isnan(time), inner, time)
         known, numbers = ~np.isnan(time), rows[LINE].to_numpy()
         if known.any():
@@ -158,7 +158,7 @@ class Origin:
         if known.all():
             return _with_times(rows, pl.Series(time))
         bad, stated = ~known, (~stamps.is_in(("", "-"))).fill_null(False)
-        if self._layout.is_log:
+        if self._schema.is_log:
             # A stray line, such as a crash's last words, happened when the line above it did.
             line_above, time_above = above or (np.inf, np.nan)
             nearest = np.maximum.accumulate(np.arange(1, len(time) + 1) * known)

@@ -7,17 +7,18 @@ from dataclasses import replace
 import msgspec
 import polars as pl
 
-from monitor import codec
 from monitor.config.settings import Settings
-from monitor.data import MESSAGE, TEXT, Chunk, Layout, Records, State
-from monitor.errors import Failure
+from monitor.core import codec
+from monitor.core.arrays import State
+from monitor.core.errors import Failure
+from monitor.core.masking import Redactor
+from monitor.core.records import MESSAGE, TEXT, Chunk, Records, Schema
 from monitor.formats import delimited, recognition, tables
-from monitor.formats.dialect import TABLES, Dialect
-from monitor.formats.layout import decide
+from monitor.formats.dialect import TABLES, InputFormat
 from monitor.formats.lines import first_lines, from_first_text
 from monitor.formats.matching import Matcher
-from monitor.formats.origin import Origin, Place
-from monitor.redact import Redactor
+from monitor.formats.origin import InputParser, Place
+from monitor.formats.schema import decide
 
 log = logging.getLogger(__name__)
 
@@ -36,12 +37,12 @@ class _Saved(msgspec.Struct, frozen=True):
 class Reader:
     """With `everything`, records also carry the text of the fields that nothing needs."""
 
-    def __init__(self, settings: Settings, layout: Layout | None = None, *, everything: bool = False) -> None:
+    def __init__(self, settings: Settings, schema: Schema | None = None, *, everything: bool = False) -> None:
         recognition.check(settings)
-        self.layout = layout
+        self.schema = schema
         self._settings, self._everything = settings, everything
         self._redactor = Redactor(settings.redact)
-        self._origins: dict[str, Origin] = {}
+        self._origins: dict[str, InputParser] = {}
         # An origin's first lines, until its dialect is known; after that no lines, only that its Place holds some.
         self._held: dict[str, Chunk] = {}
         self._headers: dict[str, str] = {}
@@ -113,7 +114,7 @@ class Reader:
     def _open(self, chunk: Chunk, *, at_end: bool, overdue: bool = False) -> None:
         """Settles a new origin's dialect, or holds its lines until there are enough to tell."""
         opening, enough = first_lines(from_first_text(chunk), OPENING_LINES)
-        matcher = Matcher(self._settings, self.layout) if self.layout else None
+        matcher = Matcher(self._settings, self.schema) if self.schema else None
         if not opening.data:
             return
         if not (dialect := matcher.at_once(opening) if matcher else None):
@@ -125,12 +126,12 @@ class Reader:
             dialect = self._recognised(opening, matcher)
         self._start(chunk.origin, Place(dialect=dialect))
 
-    def _recognised(self, opening: Chunk, matcher: Matcher | None) -> Dialect:
+    def _recognised(self, opening: Chunk, matcher: Matcher | None) -> InputFormat:
         try:
             if matcher:
                 return matcher.from_opening(opening)
             found = recognition.Opening(opening, self._settings)
-            self.layout = decide(found, self._settings)
+            self.schema = decide(found, self._settings)
             return found.dialect
         except Failure as failure:
             message = f"{opening.source}: {self._redactor.text(str(failure))}"
@@ -140,8 +141,8 @@ class Reader:
             return matcher.until_it_fits()
 
     def _start(self, name: str, place: Place) -> None:
-        assert self.layout
-        self._origins[name] = Origin(self._settings, self.layout, place, everything=self._everything)
+        assert self.schema
+        self._origins[name] = InputParser(self._settings, self.schema, place, everything=self._everything)
 
     def _read(self, chunk: Chunk, *, release: bool) -> list[Records]:
         if not (origin := self._origins.get(chunk.origin)):
@@ -158,14 +159,14 @@ class Reader:
         return [replace(records, origin=chunk.origin, waiting=waiting)]
 
     def snapshot(self) -> State:
-        origins, early, layout = {}, list(self._early), self.layout
+        origins, early, schema = {}, list(self._early), self.schema
         for name in {**self._origins, **self._held}:
-            origins[name], read, layout = self._saved(name, layout)
+            origins[name], read, schema = self._saved(name, schema)
             early += map(self._masked_records, read)
         return {
             "origins": origins,
             "early": early,
-            "layout": None if self.layout else layout,
+            "layout": None if self.schema else schema,
             "headers": dict(self._headers),
             "reads_well": self._reads_well,
         }
@@ -173,7 +174,7 @@ class Reader:
     def restore(self, state: State) -> None:
         self._headers, self._reads_well = dict(state["headers"]), state["reads_well"]
         self._early = [codec.typed(each, Records) for each in state["early"]]
-        self.layout = self.layout or (state["layout"] and codec.typed(state["layout"], Layout))
+        self.schema = self.schema or (state["layout"] and codec.typed(state["layout"], Schema))
         for name, saved in state["origins"].items():
             self._resume(name, codec.typed(saved, _Saved))
 
@@ -191,26 +192,26 @@ class Reader:
         if saved.held:
             self._held[name] = saved.held
 
-    def _saved(self, name: str, layout: Layout | None) -> tuple[_Saved, list[Records], Layout | None]:
+    def _saved(self, name: str, schema: Schema | None) -> tuple[_Saved, list[Records], Schema | None]:
         """Held text is masked. Where that would change a field, it is saved as if its wait had run out instead."""
         origin, held = self._origins.get(name), self._held.get(name)
         saved = _Saved(msgspec.structs.replace(origin.place) if origin else None, held)
         if not held:
-            return saved, [], layout
+            return saved, [], schema
         if origin:
             masked = _Saved(origin.place.masked(self._redactor), held)
         else:
             lines = pl.Series(held.data.decode(errors="replace").split("\n"))
             masked = _Saved(None, replace(held, data="\n".join(self._redactor.column(lines)).encode()))
         if masked.held == held and (not origin or masked.place is origin.place):
-            return saved, [], layout
-        after, read = self._released(name, saved, layout)
-        if not read or _fields(read) == _fields(self._released(name, masked, layout)[1]):
-            return masked, [], layout
-        return _Saved(after._origins[name].place, None), read, after.layout
+            return saved, [], schema
+        after, read = self._released(name, saved, schema)
+        if not read or _fields(read) == _fields(self._released(name, masked, schema)[1]):
+            return masked, [], schema
+        return _Saved(after._origins[name].place, None), read, after.schema
 
-    def _released(self, name: str, saved: _Saved, layout: Layout | None) -> tuple["Reader", list[Records]]:
-        trial = Reader(self._settings, layout)
+    def _released(self, name: str, saved: _Saved, schema: Schema | None) -> tuple["Reader", list[Records]]:
+        trial = Reader(self._settings, schema)
         trial._resume(name, saved)
         try:
             return trial, trial.flush(None)

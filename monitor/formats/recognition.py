@@ -6,17 +6,17 @@ import msgspec
 import polars as pl
 
 from monitor.config.settings import Settings
-from monitor.data import LINE, TEXT, TIME, Chunk
-from monitor.errors import Failure, Misuse
+from monitor.core.errors import Failure, Misuse
+from monitor.core.masking import check_pattern
+from monitor.core.records import LINE, TEXT, TIME, Chunk
 from monitor.formats import cells, delimited, jsonlines, tables
-from monitor.formats.dialect import FAULT, TABLES, Dialect, text_of
+from monitor.formats.dialect import FAULT, TABLES, InputFormat, text_of
 from monitor.formats.lines import split
 from monitor.formats.logs import headers, patterns, traces, wrappers
 from monitor.formats.names import Names
 from monitor.formats.rejects import Rejects
-from monitor.formats.times import finding, leading
-from monitor.formats.times.calendar import Context, zone_named
-from monitor.redact import check_pattern
+from monitor.formats.timestamps import finding, leading
+from monitor.formats.timestamps.calendar import Context, zone_named
 
 _ALIASES = {"tsv": "csv", "nginx": "access", "apache": "access", "jsonl": "json", "journald": "json"}
 FORMATS = (*TABLES, "json", "logfmt", *patterns.PATTERNS, "text", *wrappers.WRAPPERS, *_ALIASES)
@@ -93,7 +93,7 @@ def _is_barred_table(lines: pl.DataFrame) -> bool:
     return bool(table and table.format == "csv")
 
 
-def _syntax(lines: pl.DataFrame, named: str) -> Dialect:
+def _syntax(lines: pl.DataFrame, named: str) -> InputFormat:
     records = traces.without_traces(lines)
     if named == "json" or (named == "auto" and patterns.share(records, r'\s*\{\s*"') >= 0.5):
         return jsonlines.recognise(lines)
@@ -107,7 +107,7 @@ def _syntax(lines: pl.DataFrame, named: str) -> Dialect:
     return headers.recognise(lines, guess if named == "auto" or (named, guess) == ("syslog", "rfc5424") else named)
 
 
-def _is_log(dialect: Dialect, columns: dict[str, pl.Series]) -> bool:
+def _is_log(dialect: InputFormat, columns: dict[str, pl.Series]) -> bool:
     """JSON, logfmt and CSV hold logs as well as measurements."""
     if dialect.format not in (*TABLES, "json", "logfmt"):
         return True

@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from monitor import limits
-from monitor.data import LINE, NONE_REJECTED, TEXT, Rejected
-from monitor.frames import kept
+from monitor.core import limits
+from monitor.core.frames import kept
+from monitor.core.records import LINE, NONE_REJECTED, TEXT, Rejected
 
 # A detail is masked later and only then shortened for display, so this is far more than is ever shown.
 _DETAIL_CHARACTERS = 2_000

@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
-from monitor.data import Indices
-from monitor.frames import frame_of
+from monitor.core.arrays import Indices
+from monitor.core.frames import frame_of
 
 # Building an expression costs as much as running it on a thousand rows.
 _JOINED = pl.first().fill_null("").str.join("\n").cast(pl.Binary).alias("data"), pl.first().str.len_bytes().fill_null(0)

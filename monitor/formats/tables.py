@@ -7,11 +7,12 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from monitor import limits
-from monitor.data import LINE, TEXT, Flags
-from monitor.errors import Failure
+from monitor.core import limits
+from monitor.core.arrays import Flags
+from monitor.core.errors import Failure
+from monitor.core.records import LINE, TEXT
 from monitor.formats import delimited, numbers
-from monitor.formats.dialect import Dialect
+from monitor.formats.dialect import InputFormat
 from monitor.formats.names import Names
 
 SEPARATORS = "\t;|,"  # the comma is last because the others' cells may hold one
@@ -19,12 +20,12 @@ _TITLE_LINES = 50
 _VALUE = re.compile(r"[-+−(]?[.,]?\d[\d.,'’\s:/TZ+-]*([eE][-+]?\d+)?[%)]?")  # a number or a time
 
 
-def recognise(lines: pl.DataFrame, format: str, separators: str = SEPARATORS) -> Dialect | None:
+def recognise(lines: pl.DataFrame, format: str, separators: str = SEPARATORS) -> InputFormat | None:
     """The table that these lines are, if they are one. `format` is csv, whitespace or auto."""
     named = format != "auto"
     top = lines.head(2 * _TITLE_LINES)
-    candidates = [Dialect(format="csv", separator=mark) for mark in separators if format != "whitespace"]
-    candidates += [Dialect(format="whitespace")] * (format != "csv")
+    candidates = [InputFormat(format="csv", separator=mark) for mark in separators if format != "whitespace"]
+    candidates += [InputFormat(format="whitespace")] * (format != "csv")
     # Any text is one column, so that is tried last.
     for dialect, single in [*((each, False) for each in candidates), (candidates[0], True)]:
         if table := _table(top, dialect, single=single, named=named):
@@ -34,7 +35,7 @@ def recognise(lines: pl.DataFrame, format: str, separators: str = SEPARATORS) ->
     return None
 
 
-def _table(lines: pl.DataFrame, dialect: Dialect, *, single: bool, named: bool) -> Dialect | None:
+def _table(lines: pl.DataFrame, dialect: InputFormat, *, single: bool, named: bool) -> InputFormat | None:
     if lines.is_empty():
         return None
     counts = delimited.split(lines[TEXT], dialect).list.len()
@@ -83,7 +84,7 @@ def _header(rows: list[list[str]], values: Flags) -> int | None:
     return max(words, key=words.__getitem__, default=None)
 
 
-def _decimal(lines: pl.DataFrame, dialect: Dialect) -> str:
+def _decimal(lines: pl.DataFrame, dialect: InputFormat) -> str:
     rows = lines.filter(pl.col(LINE) >= dialect.first_line)
     cells = delimited.unquoted(delimited.split(rows[TEXT], dialect).explode())
     if mark := numbers.decimal_mark(cells, dialect.separator):

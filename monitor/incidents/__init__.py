@@ -9,8 +9,9 @@ from collections.abc import Callable
 import msgspec
 import numpy as np
 
-from monitor import codec, limits
-from monitor.data import Flags, Floats, Incident, State
+from monitor.core import codec, limits
+from monitor.core.arrays import Flags, Floats, State
+from monitor.core.incident import Incident
 from monitor.incidents.echo import Echo
 from monitor.incidents.episode import Episode, first_report
 from monitor.incidents.evidence import Event, Stretch

@@ -3,7 +3,7 @@
 import msgspec
 import numpy as np
 
-from monitor.data import Flags, Floats
+from monitor.core.arrays import Flags, Floats
 from monitor.incidents.scored import Scored
 
 _SPELLS = 48  # quiet spells until it has faded: a day, for samples a minute apart

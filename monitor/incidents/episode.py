@@ -7,11 +7,12 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from monitor import limits
-from monitor.data import KEY, LINE, SOURCE, TIME, Flags, Floats, Incident, Indices, Signature
+from monitor.core import limits
+from monitor.core.arrays import Flags, Floats, Indices
+from monitor.core.incident import Incident, Signature
+from monitor.core.records import KEY, LINE, SOURCE, TIME
 from monitor.incidents.scored import Scored, finite
 from monitor.incidents.traces import Plot
-from monitor.models.svm import CHARACTERS
 
 LONG_PAST = 3600.0
 _UNEXPLAINED = 0.6  # of the distance at ε: what ordinary noise may leave over
@@ -143,7 +144,7 @@ class Episode(msgspec.Struct, kw_only=True):
             kept = rows[: _KEPT_ROWS - len(self.rows)]
             self.rows += map(finite, batch.taken[kept])
             if batch.text is not None:
-                self.texts += batch.text[kept].fill_null("").str.head(CHARACTERS).to_list()
+                self.texts += batch.text[kept].fill_null("").str.head(limits.KERNEL_CHARACTERS).to_list()
 
 
 def first_report(stream: str, batch: Scored, sample: int, lead: int, shown_key: str | None) -> Incident:

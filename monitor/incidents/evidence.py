@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from monitor.data import Incident
+from monitor.core.incident import Incident
 from monitor.incidents.episode import Episode, Worst
 from monitor.incidents.scored import Scored
 from monitor.incidents.traces import Lately, Points, lead_in, tail

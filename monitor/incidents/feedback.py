@@ -6,9 +6,11 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from monitor.data import KEY, TIME, Feedback, Flags, Floats, Incident
+from monitor.core.arrays import Flags, Floats
+from monitor.core.incident import Feedback, Incident
+from monitor.core.records import KEY, TIME
+from monitor.core.time import DAY, HOUR
 from monitor.incidents.scored import Scored
-from monitor.models.series.season import DAY, HOUR
 
 _LEEWAY = 2.0  # the same thing may be this many times as large
 

@@ -7,7 +7,9 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from monitor.data import KEY, Flags, Floats, Indices, Reason, Samples
+from monitor.core.arrays import Flags, Floats, Indices
+from monitor.core.incident import Reason
+from monitor.core.records import KEY, Samples
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from monitor.data import Feedback, Incident, Reason
+from monitor.core.incident import Feedback, Incident, Reason
 from monitor.incidents import BEFORE_A_STORM
 from monitor.incidents.episode import identity
 from monitor.incidents.feedback import at_the_same_hours, paused

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 import msgspec
 import numpy as np
 
-from monitor.data import KEY, LINE, TIME, Floats, Indices, Trace
+from monitor.core.arrays import Floats, Indices
+from monitor.core.incident import Trace
+from monitor.core.records import KEY, LINE, TIME
 from monitor.incidents.scored import Scored
 
 _BEFORE = 120  # points before an incident opens

@@ -14,7 +14,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from monitor.config import Config
-from monitor.data import Incident, Vitals
+from monitor.core.health import Vitals
+from monitor.core.incident import Incident
 from monitor.outputs.labels import incident_labels
 from monitor.outputs.words import evidence, sentence, timestamp
 

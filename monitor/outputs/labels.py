@@ -1,9 +1,9 @@
 """What names a stream and an incident to Prometheus and to Alertmanager alike."""
 
-from monitor import limits
 from monitor.config import Config, Settings
-from monitor.data import Incident
-from monitor.redact import printable
+from monitor.core import limits
+from monitor.core.incident import Incident
+from monitor.core.masking import printable
 
 
 def stream_labels(stream: str, config: Config) -> dict[str, str]:

@@ -6,8 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from monitor import limits
-from monitor.data import DROPPED_ON_PURPOSE, Floats, Health, Incident, Outcome, Verdicts
+from monitor.core import limits
+from monitor.core.arrays import Floats
+from monitor.core.health import Health
+from monitor.core.incident import Incident
+from monitor.core.outcome import Outcome, Verdicts
+from monitor.core.records import DROPPED_ON_PURPOSE
 from monitor.outputs.rejections import by_reason
 
 BUCKETS = (0.5, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 8.0, 10.0, 20.0, 50.0, 100.0)

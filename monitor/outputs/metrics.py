@@ -9,7 +9,7 @@ from prometheus_client.core import Metric
 
 from monitor import __version__
 from monitor.config import Config
-from monitor.data import Vitals
+from monitor.core.health import Vitals
 from monitor.outputs.labels import incident_labels, names_keys, stream_labels
 from monitor.outputs.meter import BUCKETS, Meter
 

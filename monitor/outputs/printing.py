@@ -9,10 +9,11 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from monitor.data import Incident, Reason, Verdicts
-from monitor.frames import filled
+from monitor.core.frames import filled
+from monitor.core.incident import Incident, Reason
+from monitor.core.masking import printable
+from monitor.core.outcome import Verdicts
 from monitor.outputs.words import YEARS_1_TO_9999, evidence, lasted, timestamp
-from monitor.redact import printable
 
 RFC_3339 = (
     (pl.col("time").clip(*YEARS_1_TO_9999) * 1e6)
@@ -21,7 +22,7 @@ RFC_3339 = (
     .cast(pl.Datetime("us"))
     .dt.strftime("%Y-%m-%dT%H:%M:%S%.fZ")
 )
-# JSON allows these as they are, but terminals obey the first kind, and some readers end a line at the second.
+# JSON allows these as they are, but terminals apply_commands the first kind, and some readers end a line at the second.
 _RAW_CONTROLS = re.compile(rb"\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]")
 _ENDINGS = {
     "recovered": "recovered",

@@ -5,8 +5,8 @@ from collections import Counter
 
 import polars as pl
 
-from monitor.data import DROPPED_ON_PURPOSE, Rejected
-from monitor.redact import Redactor
+from monitor.core.masking import Redactor
+from monitor.core.records import DROPPED_ON_PURPOSE, Rejected
 
 log = logging.getLogger(__name__)
 BURST = 10

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from monitor.data import Outcome
-from monitor.errors import Misuse
-from monitor.frames import kept
+from monitor.core.errors import Misuse
+from monitor.core.frames import kept
+from monitor.core.outcome import Outcome
 from monitor.outputs.printing import incident_lines, sample_lines
 
 _AT_ONCE = 10_000  # samples: their text is held several times while it is made

@@ -7,7 +7,7 @@ import select
 import threading
 import time
 
-from monitor.data import Vitals
+from monitor.core.health import Vitals
 
 log = logging.getLogger(__name__)
 _FD = 1

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from monitor.data import Incident, Reason
-from monitor.redact import printable
+from monitor.core.incident import Incident, Reason
+from monitor.core.masking import printable
 
 YEARS_1_TO_9999 = (-62135596800.0, 253402300799.0)  # all that RFC 3339 can spell
 _EPOCH = datetime(1970, 1, 1)

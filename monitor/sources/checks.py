@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from monitor.config import Settings
-from monitor.errors import Misuse
+from monitor.core.errors import Misuse
 from monitor.sources.lines import Lines
 from monitor.sources.names import KAFKA
 

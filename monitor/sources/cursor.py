@@ -10,7 +10,7 @@ from zlib import crc32
 
 import msgspec
 
-from monitor.data import Chunk
+from monitor.core.records import Chunk
 from monitor.sources.file import SKIP_BYTES, File, Inode
 from monitor.sources.lines import WINDOW, Lines
 

@@ -10,9 +10,10 @@ from collections.abc import Sequence
 
 import msgspec
 
-from monitor import codec
-from monitor.data import Chunk, State
-from monitor.errors import Failure
+from monitor.core import codec
+from monitor.core.arrays import State
+from monitor.core.errors import Failure
+from monitor.core.records import Chunk
 from monitor.sources import names
 from monitor.sources.cursor import CUT_SHORT, Cursor, Position
 from monitor.sources.file import File, Inode

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Callable
 
-from monitor.data import Chunk
+from monitor.core.records import Chunk
 
 
 def gathered(read: Callable[[], Chunk | None], most: int) -> list[Chunk]:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from monitor.config import Settings
-from monitor.data import Chunk, State
+from monitor.core.arrays import State
+from monitor.core.records import Chunk
 from monitor.sources import names
 from monitor.sources.cursor import Cursor
 from monitor.sources.file import Busy

@@ -6,8 +6,9 @@ import re
 import subprocess
 from collections.abc import Iterator
 
-from monitor.data import Chunk, State
-from monitor.errors import Failure
+from monitor.core.arrays import State
+from monitor.core.errors import Failure
+from monitor.core.records import Chunk
 from monitor.sources.lines import Lines
 from monitor.sources.names import JOURNAL
 from monitor.sources.pipe import Pipe

@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import msgspec
 
-from monitor import limits
-from monitor.data import Chunk
-from monitor.errors import Failure, Misuse
+from monitor.core import limits
+from monitor.core.errors import Failure, Misuse
+from monitor.core.records import Chunk
 
 WINDOW = limits.LINE_BYTES + 1
 """The most that is cut at once. No whole line in it can be too long, so none has to be measured."""

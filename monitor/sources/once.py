@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from monitor.config import Settings
-from monitor.data import Chunk
-from monitor.errors import Failure
+from monitor.core.errors import Failure
+from monitor.core.records import Chunk
 from monitor.sources import names
 from monitor.sources.cursor import CUT_SHORT, Cursor, Position
 from monitor.sources.file import File, inode_of

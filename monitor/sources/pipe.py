@@ -11,9 +11,10 @@ import termios
 import time
 from collections.abc import Iterator
 
-from monitor import limits
-from monitor.data import Chunk, State
-from monitor.errors import Failure
+from monitor.core import limits
+from monitor.core.arrays import State
+from monitor.core.errors import Failure
+from monitor.core.records import Chunk
 from monitor.sources import names
 from monitor.sources.lines import WINDOW, Lines
 

@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 from numpy.typing import ArrayLike
 
-from monitor.data import Floats
+from monitor.core.arrays import Floats
 
 BLUE, RED, AMBER, GREEN, GREY, INK = "#2563c9", "#d1242f", "#b7791f", "#1a8a55", "#59636e", "#1f2328"
 LARGEST = 1e30  # matplotlib's arithmetic overflows well before a float does

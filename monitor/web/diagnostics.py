@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
-from monitor.data import Floats
+from monitor.core.arrays import Floats
 from monitor.outputs.words import number
 from monitor.web.canvas import (
     AMBER,

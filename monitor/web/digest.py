@@ -6,7 +6,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from monitor.data import LABEL, Incident, Outcome, Samples
+from monitor.core.incident import Incident
+from monitor.core.outcome import Outcome
+from monitor.core.records import LABEL, Samples
 from monitor.features.samples import EVIDENCE
 
 POINTS = 1_200

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from monitor import codec
+from monitor.core import codec
 from monitor.web import pages, timelines
 from monitor.web.canvas import Responsive
 from monitor.web.views import IncidentView, StatusView, StreamView

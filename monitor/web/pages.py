@@ -8,9 +8,9 @@ from importlib.resources import files
 import jinja2
 
 from monitor import __version__
-from monitor.data import Reason
+from monitor.core.incident import Reason
+from monitor.core.masking import printable
 from monitor.outputs.words import duration, lasted, number, sentence, timestamp
-from monitor.redact import printable
 
 _STYLE = (files(__package__) / "templates" / "style.css").read_text(encoding="utf-8")
 _STYLE_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()

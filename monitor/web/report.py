@@ -6,13 +6,14 @@ import numpy as np
 import polars as pl
 from msgspec.structs import asdict, replace
 
-from monitor.bundle import Model
-from monitor.data import Floats, Incident
-from monitor.models.gaussians import principal_axes, project
-from monitor.models.groups import kmeans
-from monitor.models.scaling import Scaler
-from monitor.models.transforms import fit_scaler
-from monitor.stream import Stream
+from monitor.core.arrays import Floats
+from monitor.core.incident import Incident
+from monitor.detectors.density.gaussians import principal_axes, project
+from monitor.detectors.density.groups import kmeans
+from monitor.detectors.density.scaling import Scaler
+from monitor.detectors.density.transforms import fit_scaler
+from monitor.engine.stream import Stream
+from monitor.state.model_file import Model
 from monitor.web import diagnostics, pages, timelines
 from monitor.web.canvas import Plot, Responsive
 from monitor.web.digest import Digest

@@ -8,10 +8,11 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from http import HTTPStatus
 
-from monitor import codec
 from monitor.config import Config
-from monitor.data import Incident, Vitals
-from monitor.errors import Failure
+from monitor.core import codec
+from monitor.core.errors import Failure
+from monitor.core.health import Vitals
+from monitor.core.incident import Incident
 from monitor.outputs.meter import Meter
 from monitor.outputs.words import duration
 from monitor.web import views

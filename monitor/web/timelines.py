@@ -10,7 +10,8 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike, NDArray
 
-from monitor.data import Floats, Incident, Trace
+from monitor.core.arrays import Floats
+from monitor.core.incident import Incident, Trace
 from monitor.web.canvas import (
     AMBER,
     BLUE,

@@ -6,7 +6,8 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from monitor.data import Incident, Signature, Vitals
+from monitor.core.health import Vitals
+from monitor.core.incident import Incident, Signature
 from monitor.outputs.meter import Meter
 from monitor.outputs.words import duration
 

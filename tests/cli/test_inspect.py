@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import polars as pl
 
-from monitor.features.messages.census import Census
+from monitor.features.templates.census import Census
 from tests.features.logs import word
 from tests.harness import call, results
 
@@ -51,7 +51,7 @@ def test_status_in_words_is_just_a_field():
 
 
 def test_templates_are_counted_in_bounded_memory_and_the_commonest_stay(monkeypatch):
-    monkeypatch.setattr("monitor.features.messages.census.TEXTS", 50)
+    monkeypatch.setattr("monitor.features.templates.census.TEXTS", 50)
     census = Census()
     for batch in range(100):
         texts = census.add(pl.Series(["the same", None, *(f"{word(batch)} {word(n)}" for n in range(10))]))

@@ -4,7 +4,7 @@ from monitor.config import Settings
 from monitor.config.edits import Cost, portable, priced_edits, with_model
 from monitor.config.overrides import overridden
 from monitor.config.reading import build
-from monitor.errors import Misuse
+from monitor.core.errors import Misuse
 
 
 def settings(*sets):

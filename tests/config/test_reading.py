@@ -2,12 +2,12 @@ import re
 
 import pytest
 
-from monitor import limits
 from monitor.config import Config, Settings, per_second, seconds
 from monitor.config.file import read_tree
 from monitor.config.overrides import overridden
 from monitor.config.reading import build
-from monitor.errors import Misuse
+from monitor.core import limits
+from monitor.core.errors import Misuse
 from tests.harness import ROOT
 
 

@@ -4,9 +4,10 @@ from unittest.mock import Mock
 from msgspec.structs import replace
 
 from monitor.config import Settings
+from monitor.core.health import Health, Vitals
+from monitor.core.incident import Incident
 from monitor.daemon.checkpoints import Checkpoints
-from monitor.data import Health, Incident, Vitals
-from monitor.store import Change, Store
+from monitor.state.store import Change, Store
 
 
 def test_label_given_while_its_incident_is_open_does_not_cover_all_that_follows(tmp_path):

@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from monitor import codec
 from monitor.config.settings import Settings
-from monitor.data import KEY, LEVEL, LEVELS, LINE, MESSAGE, NONE_REJECTED, SOURCE, TEXT, TIME, Layout, Records
+from monitor.core import codec
+from monitor.core.records import KEY, LEVEL, LEVELS, LINE, MESSAGE, NONE_REJECTED, SOURCE, TEXT, TIME, Records, Schema
 from monitor.features.sampler import Sampler
 from monitor.features.samples import LINES
 from monitor.formats.logs.messages import gist
@@ -13,8 +13,8 @@ T0 = 1_700_006_400.0  # midnight
 DAY = 86400
 
 
-def layout(*numeric, is_log=True):
-    return Layout(format="text", is_log=is_log, time="time", numeric=numeric, dialect={})
+def schema(*numeric, is_log=True):
+    return Schema(format="text", is_log=is_log, time="time", numeric=numeric, dialect={})
 
 
 def records(seconds, message="all is well", *, level=None, key=None, **fields):
@@ -42,9 +42,9 @@ def records(seconds, message="all is well", *, level=None, key=None, **fields):
 class Driver:
     """A sampler, and all that it has given. It checks at each step that every record is accounted for."""
 
-    def __init__(self, layout=layout(), plan=None, **settings):  # noqa: B008
-        self.layout, self.settings = layout, Settings(**settings)
-        self.sampler = Sampler(self.settings, layout, plan)
+    def __init__(self, schema=schema(), plan=None, **settings):  # noqa: B008
+        self.schema, self.settings = schema, Settings(**settings)
+        self.sampler = Sampler(self.settings, schema, plan)
         self.parts, self.rejections, self.unaccounted = [], [NONE_REJECTED], 0
 
     def feed(self, frame, origin="a", waiting=()):
@@ -64,7 +64,7 @@ class Driver:
     def restart(self):
         self.saved = codec.dumps({"plan": self.sampler.plan, "sampler": self.sampler.snapshot()})
         state = codec.loads(self.saved)
-        self.sampler = Sampler(self.settings, self.layout, state["plan"])
+        self.sampler = Sampler(self.settings, self.schema, state["plan"])
         self.sampler.restore(state["sampler"])
         return self
 

@@ -2,21 +2,22 @@ import numpy as np
 import polars as pl
 import pytest
 
-from monitor import codec, limits
-from monitor.config.settings import ModelSettings, Svm
-from monitor.data import INCIDENT, REASON, TEXT
+from monitor.config.settings import ModelSettings, SvmSettings
+from monitor.core import codec, limits
+from monitor.core.masking import Redactor
+from monitor.core.outcome import REASON
+from monitor.core.records import INCIDENT, TEXT
 from monitor.features.columns import Columns, fit_columns
 from monitor.features.lists import flatten
 from monitor.features.samples import EXAMPLES, TEXTS, slim
-from monitor.redact import Redactor
-from tests.features.logs import Driver, layout, minutes, records, word
+from tests.features.logs import Driver, minutes, records, schema, word
 
 USUAL = [f"backup for {word(i)} is done" for i in range(5)] + ["took 5 ms"] * 55
 
 
 def fitted(driver):
     """As it comes back from a model file."""
-    columns = fit_columns(slim(driver.samples), driver.settings, driver.layout)
+    columns = fit_columns(slim(driver.samples), driver.settings, driver.schema)
     return codec.typed(codec.loads(codec.dumps(columns)), Columns)
 
 
@@ -42,7 +43,7 @@ def columns():
 
 
 def test_table_gives_its_fields_and_what_is_derived_from_them():
-    table = layout("*", "net", is_log=False)
+    table = schema("*", "net", is_log=False)
     driver = Driver(table, derive={"half": "net / 2"}).feed(records([0, 1], **{"*": [1.0, None], "net": [4.0, 6.0]}))
     columns = fitted(driver)
     assert columns.names == ("*", "net", "half")
@@ -51,13 +52,13 @@ def test_table_gives_its_fields_and_what_is_derived_from_them():
 
 
 def test_field_called_lines_stays_apart_from_the_count():
-    driver = Driver(layout("lines", is_log=False), window="1m").feed(records([0, 59], lines=[5.0, 7.0])).finish()
+    driver = Driver(schema("lines", is_log=False), window="1m").feed(records([0, 59], lines=[5.0, 7.0])).finish()
     assert values(fitted(driver), driver.samples) == {"lines": 2, "lines'": 6}
 
 
 def test_access_log_watches_for_errors_that_it_has_never_had():
     frame = records(range(60), None, status=[200.0] * 60, client="a", time=[0.1] * 60)
-    columns = fitted(Driver(layout("time"), window="1m").feed(frame).finish())
+    columns = fitted(Driver(schema("time"), window="1m").feed(frame).finish())
     assert dict(zip(columns.names, columns.kinds, strict=True)) == {
         "lines": "count",
         "clients": "count",
@@ -68,7 +69,7 @@ def test_access_log_watches_for_errors_that_it_has_never_had():
         "time p95": "gauge",
     }
     frame = records(range(4), None, status=[200.0, 502.0, 200.0, 200.0], time=[0.1, 0.1, 8.0, 0.1])
-    samples = Driver(layout("time"), window="1m").feed(frame).finish().samples
+    samples = Driver(schema("time"), window="1m").feed(frame).finish().samples
     assert evidence(columns, samples, "time p95", "status 5xx")[1] == ["#3 request", "#2 request"]
     assert evidence(columns, samples, "lines")[1] == ["#1 request", "#2 request", "#3 request"]
 
@@ -143,7 +144,7 @@ def test_slim_history_has_no_raw_line_and_gives_the_same_matrix(columns):
 def test_template_keeps_its_wording_when_incidents_are_left_out():
     driver = minutes().feed(records(range(240), "took 5 ms")).finish()
     kept = slim(driver.samples.with_columns(pl.Series(INCIDENT, [True, False, False, True])))
-    assert "message: took <*>" in fit_columns(kept[1:3], driver.settings, driver.layout).names
+    assert "message: took <*>" in fit_columns(kept[1:3], driver.settings, driver.schema).names
 
 
 def test_single_records_are_scored_by_how_rare_their_template_is():
@@ -155,6 +156,6 @@ def test_single_records_are_scored_by_how_rare_their_template_is():
 
 
 def test_string_kernel_is_given_masked_text():
-    driver = Driver(window="none", model=ModelSettings(svm=Svm(kernel="string")))
+    driver = Driver(window="none", model=ModelSettings(svm=SvmSettings(kernel="string")))
     assert driver.feed(records([0], "token=abc")).finish().samples[TEXT].to_list() == ["#1 token=***"]
     assert TEXT not in Driver(window="none").feed(records([0])).finish().samples

@@ -3,7 +3,7 @@ import math
 import polars as pl
 import pytest
 
-from monitor.errors import Misuse
+from monitor.core.errors import Misuse
 from monitor.features.derive import derived, operands
 
 FIELDS = {

@@ -1,6 +1,6 @@
 """Windows on the wall clock."""
 
-from monitor.data import KEY
+from monitor.core.records import KEY
 from monitor.features.samples import PARTIAL
 from tests.features.logs import DAY, Driver, minutes, records
 

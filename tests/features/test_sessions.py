@@ -4,10 +4,10 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from monitor import limits
-from monitor.data import KEY, LINE, TIME
-from monitor.features.grouping import sessions
+from monitor.core import limits
+from monitor.core.records import KEY, LINE, TIME
 from monitor.features.samples import LINES, TEMPLATES
+from monitor.features.windows import sessions
 from tests.features.logs import DAY, T0, Driver, in_pieces, records
 from tests.harness import results
 

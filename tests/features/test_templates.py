@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from monitor import limits
-from monitor.features.messages.census import Census
-from monitor.features.messages.masks import Masker
-from monitor.features.messages.templates import Templates
+from monitor.core import limits
+from monitor.features.templates.census import Census
+from monitor.features.templates.masks import Masker
+from monitor.features.templates.templates import Templates
 from monitor.formats.logs.messages import gist
 from tests.features.logs import word
 

@@ -5,24 +5,24 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from monitor import limits
-from monitor.data import KEY, LABEL, LINE, TIME
-from monitor.errors import Failure
-from monitor.features.grouping import counts
+from monitor.core import limits
+from monitor.core.errors import Failure
+from monitor.core.records import KEY, LABEL, LINE, TIME
 from monitor.features.samples import CLIENTS, LINES, PARTIAL, TEMPLATES, TEXTS, high
-from tests.features.logs import DAY, T0, Driver, in_pieces, layout, minutes, records, word
+from monitor.features.windows import counts
+from tests.features.logs import DAY, T0, Driver, in_pieces, minutes, records, schema, word
 
 YEAR = 365 * DAY
 
 
 def test_table_rows_are_samples_as_they_stand():
-    driver = Driver(layout("cpu", is_log=False)).feed(records([3, 1], cpu=[0.5, None], other=["a", "b"]))
+    driver = Driver(schema("cpu", is_log=False)).feed(records([3, 1], cpu=[0.5, None], other=["a", "b"]))
     assert driver.samples.rows() == [("app.log", 1, T0 + 3, None, 0.5), ("app.log", 2, T0 + 1, None, None)]
 
 
 def test_derive_that_names_no_field_is_refused():
     with pytest.raises(Failure, match=r"derive\.x names 'nosuch', but the fields are: cpu"):
-        Driver(layout("cpu", is_log=False), derive={"x": "cpu / nosuch"})
+        Driver(schema("cpu", is_log=False), derive={"x": "cpu / nosuch"})
 
 
 def test_windows_count_their_lines_and_an_outage_gives_empty_ones():
@@ -41,7 +41,7 @@ def test_window_has_statuses_levels_quantiles_and_clients():
         client=[f"10.0.0.{i % 17}" for i in range(199)] + [None],
         latency=latency[::-1],
     )
-    (window,) = Driver(layout("latency"), window="1m").feed(frame).finish().samples.to_dicts()
+    (window,) = Driver(schema("latency"), window="1m").feed(frame).finish().samples.to_dicts()
     assert [window[f"§status {digit}xx"] for digit in range(1, 6)] == [0, 150, 0, 30, 12]
     assert (window["§level info"], window["§level warning"], window["§level error"]) == (190, 0, 7)
     assert (window["latency"], window[high("latency")], window[CLIENTS]) == (0.1, 0.19, 17)
@@ -50,7 +50,7 @@ def test_window_has_statuses_levels_quantiles_and_clients():
 def test_many_clients_and_wide_values_are_close_to_the_exact_figures():
     size = np.random.default_rng(0).lognormal(8, 3, 60_000) - 100
     frame = records(np.zeros(60_000), None, client=[str(i % 50_000) for i in range(60_000)], size=size)
-    (window,) = Driver(layout("size"), window="1m").feed(frame).finish().samples.to_dicts()
+    (window,) = Driver(schema("size"), window="1m").feed(frame).finish().samples.to_dicts()
     assert window[CLIENTS] == pytest.approx(50_000, rel=0.02)
     assert [window["size"], window[high("size")]] == pytest.approx(np.quantile(size, [0.5, 0.95]), rel=0.01)
 
@@ -59,7 +59,7 @@ def test_many_clients_and_wide_values_are_close_to_the_exact_figures():
 @pytest.mark.parametrize("is_log", [False, True])
 def test_windowed_field_of_any_name_skips_what_is_missing(name, is_log):
     frame = records([0, 1, 2, 3, 61], **{name: [1.0, None, 2.0, 3.0, None], LABEL: [False, True, False, False, False]})
-    driver = Driver(layout(name, is_log=is_log), window="1m").feed(frame).finish()
+    driver = Driver(schema(name, is_log=is_log), window="1m").feed(frame).finish()
     samples = driver.parts[-1]
     assert samples.get_column(name).to_list() == [2.0, None]
     assert samples[LABEL].to_list() == [True, False]
@@ -176,7 +176,7 @@ def test_key_that_falls_silent_has_empty_windows_until_it_expires():
 def test_ten_thousand_keys_each_get_their_own_mean():
     rows = np.arange(40_000)
     frame = records(rows / 400, key=[f"{i % 10_000:04}" for i in rows], cpu=(rows % 10_000 + rows // 10_000) * 1.0)
-    samples = Driver(layout("cpu", is_log=False), window="50s", key="host").feed(frame).finish().samples
+    samples = Driver(schema("cpu", is_log=False), window="50s", key="host").feed(frame).finish().samples
     assert samples["cpu"].to_list() == [i + offset for offset in (0.5, 2.5) for i in range(10_000)]
 
 
@@ -230,7 +230,7 @@ def test_windows_do_not_depend_on_cuts_or_restarts(seed, cuts, keyed, planned):
         patch.setattr(limits, "KEYS", 6)
         patch.setattr(counts, "TEMPLATES_IN_SAMPLE", 4)
         whole, cut = (
-            in_pieces(Driver(layout("size"), plan, key="k" if keyed else None), frame, at) for at in ([], cuts)
+            in_pieces(Driver(schema("size"), plan, key="k" if keyed else None), frame, at) for at in ([], cuts)
         )
     assert_frame_equal(whole.samples, cut.samples)
     assert whole.rejected == cut.rejected

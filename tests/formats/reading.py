@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 import msgspec
 import polars as pl
 
-from monitor import codec
 from monitor.config.settings import Settings
-from monitor.data import LINE, TIME, Chunk, Layout
+from monitor.core import codec
+from monitor.core.records import LINE, TIME, Chunk, Schema
 from monitor.formats.reader import Reader
 
 MODIFIED = datetime(2026, 6, 1, tzinfo=UTC).timestamp()
@@ -29,7 +29,7 @@ def chunk(text, first_line=1, origin="file", **more):
 
 @dataclass
 class Read:
-    layout: Layout | None
+    schema: Schema | None
     rows: list[dict]
     rejected: list[tuple]  # line, reason, detail
 
@@ -53,20 +53,20 @@ def gathered(reader, parsed):
     rows = [row for records in parsed for row in records.frame.iter_rows(named=True)]
     rows = [{name: value for name, value in row.items() if value is not None} for row in rows]
     rejected = sorted(row for records in parsed for row in records.rejected.drop("source").rows())
-    return Read(reader.layout, rows, rejected)
+    return Read(reader.schema, rows, rejected)
 
 
-def read(text, layout=None, *, cuts=(), restart=False, modified=MODIFIED, everything=False, **given):
+def read(text, schema=None, *, cuts=(), restart=False, modified=MODIFIED, everything=False, **given):
     """`cuts` are the numbers of the lines that end a chunk. With `restart`, a new reader takes over at each."""
     data = text.encode() if isinstance(text, str) else text
     lines = [line + b"\n" for line in data.removesuffix(b"\n").split(b"\n")]
-    reader, parsed, start = Reader(settings(**given), layout, everything=everything), [], 0
+    reader, parsed, start = Reader(settings(**given), schema, everything=everything), [], 0
     for end in sorted({*(cut for cut in cuts if 0 < cut < len(lines)), len(lines)}):
         parsed += reader.parse(chunk(b"".join(lines[start:end]), start + 1, modified=modified))
         start = end
         if restart:
-            layout, state = codec.loads(codec.dumps((reader.layout, reader.snapshot())))
-            reader = Reader(settings(**given), layout and codec.typed(layout, Layout), everything=everything)
+            schema, state = codec.loads(codec.dumps((reader.schema, reader.snapshot())))
+            reader = Reader(settings(**given), schema and codec.typed(schema, Schema), everything=everything)
             reader.restore(state)
     parsed += reader.parse(chunk(b"", start + 1, modified=modified, last=True))
     assert reader.pending == 0

@@ -6,9 +6,9 @@ from contextlib import suppress
 
 import pytest
 
-from monitor import limits
-from monitor.data import KEY, LABEL, LEVEL, MESSAGE, TEXT, TIME
-from monitor.errors import Failure, Misuse
+from monitor.core import limits
+from monitor.core.errors import Failure, Misuse
+from monitor.core.records import KEY, LABEL, LEVEL, MESSAGE, TEXT, TIME
 from tests.formats.reading import read
 from tests.harness import Daemon, free_port, program, until
 
@@ -50,7 +50,7 @@ def docker(log, stream="stdout"):
 )
 def test_format_is_recognised_with_its_time_message_and_level(line, format, message, level):
     got = read(line)
-    assert (got.layout.format, got.layout.is_log, got.layout.numeric) == (format, True, ())
+    assert (got.schema.format, got.schema.is_log, got.schema.numeric) == (format, True, ())
     assert (got.times, got[MESSAGE], got[LEVEL], got.rejected) == ([WHEN], [message], [level], [])
 
 
@@ -68,7 +68,7 @@ def test_format_is_recognised_with_its_time_message_and_level(line, format, mess
 )
 def test_access_log_with_its_trailing_fields(line, more):
     got = read(line, key="path" if line == ACCESS else None)
-    assert {name: got[name][0] for name in got.layout.numeric} == {"bytes": 612} | more
+    assert {name: got[name][0] for name in got.schema.numeric} == {"bytes": 612} | more
     assert (got.times, got["status"], got["client"], got[MESSAGE]) == ([WHEN], [503], ["192.0.2.7"], [None])
     assert got[KEY] == ["/a?q=" if line == ACCESS else None]
 
@@ -107,7 +107,7 @@ def test_what_a_real_nginx_writes(tmp_path):
             nginx.terminate()
     for name, numeric in ("plain", ("bytes",)), ("timed", ("bytes", "request_time")), ("json", ("request_time",)):
         got = read((tmp_path / name).read_bytes(), timezone="local")
-        assert (got.layout.numeric, got["status"], got["client"]) == (numeric, [200, 404, 503], ["127.0.0.1"] * 3)
+        assert (got.schema.numeric, got["status"], got["client"]) == (numeric, [200, 404, 503], ["127.0.0.1"] * 3)
         assert got[TIME] == pytest.approx([(tmp_path / name).stat().st_mtime] * 3, abs=300)
     assert read((tmp_path / "error").read_bytes())[LEVEL] == ["error"]
 
@@ -124,7 +124,7 @@ def test_haproxy_requests_have_fields_and_its_other_lines_a_message():
 
 def test_numbers_in_a_structured_log_are_features_but_secrets_and_codes_are_not():
     got = read("msg=a took=250ms status=200 pin=1234 code=7 user_id=3\nmsg=b took=1.5s status=500\nmsg=c took=slow")
-    assert (got.layout.numeric, got["took"], got["status"]) == (("took",), [0.25, 1.5, None], [200, 500, None])
+    assert (got.schema.numeric, got["took"], got["status"]) == (("took",), [0.25, 1.5, None], [200, 500, None])
 
 
 PYTHON = """\
@@ -207,14 +207,14 @@ def test_error_among_a_containers_access_lines_is_kept():
 
 def test_keys_that_are_ids_do_not_become_thousands_of_fields():
     got = read("\n".join(json.dumps({"msg": "hi", "n": 1, f"user{i}": 1}) for i in range(1000)))
-    assert (got.layout.numeric, list(got.layout.left_out)) == (("n",), ["msg"])
+    assert (got.schema.numeric, list(got.schema.left_out)) == (("n",), ["msg"])
 
 
 @pytest.mark.parametrize(
     ("history", "line"), [('{"msg": "a"}', '{"msg": "b", "label": 1}'), ("msg=a n=1", "msg=b n=2 label=1")]
 )
 def test_labels_are_read_although_the_history_had_none(history, line):
-    assert read(line, read(history).layout)[LABEL] == [True]
+    assert read(line, read(history).schema)[LABEL] == [True]
 
 
 def test_extract_makes_fields_and_ignore_drops_records():
@@ -294,11 +294,11 @@ def test_long_json_line_is_shown_with_its_message_in_front(wrapped):
 )
 def test_measurements_are_refused_by_the_model_of_a_log(history, table):
     with pytest.raises(Failure, match=r"it holds measurements .*cpu.* the model is for a log"):
-        read(table, read(history).layout)
+        read(table, read(history).schema)
 
 
 def test_dated_log_under_an_undated_model_has_the_same_messages_and_a_warning(caplog):
-    assert read(f"{WHEN}Z INFO up\n" * 20, read("INFO up").layout)[MESSAGE] == ["up"] * 20
+    assert read(f"{WHEN}Z INFO up\n" * 20, read("INFO up").schema)[MESSAGE] == ["up"] * 20
     assert "has times, but the model is for a log that has none" in caplog.text
 
 
@@ -307,5 +307,5 @@ def test_dated_log_under_an_undated_model_has_the_same_messages_and_a_warning(ca
     [(ACCESS, f"{WHEN}Z INFO up", "bytes, status, client"), (f"{WHEN}Z INFO up", ACCESS, "messages")],
 )
 def test_log_of_another_kind_is_read_with_a_warning_of_what_it_lacks(history, line, lacks, caplog):
-    assert len(read(f"{line}\n" * 20, read(history).layout).rows) == 20
+    assert len(read(f"{line}\n" * 20, read(history).schema).rows) == 20
     assert f"file lacks {lacks}, so it is scored on the other features" in caplog.text

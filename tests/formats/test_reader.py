@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
-from monitor import codec, limits
-from monitor.data import MESSAGE, TEXT, TIME
-from monitor.errors import Failure
+from monitor.core import codec, limits
+from monitor.core.errors import Failure
+from monitor.core.records import MESSAGE, TEXT, TIME
 from monitor.formats import reader as reader_module
 from monitor.formats.reader import Reader
 from tests.formats.reading import chunk, gathered, read, settings
@@ -35,7 +35,7 @@ def test_slow_stream_is_recognised_after_a_short_wait():
 def test_header_waits_for_its_first_row():
     reader = Reader(settings())
     live(reader, "cpu,mem\n", 100)
-    assert (flushed(reader, 160).rows, reader.layout) == ([], None)
+    assert (flushed(reader, 160).rows, reader.schema) == ([], None)
     live(reader, "1,2\n", 161, 2)
     assert flushed(reader, 163)["mem"] == [2]
 
@@ -43,7 +43,7 @@ def test_header_waits_for_its_first_row():
 @pytest.mark.parametrize("text", ["mem,cpu\n2,1\n", '{"mem": 2, "cpu": 1}\n'])
 @pytest.mark.parametrize("history", ["cpu,mem,label\n1,2,0\n", '{"cpu": 1, "mem": 2}'])
 def test_lone_record_is_parsed_at_once_with_a_model(history, text):
-    assert live(Reader(settings(), read(history).layout), text, 100)["mem"] == [2]
+    assert live(Reader(settings(), read(history).schema), text, 100)["mem"] == [2]
 
 
 def test_undated_records_get_the_time_of_arrival_only_where_time_matters():
@@ -57,7 +57,7 @@ def test_undated_records_get_the_time_of_arrival_only_where_time_matters():
 
 
 def test_last_record_waits_for_its_trace_and_other_origins_know_it():
-    reader = Reader(settings(), read("hello").layout)
+    reader = Reader(settings(), read("hello").schema)
     assert live(reader, "ERROR failed\n", 100).rows == []
     assert [records.waiting for records in reader.parse(chunk("hi\n", origin="other", last=True))] == [("file",)]
     assert live(reader, "  because\n", 100.25, 2).rows == flushed(reader, 100.5).rows == []
@@ -106,9 +106,9 @@ def test_reader_with_new_settings_inherits_the_header():
     assert (got["b;c"], got.lines) == ([4], [3])
 
 
-@pytest.mark.parametrize("layout", [None, read("hello").layout])
-def test_held_secret_is_not_stored(layout):
-    reader = Reader(settings(), layout)
+@pytest.mark.parametrize("schema", [None, read("hello").schema])
+def test_held_secret_is_not_stored(schema):
+    reader = Reader(settings(), schema)
     live(reader, "login with password=hunter2\n", 100)
     stored = codec.dumps(reader.snapshot())
     assert b"login with" in stored and b"hunter2" not in stored
@@ -124,12 +124,12 @@ def test_held_secret_is_not_stored(layout):
     ],
 )
 def test_held_secret_is_not_stored_where_a_mask_would_take_a_field_with_it(line, known):
-    layout = read(line).layout if known else None
-    reader = Reader(settings(), layout)
+    schema = read(line).schema if known else None
+    reader = Reader(settings(), schema)
     live(reader, line + "\n", 100)
     stored = codec.dumps(reader.snapshot())
     assert b"hunter" not in stored
-    reader = Reader(settings(), layout)
+    reader = Reader(settings(), schema)
     reader.restore(codec.loads(stored))
     assert reader.pending == 1
     assert live(reader, line + "\n", 101, 2, last=True)["took"] == [3, 3]
@@ -189,12 +189,12 @@ def test_damaged_input_never_crashes_and_reads_the_same_however_it_is_cut(data, 
     with mock.patch.object(reader_module, "OPENING_LINES", 3):
         whole = outcome(data, everything=everything)
         assert outcome(data, cuts=cuts, restart=restart, everything=everything) == whole
-        if isinstance(whole, str) or not whole.layout:
+        if isinstance(whole, str) or not whole.schema:
             return
-        known = outcome(data, layout=whole.layout)
-        assert outcome(data, layout=whole.layout, cuts=cuts) == known
+        known = outcome(data, schema=whole.schema)
+        assert outcome(data, schema=whole.schema, cuts=cuts) == known
         with mock.patch.object(limits, "CHUNK_BYTES", 5 * min(cuts)):  # as if it were many chunks, joined
-            assert outcome(data, layout=whole.layout) == known
+            assert outcome(data, schema=whole.schema) == known
     numbers = whole.lines + [line for line, _ in whole.reasons]
     assert len(set(numbers)) == len(numbers) <= data.count(b"\n") + 1
 

@@ -4,7 +4,7 @@ import polars as pl
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from monitor.data import MESSAGE
+from monitor.core.records import MESSAGE
 from monitor.formats.logs.shapes import shapes
 from tests.formats.reading import read
 

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from monitor import limits
-from monitor.data import KEY, LABEL, TEXT
-from monitor.errors import Failure
+from monitor.core import limits
+from monitor.core.errors import Failure
+from monitor.core.records import KEY, LABEL, TEXT
 from tests.formats.reading import read
 
 CLEAN = """\
@@ -61,21 +61,21 @@ SAVED = {
 @pytest.mark.parametrize("with_model", [False, True])
 @pytest.mark.parametrize("form", SAVED)
 def test_table_gives_the_same_values_however_it_is_saved(form, with_model):
-    got = read(SAVED[form], read(CLEAN).layout if with_model else None)
-    assert sorted(got.layout.numeric) == ["cpu", "free_mem"]
+    got = read(SAVED[form], read(CLEAN).schema if with_model else None)
+    assert sorted(got.schema.numeric) == ["cpu", "free_mem"]
     assert (got["cpu"], got["free_mem"], got.times, got.rejected) == ([12.5, -3.25, 7], [1234567, 2048, 512], TIMES, [])
 
 
 def test_fields_are_matched_whatever_their_case_and_spaces():
-    got = read(" Free Mem ,extra,CPU\n5,6,7\n", read(CLEAN).layout)
+    got = read(" Free Mem ,extra,CPU\n5,6,7\n", read(CLEAN).schema)
     assert (got["cpu"], got["free_mem"]) == ([7], [5])
 
 
 def test_csv_is_scored_with_a_model_of_json_and_the_reverse():
     as_json = '{"free_mem": 5, "CPU": "7", "time": "2026-01-30T10:00:00Z"}'
-    got = read(as_json, read(CLEAN).layout)
+    got = read(as_json, read(CLEAN).schema)
     assert (got["cpu"], got["free_mem"], got.times) == ([7], [5], TIMES[:1])
-    assert read(CLEAN, read(as_json).layout)["CPU"] == [12.5, -3.25, 7]
+    assert read(CLEAN, read(as_json).schema)["CPU"] == [12.5, -3.25, 7]
 
 
 def test_line_numbers_count_the_header_and_blank_lines():
@@ -86,21 +86,21 @@ def test_ids_labels_and_times_are_no_features_but_counters_and_constants_are():
     names = ",id,pid,user_id,requestId,port,label,created_at,name,sent_total,cores,grid"
     rows = [f"{i},{i},9,4,5,80,{i % 2},{1_700_000_000 + i},n{i},{i * 10},8,1" for i in range(5)]
     got = read("\n".join([names, *rows]))
-    assert got.layout.numeric == ("sent_total", "cores", "grid")
-    assert got.layout.time == "created_at"
-    assert got.layout.left_out["port"] == "an id"
+    assert got.schema.numeric == ("sent_total", "cores", "grid")
+    assert got.schema.time == "created_at"
+    assert got.schema.left_out["port"] == "an id"
     assert got[LABEL] == [False, True, False, True, False]
 
 
 def test_a_time_that_is_a_duration_is_a_feature_and_one_that_counts_up_is_not():
-    assert read("time,x\n0.3,1\n0.1,2\n0.2,3\n").layout.numeric == ("time", "x")
-    assert read("time,x\n0.1,1\n0.2,2\n0.3,3\n").layout.numeric == ("x",)
+    assert read("time,x\n0.3,1\n0.1,2\n0.2,3\n").schema.numeric == ("time", "x")
+    assert read("time,x\n0.1,1\n0.2,2\n0.3,3\n").schema.numeric == ("x",)
 
 
 def test_large_numbers_and_stray_dates_are_not_taken_for_the_time():
     rows = ["1990-05-20,1700000000,900000000", "1975-01-30,1700000100,400000000", "1982-11-15,1700000200,2000000000"]
     got = read("\n".join(["birth_date,cpu_time,query_time", *rows]))
-    assert (got.layout.time, got.layout.numeric) == (None, ("cpu_time", "query_time"))
+    assert (got.schema.time, got.schema.numeric) == (None, ("cpu_time", "query_time"))
 
 
 def test_row_of_totals_is_no_measurement():
@@ -110,7 +110,7 @@ def test_row_of_totals_is_no_measurement():
 
 def test_time_none_makes_rows_undated_and_the_time_no_feature():
     got = read("ts,x\n1700000000,1\n1700000060,2\n", time="none")
-    assert (got.layout.numeric, got.layout.time, got.times) == (("x",), None, [None, None])
+    assert (got.schema.numeric, got.schema.time, got.times) == (("x",), None, [None, None])
 
 
 def test_missing_values_are_null_and_other_text_rejects_the_record():
@@ -139,12 +139,12 @@ def test_changed_header_in_joined_files_is_followed():
 
 def test_rows_without_a_header_are_numbered_or_take_the_models_order():
     assert read("1,2\n3,4\n")["column_2"] == [2, 4]
-    assert read("1,2\n3,4\n", read("a,b\n5,6\n").layout)["b"] == [2, 4]
+    assert read("1,2\n3,4\n", read("a,b\n5,6\n").schema)["b"] == [2, 4]
 
 
 def test_log_lines_that_end_in_a_number_are_no_table_unless_said_to_be():
     text = "Server started\nrequest 12\nrequest 13\n"
-    assert (read(text).layout.format, read(text, format="whitespace")["started"]) == ("text", [12, 13])
+    assert (read(text).schema.format, read(text, format="whitespace")["started"]) == ("text", [12, 13])
 
 
 def test_single_column():
@@ -153,7 +153,7 @@ def test_single_column():
 
 def test_names_that_polars_takes_for_patterns_are_just_names():
     got = read("*,^a$,a,a,§line\n1,2,3,4,5\n", features=["*", "^a$", "a", "a_4", "line"])
-    assert [got[name] for name in got.layout.numeric] == [[1], [2], [3], [4], [5]]
+    assert [got[name] for name in got.schema.numeric] == [[1], [2], [3], [4], [5]]
     assert read('{"*": 1, "^a$": {"^b$": 2}}')["^a$.^b$"] == [2]
 
 
@@ -172,7 +172,7 @@ def test_vmstat_with_its_repeating_header_its_idle_column_and_its_zone():
 
 def test_json_fields_by_dotted_name_in_any_order():
     got = read('{"cpu": {"user": 1}, "a.b": 2, "tags": [1]}\n{"new": "x", "a.b": 4, "cpu": {"user": 3}}')
-    assert (got.layout.numeric, got["cpu.user"], got["a.b"]) == (("cpu.user", "a.b"), [1, 3], [2, 4])
+    assert (got.schema.numeric, got["cpu.user"], got["a.b"]) == (("cpu.user", "a.b"), [1, 3], [2, 4])
 
 
 @pytest.mark.parametrize(
@@ -196,14 +196,14 @@ def test_json_fields_by_dotted_name_in_any_order():
 )
 def test_odd_json_line_costs_at_most_itself(line, a, reason):
     good = '{"a": 9, "b": 9}\n'
-    got = read(good + line + "\n" + good, read(good).layout)
+    got = read(good + line + "\n" + good, read(good).schema)
     assert (got["a"], got.reasons) == (([9, 9], [(2, reason)]) if reason else ([9, a, 9], []))
 
 
 def test_features_key_label_and_derive_settings():
     text = "Host,cpu,net,port,bad\n a ,1,2,80,true\n,3,4,81,0\n"
     got = read(text, features=["CPU", "port"], key="host", label="bad", derive={"ratio": "CPU / net"})
-    assert (got.layout.numeric, got.layout.operands) == (("CPU", "port"), ("net",))
+    assert (got.schema.numeric, got.schema.operands) == (("CPU", "port"), ("net",))
     assert (got["net"], got[KEY], got[LABEL]) == ([2, 4], ["a", None], [True, False])
 
 
@@ -235,13 +235,13 @@ def test_input_that_cannot_be_read_rightly_is_refused_with_the_cause(text, setti
 @pytest.mark.parametrize("text", ["x,y\n1,2\n", '{"x": 1, "y": 2}', "some words\nand more of them\n"])
 def test_input_that_lacks_the_models_features_is_an_error_that_names_them(text):
     with pytest.raises(Failure, match="none of the features a, b"):
-        read(text, read("a,b\n1,2\n").layout)
+        read(text, read("a,b\n1,2\n").schema)
 
 
 @pytest.mark.parametrize("text", ["", "\n\n", "a,b\n"])
 def test_file_with_no_rows_has_no_records(text):
-    for layout in None, read("a,b\n1,2\n").layout:
-        got = read(text, layout)
+    for schema in None, read("a,b\n1,2\n").schema:
+        got = read(text, schema)
         assert (got.rows, got.rejected) == ([], [])
 
 

@@ -7,7 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 from monitor.config import Config, Settings
-from monitor.data import Incident, Reason, Vitals
+from monitor.core.health import Vitals
+from monitor.core.incident import Incident, Reason
 from monitor.outputs import alertmanager
 from tests import servers
 from tests.harness import until

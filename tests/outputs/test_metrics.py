@@ -8,9 +8,12 @@ import pytest
 from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 
-from monitor import limits
 from monitor.config import Config, Kafka, Settings
-from monitor.data import REJECTED, VERDICTS, Health, Incident, Outcome, Vitals
+from monitor.core import limits
+from monitor.core.health import Health, Vitals
+from monitor.core.incident import Incident
+from monitor.core.outcome import VERDICTS, Outcome
+from monitor.core.records import REJECTED
 from monitor.outputs.meter import LINGER, Meter
 from monitor.outputs.metrics import Exporter
 from tests.harness import ROOT, program

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from monitor.data import NO_VERDICTS, VERDICTS, Incident, Reason, Signature
+from monitor.core.incident import Incident, Reason, Signature
+from monitor.core.outcome import NO_VERDICTS, VERDICTS
 from monitor.outputs.printing import incident_lines, sample_lines
 from monitor.outputs.words import timestamp
 

@@ -1,6 +1,6 @@
 import pytest
 
-from monitor.data import Reason
+from monitor.core.incident import Reason
 from monitor.outputs.words import duration, sentence
 
 

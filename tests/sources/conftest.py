@@ -2,8 +2,8 @@ import time
 
 import pytest
 
-from monitor import codec
 from monitor.config import Settings
+from monitor.core import codec
 from monitor.sources.inputs import Inputs
 
 

@@ -2,8 +2,8 @@ import dataclasses
 
 import pytest
 
-from monitor import limits
-from monitor.data import Chunk
+from monitor.core import limits
+from monitor.core.records import Chunk
 from monitor.sources.gathering import gathered
 
 FULL = b"a line\n" * (limits.CHUNK_BYTES // 7)

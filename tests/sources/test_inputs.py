@@ -6,8 +6,8 @@ import tracemalloc
 import pytest
 
 from monitor.config import Settings
-from monitor.errors import Failure
-from monitor.limits import LINE_BYTES
+from monitor.core.errors import Failure
+from monitor.core.limits import LINE_BYTES
 
 
 def append(path, text):

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from monitor.config import Settings
-from monitor.errors import Failure
+from monitor.core.errors import Failure
 from monitor.sources.once import read_once
 from tests.harness import program, until
 

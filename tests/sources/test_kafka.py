@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
-from monitor import codec
 from monitor.config import Kafka, Settings
-from monitor.errors import Failure, Misuse
-from monitor.limits import LINE_BYTES
+from monitor.core import codec
+from monitor.core.errors import Failure, Misuse
+from monitor.core.limits import LINE_BYTES
 from monitor.sources.checks import check_inputs
 from monitor.sources.once import read_once
 from tests.harness import call, results, until
@@ -16,7 +16,7 @@ from tests.kafka_cluster import Cluster
 from monitor.sources.kafka.clients import Clients  # isort: skip  (after the import that skips without the extra)
 from monitor.sources.kafka.group import Group  # isort: skip
 from monitor.sources.kafka.scanner import Scanner  # isort: skip
-from monitor.sources.kafka.snapshots import Shelf  # isort: skip
+from monitor.sources.kafka.snapshots import SnapshotTopic  # isort: skip
 from monitor.sources.kafka.writer import Writer  # isort: skip
 
 
@@ -95,7 +95,7 @@ class Owner:
         self.clients = Clients("kafka://logs", settings)
         self.writer = stack.enter_context(contextlib.closing(Writer(self.clients)))
         with contextlib.closing(Scanner(self.clients)) as scanner:
-            self.shelf = Shelf(scanner, 0)
+            self.shelf = SnapshotTopic(scanner, 0)
         self.found = {name: codec.loads(data) for name, data in self.shelf.found.items()}
 
     def save(self, steps=10**9, **parts):

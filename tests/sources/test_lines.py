@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from monitor.errors import Misuse
-from monitor.limits import LINE_BYTES
+from monitor.core.errors import Misuse
+from monitor.core.limits import LINE_BYTES
 from monitor.sources.lines import WINDOW, Lines
 
 

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from monitor.config import Settings
-from monitor.errors import Failure
+from monitor.core.errors import Failure
 from monitor.sources.once import read_once
 
 

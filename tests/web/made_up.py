@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 import numpy as np
 
 from monitor.config import Config
-from monitor.data import Health, Incident, Reason, Trace, Vitals
+from monitor.core.health import Health, Vitals
+from monitor.core.incident import Incident, Reason, Trace
 from monitor.outputs.meter import Meter
 from monitor.web.server import Server
 

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 from sklearn.metrics import f1_score, precision_score, recall_score
 
-from monitor.data import LABEL, Outcome
+from monitor.core.outcome import Outcome
+from monitor.core.records import LABEL
 from monitor.web.digest import INCIDENTS, POINTS, ROWS, Digest
 from tests.web.made_up import incident
 

@@ -4,7 +4,10 @@ import time
 import polars as pl
 import pytest
 
-from monitor.data import REJECTED, VERDICTS, Outcome, Reason, Vitals
+from monitor.core.health import Vitals
+from monitor.core.incident import Reason
+from monitor.core.outcome import VERDICTS, Outcome
+from monitor.core.records import REJECTED
 from monitor.web import views
 from tests.harness import Daemon, call, until
 from tests.web.made_up import START, access_log, incident, meter, serving, trace

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from monitor.data import Reason, Trace
+from monitor.core.incident import Reason, Trace
 from monitor.web import diagnostics, pages, timelines
 from tests.web.made_up import START, incident
 

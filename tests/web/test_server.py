@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from monitor.data import Vitals
-from monitor.errors import Failure
+from monitor.core.errors import Failure
+from monitor.core.health import Vitals
 from monitor.web import listener
 from tests.harness import ROOT
 from tests.web.made_up import get, serving

@@ -3,9 +3,9 @@
 import polars as pl
 
 from monitor.config import Settings
-from monitor.data import LABEL, LEVEL, OURS, TEXT
+from monitor.core.masking import MASK, Redactor
+from monitor.core.records import LABEL, LEVEL, OURS, TEXT
 from monitor.formats.names import is_private
-from monitor.redact import MASK, Redactor
 
 
 def shown_fields(frame: pl.DataFrame, settings: Settings, redactor: Redactor) -> pl.DataFrame:

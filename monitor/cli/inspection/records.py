@@ -8,12 +8,12 @@ import polars as pl
 from monitor.cli.inspection.fields import shown_fields
 from monitor.cli.reading import chunks
 from monitor.cli.setup import Chosen
-from monitor.data import LINE, MESSAGE, SOURCE, TIME, Records
-from monitor.features.messages.census import Census
+from monitor.core.masking import Redactor
+from monitor.core.records import LINE, MESSAGE, SOURCE, TIME, Records
+from monitor.features.templates.census import Census
 from monitor.formats.reader import Reader
 from monitor.outputs import printing
 from monitor.outputs.rejections import Rejections
-from monitor.redact import Redactor
 
 
 def record_lines(chosen: Chosen) -> Iterator[bytes]:
@@ -42,7 +42,7 @@ def record_lines(chosen: Chosen) -> Iterator[bytes]:
 
 
 def _parsed(chosen: Chosen) -> Iterator[Records]:
-    reader = Reader(chosen.settings, chosen.model.layout if chosen.model else None, everything=True)
+    reader = Reader(chosen.settings, chosen.model.schema if chosen.model else None, everything=True)
     for chunk in chunks(chosen.settings.input, chosen.settings, lambda: None):
         yield from reader.parse(chunk)
     yield from reader.flush(None)

@@ -10,19 +10,19 @@ from monitor.cli.inspection.fields import shown_fields
 from monitor.cli.reading import chunks
 from monitor.cli.sections import left_out, some
 from monitor.cli.setup import Chosen
-from monitor.data import MESSAGE, OURS, TIME, Layout, Records, Rejected, Samples
-from monitor.errors import Failure
+from monitor.core.errors import Failure
+from monitor.core.masking import Redactor
+from monitor.core.records import MESSAGE, OURS, TIME, Records, Rejected, Samples, Schema
+from monitor.engine.history import CELLS
+from monitor.engine.training.gathering import gather
 from monitor.features.columns import fit_columns
-from monitor.features.messages.census import Census
-from monitor.features.picker import is_grouped
+from monitor.features.projection import is_grouped
 from monitor.features.sampler import Sampler
 from monitor.features.samples import slim
-from monitor.formats.layout import time_in_words
+from monitor.features.templates.census import Census
 from monitor.formats.reader import Reader
-from monitor.history import CELLS
+from monitor.formats.schema import time_in_words
 from monitor.outputs.words import duration, timestamp
-from monitor.redact import Redactor
-from monitor.training.gathering import gather
 
 _TEMPLATES = 15
 _REJECTED = 3  # for each reason
@@ -31,7 +31,7 @@ _REJECTED = 3  # for each reason
 class Summary:
     def __init__(self, chosen: Chosen) -> None:
         self._settings, self._model = chosen.settings, chosen.model
-        self._reader = Reader(chosen.settings, chosen.model.layout if chosen.model else None, everything=True)
+        self._reader = Reader(chosen.settings, chosen.model.schema if chosen.model else None, everything=True)
         self._redactor = Redactor(chosen.settings.redact)
         self._sampler: Sampler | None = None
         self._census = Census(chosen.settings.redact)
@@ -43,17 +43,17 @@ class Summary:
 
     def sections(self) -> Iterator[tuple[str, Iterable[str]]]:
         samples, count = gather(self._samples(), self._settings, CELLS)
-        if not (layout := self._reader.layout):
+        if not (schema := self._reader.schema):
             raise Failure("The input has no records.")
-        yield "Format", [f"{layout.format} ({'a log' if layout.is_log else 'a table of measurements'})"]
-        yield "Time", self._time(layout)
+        yield "Format", [f"{schema.format} ({'a log' if schema.is_log else 'a table of measurements'})"]
+        yield "Time", self._time(schema)
         yield "Records", [f"{self._records:,} read, {self._rejected.total():,} rejected"]
         yield "Fields", self._fields()
-        yield "Left out", [left_out(layout)]
+        yield "Left out", [left_out(schema)]
         yield "Templates", self._templates()
-        yield "Samples", [f"{count:,}: one for each {self._unit(layout)}"]
+        yield "Samples", [f"{count:,}: one for each {self._unit(schema)}"]
         if samples is not None:
-            columns = self._model.columns if self._model else fit_columns(samples, self._settings, layout)
+            columns = self._model.columns if self._model else fit_columns(samples, self._settings, schema)
             templated = [name for name in columns.names if name.startswith("message: ")]
             names = some([name for name in columns.names if name not in templated])
             yield "Features", [", ".join(names + [f"and {len(templated):,} templates"] * bool(templated))]
@@ -71,12 +71,12 @@ class Summary:
             yield from self._kept(*self._sampler.finish())
 
     def _sampled(self, parsed: list[Records]) -> Iterator[Samples]:
-        if not (layout := self._reader.layout):
+        if not (schema := self._reader.schema):
             return
-        self._sampler = self._sampler or Sampler(self._settings, layout, self._model.plan if self._model else None)
+        self._sampler = self._sampler or Sampler(self._settings, schema, self._model.plan if self._model else None)
         for records in parsed:
             self._note(records)
-            yield from self._kept(*self._sampler.extract(_as_run_sees(records, layout)))
+            yield from self._kept(*self._sampler.extract(_as_run_sees(records, schema)))
 
     def _kept(self, samples: Samples, rejected: Rejected) -> Iterator[Samples]:
         self._note_rejected(rejected)
@@ -111,26 +111,26 @@ class Summary:
             yield f"{len(counts):,}{' or more' * (counts['count'].sum() < messages)} in {messages:,} messages"
             yield from (f"{lines / messages:6.1%}  {text[:200]}" for text, lines in counts.head(_TEMPLATES).rows())
 
-    def _time(self, layout: Layout) -> Iterator[str]:
-        if not layout.time:
-            yield "none" + ("; `run` goes by the time of arrival" if layout.is_log else "")
+    def _time(self, schema: Schema) -> Iterator[str]:
+        if not schema.time:
+            yield "none" + ("; `run` goes by the time of arrival" if schema.is_log else "")
             return
-        yield time_in_words(layout, self._settings.timezone)
+        yield time_in_words(schema, self._settings.timezone)
         if self._times:
             yield f"{timestamp(min(self._times))} to {timestamp(max(self._times))}"
 
-    def _unit(self, layout: Layout) -> str:
+    def _unit(self, schema: Schema) -> str:
         settings = self._settings
         if settings.session:
             return f"value of {settings.session}"
-        if not is_grouped(settings, layout):
+        if not is_grouped(settings, schema):
             return "record"
         width = self._sampler and self._sampler.width
         window = f"window of {duration(width)}" if width else "window of a number of lines"
         return f"{window} and value of {settings.key}" if settings.key else window
 
 
-def _as_run_sees(records: Records, layout: Layout) -> Records:
-    used = {*layout.numeric, *layout.operands, *layout.roles}
+def _as_run_sees(records: Records, schema: Schema) -> Records:
+    used = {*schema.numeric, *schema.operands, *schema.roles}
     columns = [column for column in records.frame if column.name in used or column.name.startswith(OURS)]
     return dataclasses.replace(records, frame=pl.DataFrame(columns))

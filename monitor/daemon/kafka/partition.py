@@ -5,22 +5,24 @@ from collections.abc import Callable, Iterator
 
 import msgspec
 
-from monitor import codec
-from monitor.bundle import Model
 from monitor.config import Settings
+from monitor.core import codec
+from monitor.core.errors import Failure
+from monitor.core.health import Health
+from monitor.core.incident import Feedback, Incident
+from monitor.core.outcome import Outcome
 from monitor.daemon.cadence import Cadence
-from monitor.daemon.succession import Succession
-from monitor.data import Feedback, Health, Incident, Outcome
-from monitor.errors import Failure
+from monitor.engine.reloader import Reloader
+from monitor.engine.stream import Fitter, Stream
 from monitor.sources.kafka.messages import Messages
-from monitor.sources.kafka.snapshots import Shelf
+from monitor.sources.kafka.snapshots import SnapshotTopic
 from monitor.sources.kafka.writer import Writer
-from monitor.stream import Fitter, Stream
+from monitor.state.model_file import Model
 
 
 class Partition:
     def __init__(
-        self, name: str, number: int, settings: Settings, model: Model | None, fitter: Fitter, shelf: Shelf
+        self, name: str, number: int, settings: Settings, model: Model | None, fitter: Fitter, shelf: SnapshotTopic
     ) -> None:
         self.number = number
         self.fed_at = 0.0
@@ -32,7 +34,7 @@ class Partition:
         stored, shelf.found = shelf.found, {}
         origin = f"{settings.input[0]}/{number}"
         try:
-            self.streams = Succession(name, settings, fitter, model, stored)
+            self.streams = Reloader(name, settings, fitter, model, stored)
         except codec.Damaged as error:
             raise Failure(f"The state of {origin} is damaged ({error}). Give another kafka.state_topic.") from None
         self.messages = Messages(origin, settings.encoding, self.streams.position)
@@ -53,12 +55,12 @@ class Partition:
     def forget(self, now: float) -> Outcome:
         return self._noted(self.streams.forget(now))
 
-    def teach(self, feedback: Feedback) -> None:
+    def set_feedback(self, feedback: Feedback) -> None:
         def unnamed(incidents: list[Incident]) -> list[Incident]:
             return [msgspec.structs.replace(each, id=each.id.removesuffix(self._suffix)) for each in incidents]
 
         normal, anomalous = unnamed(feedback.normal), unnamed(feedback.anomalous)
-        self.streams.teach(msgspec.structs.replace(feedback, normal=normal, anomalous=anomalous))
+        self.streams.set_feedback(msgspec.structs.replace(feedback, normal=normal, anomalous=anomalous))
 
     @property
     def saving(self) -> bool:

@@ -4,24 +4,24 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from monitor import codec
+from monitor.core import codec
+from monitor.core.errors import Failure
+from monitor.core.incident import Feedback, Incident
 from monitor.daemon.feedback import feedback
-from monitor.data import Feedback, Incident
-from monitor.errors import Failure
 from monitor.sources.kafka.notices import Notices
 from monitor.sources.kafka.writer import Writer
-from monitor.store import Remark
+from monitor.state.store import FeedbackEntry
 
 
 class Remarks:
     def __init__(self, notices: Notices, writer: Writer) -> None:
         self.feedback = Feedback()
         self._notices, self._writer = notices, writer
-        self._given: dict[str, Remark] = {}  # and not yet posted
+        self._given: dict[str, FeedbackEntry] = {}  # and not yet posted
         self._posted: Mapping[str, bytes] | None = None
-        self._known: dict[str, Remark] = {}
+        self._known: dict[str, FeedbackEntry] = {}
 
-    def give(self, remarks: Mapping[str, Remark]) -> None:
+    def give(self, remarks: Mapping[str, FeedbackEntry]) -> None:
         self._given |= remarks
 
     def closed(self, incident: Incident) -> None:
@@ -46,15 +46,15 @@ class Remarks:
         self.feedback = feedback(self._known.values())
         return True
 
-    def _learn(self, name: str, remark: Remark) -> None:
+    def _learn(self, name: str, remark: FeedbackEntry) -> None:
         self._known[name] = max(remark, self._known.get(name, remark), key=_newness)
 
-    def _decoded(self, name: str, data: bytes) -> Remark:
+    def _decoded(self, name: str, data: bytes) -> FeedbackEntry:
         try:
-            return codec.typed(codec.loads(data), Remark)
+            return codec.typed(codec.loads(data), FeedbackEntry)
         except codec.Damaged as error:
             raise Failure(f"{name} in {self._notices.topic} is damaged ({error}). Delete that topic.") from None
 
 
-def _newness(remark: Remark) -> tuple[float, bool]:
+def _newness(remark: FeedbackEntry) -> tuple[float, bool]:
     return remark.at, bool(remark.incident and remark.incident.outcome)

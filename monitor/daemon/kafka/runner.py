@@ -6,19 +6,20 @@ import time
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing
 
-from monitor.bundle import Model
 from monitor.config import Settings
+from monitor.core.health import Health
+from monitor.core.outcome import Outcome
 from monitor.daemon.kafka.partition import Partition
 from monitor.daemon.kafka.remarks import Remarks
 from monitor.daemon.pace import LONGEST, TICK
 from monitor.daemon.runner import Services
-from monitor.data import Health, Outcome
 from monitor.outputs.printing import incident_lines
 from monitor.sources.kafka.clients import Clients
 from monitor.sources.kafka.group import Group
 from monitor.sources.kafka.messages import BATCH, FULL
 from monitor.sources.kafka.writer import Writer
-from monitor.store import Change, Remark
+from monitor.state.model_file import Model
+from monitor.state.store import Change, FeedbackEntry
 
 log = logging.getLogger(__name__)
 HANDOVER_SECONDS = 10.0
@@ -73,7 +74,7 @@ class KafkaRunner:
             self._take_over()
             if self._remarks.exchange():
                 for partition in self._partitions.values():
-                    partition.teach(self._remarks.feedback)
+                    partition.set_feedback(self._remarks.feedback)
             renewed = self._group.ends_renewed()
             for partition in self._partitions.values():
                 self._emit(partition.step(lambda stream: stream.resume(now)), now)
@@ -91,7 +92,7 @@ class KafkaRunner:
     def _take_over(self) -> None:
         for number, shelf in self._group.loaded().items():
             partition = Partition(self._name, number, self.settings, self._model, self._services.fitter, shelf)
-            partition.teach(self._remarks.feedback)
+            partition.set_feedback(self._remarks.feedback)
             self._partitions[number] = partition
             self._group.start(number, offset := partition.messages.offset)
             how = "with no state yet" if offset is None else f"with its state, at offset {offset}"
@@ -164,7 +165,7 @@ class KafkaRunner:
             else:
                 log.info("%s: handed over partition %d", self._name, partition.number)
 
-    def teach(self, remarks: Mapping[str, Remark]) -> None:
+    def set_feedback(self, remarks: Mapping[str, FeedbackEntry]) -> None:
         self._remarks.give(remarks)
 
     def forget(self, now: float) -> None:

@@ -7,36 +7,36 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import polars as pl
 
-from monitor.data import TEXT
-from monitor.formats.dialect import BODY, FAULT, HEADED, WRITTEN, Dialect, text_of
+from monitor.core.frames import filled, frame_of, present
+from monitor.core.records import TEXT
+from monitor.formats.dialect import BODY, FAULT, HEADED, WRITTEN, InputFormat, text_of
 from monitor.formats.logs import access, traces
 from monitor.formats.logs.pairs import PAIR, Words
 from monitor.formats.logs.patterns import METHOD_AND_PATH, PATTERNS, VIRTUAL_HOST, share
-from monitor.formats.times import leading
-from monitor.formats.times.spellings import within_line
-from monitor.frames import filled, frame_of, present
+from monitor.formats.timestamps import leading
+from monitor.formats.timestamps.spellings import within_line
 
 _AFTER = pl.first().str.strip_prefix(pl.col("header").fill_null(""))
 _GROUP = re.compile(r"\(\?P<(\w+)>")
 
 
-def recognise(lines: pl.DataFrame, format: str) -> Dialect:
+def recognise(lines: pl.DataFrame, format: str) -> InputFormat:
     if format == "text":
-        return Dialect(format=format, has_traces=not traces.are_all_indented(lines[TEXT]))
+        return InputFormat(format=format, has_traces=not traces.are_all_indented(lines[TEXT]))
     if format == "logfmt":
-        return Dialect(format=format, names=Words(lines[TEXT]).keys())
+        return InputFormat(format=format, names=Words(lines[TEXT]).keys())
     pattern = PATTERNS[format]
     names = _GROUP.findall(pattern.headers[0] + pattern.details)
     if format != "access":
-        return Dialect(format=format, names=tuple(names))
+        return InputFormat(format=format, names=tuple(names))
     if share(lines, pattern.headers[0]) <= 0.5:
         names.remove("host")
-    *_, faults = _of_access(lines[TEXT], Dialect(format=format, names=tuple(names)), [])
+    *_, faults = _of_access(lines[TEXT], InputFormat(format=format, names=tuple(names)), [])
     added, places = access.recognise(lines[TEXT].filter(faults.is_null()))
-    return Dialect(format=format, names=tuple(dict.fromkeys([*names, *added])), places=places)
+    return InputFormat(format=format, names=tuple(dict.fromkeys([*names, *added])), places=places)
 
 
-def cells(lines: pl.DataFrame, dialect: Dialect, fields: Collection[str]) -> pl.DataFrame:
+def cells(lines: pl.DataFrame, dialect: InputFormat, fields: Collection[str]) -> pl.DataFrame:
     """Adds the fields and FAULT; and HEADED and BODY, where a line is a header and a message."""
     if dialect.format == "text":
         return lines.hstack(_of_text(lines[TEXT], dialect))
@@ -51,7 +51,7 @@ def _of_logfmt(text: pl.Series, fields: Collection[str]) -> list[pl.Series]:
     return [*_named({name: words.value(name) for name in fields}), faults]
 
 
-def _of_text(text: pl.Series, dialect: Dialect) -> list[pl.Series]:
+def _of_text(text: pl.Series, dialect: InputFormat) -> list[pl.Series]:
     """The only field is the time, wherever it stands."""
     no_faults = filled(FAULT, None, pl.String, len(text))
     if not (dialect.spelling and dialect.time == dialect.names == ("time",)):  # it has none, or `extract` makes it
@@ -75,7 +75,7 @@ def _searched(text: pl.Series, spelling: str, anchored: bool) -> tuple[pl.Series
     return (stamps.str.strip_prefix("[") if (stamps >= "[").any() else stamps).alias(text_of("time")), body
 
 
-def _by_pattern(text: pl.Series, dialect: Dialect, fields: Collection[str]) -> list[pl.Series]:
+def _by_pattern(text: pl.Series, dialect: InputFormat, fields: Collection[str]) -> list[pl.Series]:
     pattern = PATTERNS[dialect.format]
     found = _groups(text, [f"(?P<all>{header})" for header in pattern.headers], (*fields, "time", "all"))
     body, headed = _after(text, found.pop("all")), present(found["time"])
@@ -86,7 +86,7 @@ def _by_pattern(text: pl.Series, dialect: Dialect, fields: Collection[str]) -> l
     return [*_named(found), faults, body.alias(BODY), headed.alias(HEADED)]
 
 
-def _of_access(text: pl.Series, dialect: Dialect, fields: Collection[str]) -> list[pl.Series]:
+def _of_access(text: pl.Series, dialect: InputFormat, fields: Collection[str]) -> list[pl.Series]:
     unwanted = "" if dialect.names[0] == "host" else VIRTUAL_HOST  # a later one is a host=... at the line's end
     found = _groups(text, [header.removeprefix(unwanted) for header in PATTERNS["access"].headers], (*fields, "time"))
     if added := [name for name in fields if name not in found]:

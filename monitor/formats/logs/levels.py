@@ -7,7 +7,7 @@ import re
 import numpy as np
 import polars as pl
 
-from monitor.data import LEVEL, LEVELS
+from monitor.core.records import LEVEL, LEVELS
 
 _NAMES = {
     "debug": "trace debug dbg verbose fine finer finest",

@@ -6,14 +6,14 @@ import numpy as np
 import polars as pl
 
 from monitor.config.settings import Settings
-from monitor.data import LEVEL, MESSAGE, TEXT
+from monitor.core.frames import filled, frame_of
+from monitor.core.masking import Redactor
+from monitor.core.memo import Memo
+from monitor.core.records import LEVEL, MESSAGE, TEXT
 from monitor.formats.binding import Binding
 from monitor.formats.dialect import BODY, FAULT, HEADED, SHOWN, text_of
 from monitor.formats.logs import levels, traces
 from monitor.formats.logs.shapes import shapes
-from monitor.frames import filled, frame_of
-from monitor.memo import Memo
-from monitor.redact import Redactor
 
 OWN = "§own"  # Boolean
 _CHARACTERS = 1000

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import polars as pl
 
-from monitor.data import Indices
+from monitor.core.arrays import Indices
 from monitor.formats import spans
 from monitor.formats.names import usual
 

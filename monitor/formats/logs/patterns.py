@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from monitor.data import TEXT
+from monitor.core.records import TEXT
 from monitor.formats.logs.levels import WORDS
 from monitor.formats.logs.pairs import PAIR, QUOTED
 

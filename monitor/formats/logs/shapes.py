@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from monitor.data import Indices
+from monitor.core.arrays import Indices
 from monitor.formats import spans
 
 _TAB = "#011"  # as rsyslog writes it

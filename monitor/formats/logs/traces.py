@@ -7,13 +7,13 @@ record is enough to make the result the same wherever a chunk ends.
 import numpy as np
 import polars as pl
 
-from monitor import limits
-from monitor.data import TEXT
+from monitor.core import limits
+from monitor.core.frames import filled, frame_of, kept
+from monitor.core.records import TEXT
 from monitor.formats.dialect import BODY, HEADED, SHOWN
 from monitor.formats.logs.levels import WORDS
 from monitor.formats.logs.shapes import shapes
 from monitor.formats.rejects import Rejects
-from monitor.frames import filled, frame_of, kept
 
 LOOK = "§look"  # UInt16: a bit for each of _LOOKS that the line's body has
 _TRACEBACK = "Traceback (most recent call last):"

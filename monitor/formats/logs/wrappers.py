@@ -4,24 +4,24 @@ from typing import NamedTuple
 
 import polars as pl
 
-from monitor import limits
-from monitor.data import LINE, TEXT, TIME
-from monitor.formats import jsonlines, times
-from monitor.formats.dialect import CONTAINER, Dialect, text_of
+from monitor.core import limits
+from monitor.core.frames import filled, frame_of
+from monitor.core.records import LINE, TEXT, TIME
+from monitor.formats import jsonlines, timestamps
+from monitor.formats.dialect import CONTAINER, InputFormat, text_of
 from monitor.formats.lines import UNSEEN, without_blanks
 from monitor.formats.logs import patterns
 from monitor.formats.logs.levels import WORDS
 from monitor.formats.rejects import Rejects
-from monitor.formats.times.calendar import Context
-from monitor.formats.times.spellings import ISO
-from monitor.frames import filled, frame_of
+from monitor.formats.timestamps.calendar import Context
+from monitor.formats.timestamps.spellings import ISO
 
 WRAPPERS = {
     "docker": r'\{"log": ?".*"stream": ?"',
     "cri": rf"{patterns.ISO_TIME} std(?:out|err) [FP](?: |$)",
     "compose": rf"([A-Za-z][\w.-]*) +\|(?: ({patterns.ISO_TIME}))?(?: |$)",
 }
-_DOCKER = Dialect(format="json", paths={name: (name,) for name in ("log", "stream", "time")})
+_DOCKER = InputFormat(format="json", paths={name: (name,) for name in ("log", "stream", "time")})
 _STREAM, _PARTIAL = "§stream", "§partial"
 
 
@@ -36,7 +36,7 @@ def unwrap(
 ) -> tuple[pl.DataFrame, pl.DataFrame | None]:
     """The inner lines with their TIME, and the pieces of those whose end is yet to come."""
     inner, stamps, writer, partial = _PARTS[wrapper](lines)
-    time = pl.Series(TIME, times.parse(stamps, ISO, Context(None, None)), nan_to_null=True)
+    time = pl.Series(TIME, timestamps.parse(stamps, ISO, Context(None, None)), nan_to_null=True)
     writer = writer.alias(CONTAINER if wrapper == "compose" else _STREAM)
     found = frame_of([lines[LINE], inner.alias(TEXT), time, writer, partial.alias(_PARTIAL)])
     if inner.has_nulls():

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from monitor.errors import Misuse
+from monitor.core.errors import Misuse
 
 if not find_spec("confluent_kafka"):
     raise Misuse("A kafka:// input needs confluent-kafka, which is missing. Install anomaly-monitor[kafka].")

@@ -13,7 +13,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
 from monitor.config import Kafka
-from monitor.errors import Failure, Misuse
+from monitor.core.errors import Failure, Misuse
 from monitor.sources.names import KAFKA
 
 log = logging.getLogger(__name__)

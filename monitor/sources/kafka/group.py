@@ -12,7 +12,7 @@ from monitor.sources.kafka.clients import Clients
 from monitor.sources.kafka.messages import BATCH
 from monitor.sources.kafka.notices import Notices
 from monitor.sources.kafka.scanner import Scanner
-from monitor.sources.kafka.snapshots import Shelf
+from monitor.sources.kafka.snapshots import SnapshotTopic
 
 ASK_SECONDS = 1.0
 COMMIT_SECONDS = 5.0
@@ -32,7 +32,7 @@ class Group:
         self.notices = Notices(clients)
         self._extents: dict[int, range] = {}
         self._clients, self._release, self._wake = clients, release, wake
-        self._loading: dict[int, Future[Shelf] | None] = {}
+        self._loading: dict[int, Future[SnapshotTopic] | None] = {}
         self._reading: dict[int, int] = {}  # and the next offset of each
         self._asking: Future[dict[int, range]] | None = None
         self._ask_at = self._commit_at = 0.0
@@ -65,7 +65,7 @@ class Group:
             self._commit_at = time.monotonic() + COMMIT_SECONDS
             self._commit(list(self._committed))
 
-    def loaded(self) -> dict[int, Shelf]:
+    def loaded(self) -> dict[int, SnapshotTopic]:
         """The partitions that have become ours, each with what its last owner left."""
         shelves = {}
         for number, future in list(self._loading.items()):
@@ -132,9 +132,9 @@ class Group:
         self._scanner.abandoned = True
         self._stack.close()
 
-    def _load(self, number: int) -> Shelf:
+    def _load(self, number: int) -> SnapshotTopic:
         self.notices.read(self._scanner)  # they may dismiss the first thing that it finds
-        return Shelf(self._scanner, number)
+        return SnapshotTopic(self._scanner, number)
 
     def _ask(self, numbers: list[int]) -> dict[int, range]:
         topic = self._clients.topic
@@ -144,7 +144,7 @@ class Group:
         self.notices.read(self._scanner)
         return self._scanner.extents(topic, numbers) if numbers else {}
 
-    def _failed(self, future: Future[Shelf] | Future[dict[int, range]], doing: str) -> bool:
+    def _failed(self, future: Future[SnapshotTopic] | Future[dict[int, range]], doing: str) -> bool:
         error = future.exception()
         self.troubled = isinstance(error, KafkaException)
         if error and self.troubled:

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from confluent_kafka import Message
 
-from monitor import limits
-from monitor.data import Chunk, State
+from monitor.core import limits
+from monitor.core.arrays import State
+from monitor.core.records import Chunk
 from monitor.sources.lines import WINDOW, Lines
 
 BATCH = 1024  # messages; the objects of so many stay in the processor's cache

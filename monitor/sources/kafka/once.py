@@ -4,8 +4,8 @@ import contextlib
 from collections import deque
 
 from monitor.config import Settings
-from monitor.data import Chunk
-from monitor.errors import Failure
+from monitor.core.errors import Failure
+from monitor.core.records import Chunk
 from monitor.sources.kafka.clients import Clients
 from monitor.sources.kafka.messages import FULL, Messages
 from monitor.sources.kafka.scanner import Scanner

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Mapping
 
 import msgspec
 
-from monitor import codec
-from monitor.errors import Failure
+from monitor.core import codec
+from monitor.core.errors import Failure
 from monitor.sources.kafka import compacted
 from monitor.sources.kafka.scanner import Scanner
 from monitor.sources.kafka.writer import Writer
@@ -27,7 +27,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     parts: dict[str, list[str]] = {}  # the keys of their pieces
 
 
-class Shelf:
+class SnapshotTopic:
     """Where one owner keeps one partition's snapshot."""
 
     def __init__(self, scanner: Scanner, partition: int) -> None:

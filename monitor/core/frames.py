@@ -1,0 +1,59 @@
+"""Cheaper ways to do what every chunk needs of Polars.
+
+Its frame methods check each column in Python or wake another thread, which costs more than the work itself.
+"""
+
+import functools
+from collections.abc import Hashable, Sequence
+from typing import TypeVar
+
+import numpy as np
+import polars as pl
+
+from monitor.core.arrays import Flags, Indices
+
+_Text = TypeVar("_Text", pl.Expr, pl.Series)
+
+
+def frame_of(columns: Sequence[pl.Series]) -> pl.DataFrame:
+    """pl.DataFrame(columns)"""
+    return columns[0].to_frame().hstack(list(columns[1:]))
+
+
+def stacked(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """pl.concat(frames, rechunk=True)"""
+    return frame_of([column.rechunk() for column in functools.reduce(pl.DataFrame.vstack, frames).get_columns()])
+
+
+def kept(frame: pl.DataFrame, mask: pl.Series | Flags) -> pl.DataFrame:
+    """frame.filter(mask)"""
+    mask = pl.Series(mask)
+    return frame_of([column.filter(mask) for column in frame.get_columns()])
+
+
+def filled(name: str, value: Hashable, kind: type[pl.DataType] | pl.DataType, height: int) -> pl.Series:
+    """A constant column."""
+    return _single(name, value, kind).new_from_index(0, height)
+
+
+@functools.lru_cache
+def _single(name: str, value: Hashable, kind: type[pl.DataType] | pl.DataType) -> pl.Series:
+    return pl.Series(name, [value], kind)
+
+
+def present(column: pl.Series) -> pl.Series:
+    """column.is_not_null()"""
+    return column.is_not_null() if column.has_nulls() else filled(column.name, True, pl.Boolean, len(column))
+
+
+def placed(columns: Sequence[pl.Series], rows: Indices, height: int) -> list[pl.Series]:
+    """Columns of that height, with these values at those rising rows and null at the others."""
+    if len(rows) == height:
+        return list(columns)
+    places = filled("", None, pl.UInt32, height).scatter(rows, pl.Series(np.arange(len(rows), dtype=np.uint32)))
+    return [column[places] for column in columns]
+
+
+def copied(text: _Text) -> _Text:
+    """A few strings picked from a column keep all of its memory alive, until they are copied."""
+    return text + ""

@@ -1,0 +1,31 @@
+"""A stream's own measure of time, which one wrong timestamp cannot upset."""
+
+import msgspec
+import numpy as np
+
+from monitor.core.arrays import Floats
+
+HOUR, DAY, WEEK = 3600, 86400, 7 * 86400
+_LARGEST = 1e13
+
+
+class Elapsed(msgspec.Struct):
+    """Seconds that never fall. It counts in whole milliseconds, so no cut of the input changes a reading."""
+
+    last: float | None = None  # the last time that was given
+    total: int = 0
+    highest: int = 0
+
+    @property
+    def seconds(self) -> float:
+        return self.highest / 1000
+
+    def advance(self, times: Floats, longest: float) -> Floats:
+        """The reading at each time. A jump counts for `longest` at most, and so does the jump back that undoes it."""
+        given = np.concatenate([times[:1] if self.last is None else [self.last], times]).clip(-_LARGEST, _LARGEST)
+        most = round(1000 * longest)
+        totals = self.total + np.diff(np.rint(1000 * given).astype(np.int64)).clip(-most, most).cumsum()
+        highest = np.maximum.accumulate(totals.clip(min=self.highest))
+        self.last, self.total, self.highest = float(times[-1]), int(totals[-1]), int(highest[-1])
+        readings: Floats = highest / 1000
+        return readings

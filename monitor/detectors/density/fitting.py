@@ -1,0 +1,165 @@
+"""History in, detector out: transform, scale, PCA, k-means, Gaussians, ε."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from monitor.config.settings import ModelSettings, Threshold, Transform
+from monitor.core.arrays import Flags, Floats, Indices
+from monitor.core.errors import Failure
+from monitor.core.series import Kind
+from monitor.detectors.density import trimming
+from monitor.detectors.density.calibration import ScoreCalibration
+from monitor.detectors.density.detector import Detector
+from monitor.detectors.density.gaussians import MixtureConfig, filled, fit_mixture, principal_axes
+from monitor.detectors.density.mixture import Mixture
+from monitor.detectors.density.scaling import Scaler
+from monitor.detectors.density.selection import WIDEST, choose
+from monitor.detectors.density.transforms import fit_scaler, wanted
+from monitor.detectors.threshold import Labelled, best_log_epsilon
+
+FEWEST_SAMPLES = 5
+_FOLDS = 5
+_BLOCKS_IN_TIME = 20
+
+
+class Summary(msgspec.Struct, frozen=True, kw_only=True):
+    """What a fit found, for people to read."""
+
+    samples: int
+    trimmed: int  # of those, left out as not normal
+    features: list[str]
+    transforms: dict[str, str]
+    covariance: str
+    components: int | None
+    variances: list[float]  # each principal component's share
+    clusters: int | None
+    distortions: list[tuple[int, float]]  # for each k that was tried
+    log_epsilon: float
+    epsilon_from: str
+    svm: str | None = None
+    notes: list[str]  # warnings
+
+
+@dataclass(frozen=True, slots=True)
+class _Density:
+    scaler: Scaler
+    recipe: MixtureConfig
+    mixture: Mixture
+    distortions: dict[int, float]
+    variances: Floats
+    log_p: Floats  # of every row given, fitted on or not
+    held_out: Floats  # the same, from fits that had not seen the row
+
+
+def fit_detector(
+    x: Floats,
+    names: Sequence[str],
+    kinds: Sequence[Kind],
+    model: ModelSettings,
+    threshold: Threshold,
+    labelled: Labelled | None = None,
+    *,
+    in_time: bool = False,
+) -> tuple[Detector, Summary]:
+    """x is (n, d) with NaN for missing. `labelled` picks ε. With `in_time`, neighbouring rows are held out together."""
+    n, d = x.shape
+    if not d:
+        raise Failure("There is no feature to fit on. `anomaly-monitor inspect` shows how each field is read.")
+    if n < FEWEST_SAMPLES:
+        raise Failure(f"There are {n} samples, and a fit needs at least {FEWEST_SAMPLES}. Give more history.")
+    order = np.arange(n) * min(n, _BLOCKS_IN_TIME) // n if in_time else np.random.default_rng(0).permutation(n)
+    density, clean = _cleanly(x, order % _FOLDS, wanted(names, kinds, model), model)
+
+    rarity = ScoreCalibration.of(density.held_out[clean])
+    # Rows that repeat exactly may all score lower in the final fit than when held out, and must not all be flagged.
+    seen = np.sort(density.log_p[clean])[int(threshold.rate * clean.sum())]
+    log_epsilon, source = min(rarity.log_p(-np.log10(threshold.rate)), float(seen - 1e-6 * (1 + abs(seen)))), "rate"
+    if threshold.epsilon:
+        log_epsilon, source = float(np.log(threshold.epsilon)), "setting"
+    elif labelled and 0 < labelled.anomalous.sum() < len(labelled.x):
+        z, log_jacobian = density.scaler.forward(labelled.x)
+        log_p = density.mixture.log_density(z)[0] + log_jacobian
+        log_epsilon, source = best_log_epsilon(log_p, labelled.anomalous, log_epsilon), "labels"
+    detector = Detector(
+        scaler=density.scaler,
+        mixture=density.mixture,
+        rarity=rarity,
+        log_epsilon=log_epsilon,
+        score_threshold=float(rarity.score(np.array([log_epsilon]))[0]),
+    )
+
+    notes = []
+    if n < 10 * d:
+        notes.append(f"There are fewer than ten samples for each feature ({n:,} for {d:,}), so the fit is rough.")
+    if source == "rate" and n * threshold.rate < 1:
+        notes.append(
+            f"ε is extrapolated: measuring a rate of {threshold.rate:g} takes {1 / threshold.rate:,.0f} samples."
+        )
+    if labelled and source == "rate":
+        notes.append("The labels did not pick ε: that takes both normal samples and anomalies.")
+    if empty := [name for name, spread in zip(names, density.scaler.spread, strict=True) if not spread]:
+        notes.append(f"The history has no value for {', '.join(empty)}, which will be ignored.")
+    groups = len(density.mixture.weights)
+    return detector, Summary(
+        samples=n,
+        trimmed=int((~clean).sum()),
+        features=list(names),
+        transforms={name: formula for index, name in enumerate(names) if (formula := density.scaler.formula(index))},
+        covariance="diagonal" if density.recipe.independent else "full",
+        components=density.recipe.components,
+        variances=(density.variances / (density.variances.sum() or 1)).tolist(),
+        clusters=groups if density.distortions else None,
+        distortions=list(density.distortions.items()),
+        log_epsilon=log_epsilon,
+        epsilon_from=source,
+        notes=notes,
+    )
+
+
+def _cleanly(
+    x: Floats, fold: Indices, transforms: Sequence[Transform | None], model: ModelSettings
+) -> tuple[_Density, Flags]:
+    """The density of the rows that are normal, and which those are."""
+    clean = np.ones(len(x), bool)
+    if model.contamination == 0 or (model.contamination is None and model.kind != "auto"):
+        return _density(x, clean, fold, transforms, model), clean
+    clean = ~trimming.glitches(x)
+    if model.contamination:
+        independent = model.kind == "gaussian" or x.shape[1] > WIDEST
+        z = filled(fit_scaler(x[clean], transforms).forward(x)[0], independent)
+        # One Gaussian also doubts rare normal rows, so it takes too many, and the real model lets some back in.
+        clean &= ~trimming.outlying(z, min(2 * model.contamination, 0.5), independent)
+    first = _density(x, clean, fold, transforms, model)
+    dirty = (
+        trimming.lowest(first.held_out, model.contamination)
+        if model.contamination
+        else trimming.strays(x, first.held_out)
+    )
+    if (dirty == ~clean).all():
+        return first, clean
+    return _density(x, ~dirty, fold, transforms, model), ~dirty
+
+
+def _density(
+    x: Floats,
+    clean: Flags,
+    fold: Indices,
+    transforms: Sequence[Transform | None],
+    model: ModelSettings,
+) -> _Density:
+    kept = slice(None) if clean.all() else clean  # a slice makes no copy
+    scaler = fit_scaler(x[kept], transforms)
+    z, log_jacobian = scaler.forward(x)
+    wide = x.shape[1] > WIDEST and model.pca is None
+    whole, part = filled(z[kept], model.kind == "gaussian" or wide), fold[kept]
+    recipe, distortions = choose(whole, part, model)
+    held_out = log_jacobian.copy()
+    for index in range(_FOLDS):
+        held_out[fold == index] += fit_mixture(whole[part != index], recipe).log_density(z[fold == index])[0]
+    mixture = fit_mixture(whole, recipe)
+    variances = np.empty(0) if wide else principal_axes(whole)[0]
+    log_p = mixture.log_density(z)[0] + log_jacobian
+    return _Density(scaler, recipe, mixture, distortions, variances, log_p, held_out)

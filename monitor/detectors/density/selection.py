@@ -1,0 +1,101 @@
+"""Decides what the settings leave open: how many components and groups, and how much to smooth."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from monitor.config.settings import ModelSettings
+from monitor.core.arrays import Floats, Indices
+from monitor.core.errors import Misuse
+from monitor.detectors.density.gaussians import MixtureConfig, fit_mixture, principal_axes, project
+from monitor.detectors.density.groups import kmeans
+
+_CLUSTERS = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 48, 64)
+_SHRINKAGES = (1.0, 0.1, 0.01, 1e-4)
+WIDEST = 1024  # with more features than this, we use a full covariance only when asked to
+_COVARIANCE_CELLS = WIDEST**2  # k·d² of a model that we choose ourselves, which bounds its memory and its cost a row
+_TRIAL_ROWS = 10_000
+_HELD_OUT_ROWS = 1_000
+_WORTHWHILE = 0.05  # the gain in held-out log-likelihood, for each row, that a larger model must bring
+
+
+def choose(z: Floats, fold: Indices, model: ModelSettings) -> tuple[MixtureConfig, dict[int, float]]:
+    """The smallest recipe that predicts held-out rows about as well as the best, and the distortion for each k."""
+    n, d = z.shape
+    auto = model.kind == "auto"
+    independent = model.kind == "gaussian" or (auto and d > WIDEST)
+    base = MixtureConfig(independent, _components(z, model.pca))
+    if not auto and model.clusters is None:
+        return base, {}
+    if isinstance(model.clusters, int) and model.clusters > n:
+        raise Misuse(f"model.clusters is {model.clusters}, but there are only {n} samples. Give fewer, or auto.")
+    trial = np.random.default_rng(0).permutation(n)[:_TRIAL_ROWS]
+    z, fold = z[trial], fold[trial]
+    if auto:
+        base = replace(base, floor=_floor(z))
+    cells = d if independent and base.components is None else d * d
+    sizes = [k for k in _CLUSTERS if k == 1 or (k * k <= n and k * cells <= _COVARIANCE_CELLS)]
+    if isinstance(model.clusters, int):
+        sizes = sorted({*sizes, model.clusters})
+
+    recipes: dict[tuple[int, int], MixtureConfig] = {}
+    held_out: dict[tuple[int, int], list[Floats]] = {}
+    distortions: dict[int, list[float]] = {}
+    parts = np.unique(fold)
+    for part in parts[: math.ceil(_HELD_OUT_ROWS * len(parts) / len(z))]:
+        train, test = z[fold != part], z[fold == part]
+        projected = project(train, base.components)
+        for k in sizes:
+            group, distortion = kmeans(projected, k)
+            distortions.setdefault(k, []).append(distortion)
+            if model.clusters in (None, "auto", k):
+                for index, recipe in enumerate(_variants(replace(base, clusters=k), auto)):
+                    recipes[k, index] = recipe
+                    held_out.setdefault((k, index), []).append(fit_mixture(train, recipe, group).log_density(test)[0])
+    likelihood = {key: _likelihood(np.concatenate(parts)) for key, parts in held_out.items()}
+    enough = max(likelihood.values()) - _WORTHWHILE
+    chosen = min(key for key, value in likelihood.items() if value >= enough)
+    return recipes[chosen], {k: float(np.mean(values)) for k, values in distortions.items()}
+
+
+def _variants(recipe: MixtureConfig, auto: bool) -> Iterator[MixtureConfig]:
+    """Simplest first."""
+    if not auto:
+        yield recipe
+        return
+    if recipe.clusters == 1:
+        yield replace(recipe, independent=True)
+    yield from (replace(recipe, shrinkage=shrinkage) for shrinkage in _SHRINKAGES)
+
+
+def _likelihood(log_p: Floats) -> float:
+    """The mean, with the lowest tenth drawn in, so that a few wild rows do not decide."""
+    low = np.quantile(log_p, 0.1)
+    return float((np.maximum(log_p, low) - 10 * np.log1p(np.maximum(low - log_p, 0) / 10)).mean())
+
+
+def _floor(z: Floats) -> Floats:
+    """Flags and counts repeat exactly, and would shrink a group to a point. Measurements keep their resolution.
+
+    One step of a feature, even of a flag that is hardly ever set, is at most 15 deviations.
+    """
+    floors = []
+    for column in z.T:
+        values, counts = np.unique(column, return_counts=True)
+        step = np.median(np.diff(values)) if len(values) > 1 else 0
+        tied = counts @ (counts - 1) / len(z) ** 2
+        floors.append(max((step / 15) ** 2, min(tied, 0.03), 1e-8))
+    return np.array(floors)
+
+
+def _components(z: Floats, pca: float | None) -> int | None:
+    if pca is None:
+        return None
+    if pca > z.shape[1]:
+        raise Misuse(f"model.pca is {pca}, but there are only {z.shape[1]} features. Give fewer, or a share like 0.99.")
+    if pca >= 1:
+        return int(pca)
+    kept = np.cumsum(principal_axes(z)[0])
+    return int(np.searchsorted(kept, pca * kept[-1])) + 1

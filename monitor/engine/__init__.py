@@ -1,0 +1,1 @@
+"""Drives one stream through the stages."""

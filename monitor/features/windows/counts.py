@@ -1,0 +1,162 @@
+"""The templates, levels and statuses of a log's open samples, each with its count and its first line."""
+
+import numpy as np
+import polars as pl
+
+from monitor.core.arrays import Indices, State
+from monitor.core.distinct import distinct, places
+from monitor.core.frames import copied, frame_of, kept, present
+from monitor.core.records import LEVELS, MESSAGE, TEXT
+from monitor.features.lists import ROW, nest
+from monitor.features.projection import Projection, level_numbers
+from monitor.features.samples import BY_LEVEL, BY_STATUS, EXAMPLES, NO_MESSAGE, SAMPLE, STATUS, TEMPLATES, TEXTS, high
+
+TEMPLATES_IN_SAMPLE = 500
+_OVERFLOW = 1
+_OVERFLOW_TEXT = pl.DataFrame({"id": [_OVERFLOW], "text": ["(too many kinds of message)"]}).cast({"id": pl.UInt32})
+
+# What is counted is a template's "id" and a "column": no level, one of the levels, or one of the status classes.
+_STATUSES = 1 + len(BY_LEVEL)
+_COLUMNS = pl.Series([None, *BY_LEVEL, *BY_STATUS])
+_TROUBLES = [*range(1 + LEVELS.index("warning"), _STATUSES), len(_COLUMNS) - 2, len(_COLUMNS) - 1]
+_SCHEMA = pl.Schema({SAMPLE: pl.Int64, "column": pl.UInt16, "id": pl.UInt32, "count": pl.UInt32, TEXT: pl.String})
+_PEAKS = pl.Schema({SAMPLE: pl.Int64, "column": pl.String, "value": pl.Float64, TEXT: pl.String})
+
+
+class Counts:
+    def __init__(self, projection: Projection, *, frugal: bool) -> None:
+        """Where very many samples are open, be `frugal`: keep only their first lines and their troubles."""
+        self._projection = projection
+        self._frugal = frugal
+        self._counts = pl.DataFrame(schema=_SCHEMA)
+        self._peaks = pl.DataFrame(schema=_PEAKS)  # the line with each field's highest value
+        self._texts = _OVERFLOW_TEXT
+
+    def __len__(self) -> int:
+        return len(self._counts) + len(self._peaks) + len(self._texts)
+
+    def add(self, frame: pl.DataFrame, samples: np.ndarray, which: Indices) -> None:
+        """Record i belongs to samples[which[i]]."""
+        levels = level_numbers(frame).to_numpy()
+        classes = np.zeros(len(frame), np.uint8)
+        if frame[STATUS].count():
+            hundreds = frame[STATUS].to_numpy() / 100
+            np.copyto(classes, hundreds, "unsafe", (hundreds >= 1) & (hundreds < 1 + len(BY_STATUS)))
+        texts, ids, text = self._projection.masker.mask(frame[MESSAGE])
+        self._texts = self._texts.vstack(frame_of([pl.Series("id", ids), texts]))
+        rows, kind = distinct(which << 40 | ids[text].astype(np.int64) << 8 | classes << 4 | levels)
+        # A record counts for its template and level, and again for its status.
+        known = np.flatnonzero(classes[rows])
+        twice = np.append(np.arange(len(rows)), known)
+        counts = {
+            SAMPLE: samples[which[rows[twice]]],
+            "column": np.append(levels[rows], classes[rows[known]] + _STATUSES - 1).astype(np.uint16),
+            "id": np.append(ids[text[rows]], np.full(len(known), NO_MESSAGE, np.uint32)),
+            "count": np.bincount(kind).astype(np.uint32)[twice],
+            ROW: rows[twice].astype(np.uint32),
+        }
+        found = self._worth_showing(frame_of([pl.Series(*column) for column in counts.items()]), ROW)
+        self._counts = self._counts.vstack(self._with_lines(found, frame))
+        if self._projection.fields and not self._frugal:
+            peaks = _peaks(frame, self._projection.fields, samples, which)
+            self._peaks = self._peaks.vstack(self._with_lines(peaks, frame))
+
+    def take(self, samples: np.ndarray) -> list[pl.Series]:
+        """Closes the samples, and gives columns with a row for each."""
+        closes = places(self._counts[SAMPLE].to_numpy(), samples) >= 0
+        counts, self._counts = self._merged(kept(self._counts, closes)), kept(self._counts, ~closes)
+        if 2 * len(self._counts) < len(closes):
+            self._counts = self._counts.with_columns(copied(pl.col(TEXT)))
+
+        counts = counts.hstack([pl.Series(ROW, places(counts[SAMPLE].to_numpy(), samples))])
+        ranks = 2 * counts[ROW].to_numpy() + (counts["column"].to_numpy() >= _STATUSES)
+        order = pl.Series(np.argsort(ranks, kind="stable").astype(np.uint32))
+        row, column, ids, count, lines = (counts[name][order] for name in (ROW, "column", "id", "count", TEXT))
+        messages = kept(frame_of([row, ids, column.cast(pl.UInt8).alias("level"), count]), ids != NO_MESSAGE)
+        texts = self._texts["text"][places(messages["id"].to_numpy(), self._texts["id"].to_numpy())]
+        self._drop_unused_texts()
+        shown = frame_of([row, ids, _COLUMNS[column].alias("column"), count, lines.alias("text")])
+        if len(self._peaks):
+            shown = shown.vstack(self._take_peaks(samples))
+        return [
+            *_totals(counts, len(samples)),
+            nest(messages, TEMPLATES, len(samples)),
+            nest(frame_of([messages[ROW], messages["id"], texts]), TEXTS, len(samples)),
+            nest(kept(shown, present(shown["text"])), EXAMPLES, len(samples)),
+        ]
+
+    def _take_peaks(self, samples: np.ndarray) -> pl.DataFrame:
+        peaks = _highest(self._peaks)
+        row = places(peaks[SAMPLE].to_numpy(), samples)
+        self._peaks, peaks = kept(peaks, row < 0), kept(peaks.hstack([pl.Series(ROW, row)]), row >= 0)
+        ids, count = pl.lit(NO_MESSAGE, pl.UInt32).alias("id"), pl.lit(0, pl.UInt32).alias("count")
+        return peaks.sort("column").select(ROW, ids, "column", count, text=TEXT)
+
+    def merge(self) -> None:
+        self._counts = self._merged(self._counts).with_columns(copied(pl.col(TEXT)))
+        self._peaks = _highest(self._peaks).with_columns(copied(pl.col(TEXT)))
+        self._drop_unused_texts()
+
+    def _drop_unused_texts(self) -> None:
+        at = places(np.append(self._counts["id"].to_numpy(), np.uint32(_OVERFLOW)), self._texts["id"].to_numpy())
+        used = np.flatnonzero(np.bincount(at[at >= 0]))
+        self._texts = frame_of([self._texts["id"][used], copied(self._texts["text"][used])])
+
+    def snapshot(self) -> State:
+        self._counts, self._peaks = self._projection.redacted(self._counts), self._projection.redacted(self._peaks)
+        return {"counts": self._counts, "peaks": self._peaks, "texts": self._texts}
+
+    def restore(self, state: State) -> None:
+        self._counts, self._peaks, self._texts = state["counts"], state["peaks"], state["texts"]
+
+    def _with_lines(self, found: pl.DataFrame, frame: pl.DataFrame) -> pl.DataFrame:
+        lines = self._projection.example(frame[TEXT][found.drop_in_place(ROW)])
+        return found.hstack([copied(lines)])
+
+    def _worth_showing(self, counts: pl.DataFrame, name: str) -> pl.DataFrame:
+        """Empties that column where a line is not to be kept."""
+        if not self._frugal:
+            return counts
+        worth = pl.col(SAMPLE).is_first_distinct() | pl.col("column").is_in(_TROUBLES)
+        return counts.with_columns(pl.when(worth).then(name))
+
+    def _merged(self, counts: pl.DataFrame) -> pl.DataFrame:
+        counts = _summed(counts)
+        named = pl.col("id") > _OVERFLOW
+        if np.bincount(distinct(counts[SAMPLE].to_numpy())[1]).max(initial=0) > TEMPLATES_IN_SAMPLE:
+            # The first ones to be seen stay, which does not depend on when we merge.
+            surplus = named & (named.cum_sum().over(SAMPLE) > TEMPLATES_IN_SAMPLE)
+            counts = _summed(counts.with_columns(id=pl.when(surplus).then(_OVERFLOW).otherwise("id").cast(pl.UInt32)))
+        return self._worth_showing(counts, TEXT)
+
+
+def _totals(counts: pl.DataFrame, rows: int) -> list[pl.Series]:
+    """For each level and status class, the records of each ROW."""
+    cells = counts["column"].to_numpy().astype(np.intp) * rows + counts[ROW].to_numpy()
+    sums = np.bincount(cells, counts["count"].to_numpy(), len(_COLUMNS) * rows).astype(np.uint32)
+    return [pl.Series(name, sums[i * rows : (i + 1) * rows]) for i, name in enumerate(_COLUMNS) if name]
+
+
+def _summed(counts: pl.DataFrame) -> pl.DataFrame:
+    heads, index = distinct(*(counts[name].to_numpy() for name in (SAMPLE, "column", "id")))
+    sums = pl.Series("count", np.bincount(index, counts["count"].to_numpy()).astype(np.uint32))
+    first = np.zeros(len(counts), np.bool_)
+    first[heads] = True
+    return kept(counts, first).replace_column(counts.get_column_index("count"), sums)
+
+
+def _peaks(frame: pl.DataFrame, fields: list[str], samples: np.ndarray, which: Indices) -> pl.DataFrame:
+    parts = []
+    for field in fields:
+        values, highest = frame.get_column(field).to_numpy(), np.full(len(samples), -np.inf)
+        np.fmax.at(highest, which, values)
+        rows = np.flatnonzero(values == highest[which])
+        rows = rows[distinct(which[rows])[0]]
+        column = pl.Series([high(field)]).new_from_index(0, len(rows))
+        parts.append(pl.DataFrame({SAMPLE: samples[which[rows]], "column": column, "value": values[rows], ROW: rows}))
+    return pl.concat(parts)
+
+
+def _highest(peaks: pl.DataFrame) -> pl.DataFrame:
+    ranked = peaks.sort("value", descending=True, maintain_order=True)
+    return ranked.unique([SAMPLE, "column"], keep="first", maintain_order=True)

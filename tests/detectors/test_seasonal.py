@@ -1,0 +1,251 @@
+"""What a series expects, and what it learns."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from monitor.state import model_file
+from tests.made_up import MONDAY
+from tests.replays import DAY, HOUR, MINUTE, Replay, access_log, clock, during, fleet, noise, replay, table
+
+
+def daily(t):
+    return 50 - 30 * np.cos(2 * np.pi * t / DAY)
+
+
+def test_fault_in_the_second_hour_is_caught():
+    t = clock(0.1, MINUTE)
+    [incident] = replay(
+        table(t, cpu=noise(t) + 30 * during(t, 90 * MINUTE, 5 * MINUTE), io=noise(t, seed=1))
+    ).incidents()
+    assert (incident.start - MONDAY, incident.feature, incident.outcome) == (90 * MINUTE, "cpu", "recovered")
+    [reason] = incident.reasons
+    assert (reason.value, reason.expected) == (pytest.approx(80, abs=4), pytest.approx(50, abs=1))
+
+
+def test_daytime_load_at_night_pages_and_the_days_themselves_do_not():
+    t = clock(9)
+    run = replay(table(t, cpu=noise(t) - 50 + np.where(during(t, 8 * DAY, HOUR), 60, daily(t))))
+    assert run.starts(3 * DAY) == [8 * DAY]
+    assert run.incidents()[-1].reasons[0].expected == pytest.approx(20, abs=2)
+
+
+def test_weekly_job_is_expected_on_its_day_only():
+    t = clock(27)
+    job = during(t % (7 * DAY), DAY + 3 * HOUR, 2 * HOUR) | during(t, 25 * DAY + 3 * HOUR, 2 * HOUR)
+    bump = np.convolve(job, np.hanning(9) / 4, "same")
+    [start] = replay(table(t, io=noise(t) + 30 * bump)).starts(14 * DAY)
+    assert start == pytest.approx(25 * DAY + 3 * HOUR, abs=20 * MINUTE)
+
+
+@pytest.mark.parametrize(("zone", "pages"), [("Europe/Paris", False), ("UTC", True)])
+def test_change_to_summer_time_does_not_page(zone, pages):
+    t = 73 * DAY + clock(12)  # the clocks go forward on 29 March
+    local = table(t)["time"].dt.convert_time_zone("Europe/Paris")
+    hour = (local.dt.hour() + local.dt.minute() / 60).to_numpy()
+    load = noise(t) + 60 * np.interp(hour, [8, 9, 17, 18], [0, 1, 1, 0])
+    assert bool(replay(table(t, load=load), f"timezone={zone}").starts(80 * DAY)) == pages
+
+
+def test_gaps_uneven_spacing_and_one_absurd_time_do_not_page():
+    t = np.sort(np.random.default_rng(1).choice(clock(12, MINUTE), 4000, replace=False))
+    t = t[~during(t, 8 * DAY, 30 * HOUR)]
+    cpu = noise(t) - 50 + daily(t) + 60 * during(t, 11 * DAY, HOUR)
+    absurd = pl.when(pl.int_range(len(t)) == 500).then(pl.col("time").dt.offset_by("60y")).otherwise("time")
+    assert replay(table(t, cpu=cpu).with_columns(absurd)).starts(5 * DAY)[:1] == [t[t >= 11 * DAY][0]]
+
+
+def test_counter_is_judged_by_its_rate_and_its_reset_is_no_fault():
+    t = clock(2, MINUTE)
+    total = np.cumsum(noise(t, 600) * ~during(t, 40 * HOUR, 10 * MINUTE))
+    total -= total[30 * 60] * (t >= 30 * HOUR)
+    [incident] = replay(table(t, requests=total)).incidents()
+    assert incident.start - MONDAY == 40 * HOUR
+    assert (incident.reasons[0].value, incident.reasons[0].expected) == (0, pytest.approx(10, rel=0.02))
+
+
+@pytest.mark.parametrize("hours", [6, 2])
+def test_lasting_change_pages_once_and_becomes_normal(hours):
+    t = clock(8, MINUTE)
+    cpu = noise(t) + 30 * (t >= 4 * DAY) + 25 * during(t, 7 * DAY, 10 * MINUTE)
+    change, later = replay(table(t, cpu=cpu), f"adopt_after={hours}h").incidents()
+    assert (change.start - MONDAY, change.outcome) == (4 * DAY, "adopted")
+    assert change.end - change.start == pytest.approx(hours * HOUR, rel=0.25)
+    assert (later.start - MONDAY, later.reasons[0].expected) == (7 * DAY, pytest.approx(80, abs=1))
+
+
+def test_long_fault_is_one_incident_and_its_end_is_no_second_one():
+    t = clock(5, MINUTE)
+    run = replay(table(t, cpu=noise(t) + 30 * during(t, 4 * DAY, 4 * HOUR)))
+    [incident] = run.incidents()
+    assert (incident.end - incident.start, incident.outcome) == (4 * HOUR - MINUTE, "recovered")
+    assert run.verdicts["anomaly"].sum() == 240
+
+
+def test_yesterdays_faults_do_not_hide_todays_smaller_one():
+    t = clock(5, MINUTE)
+    starts = [DAY, 2 * DAY + 5 * HOUR, 3 * DAY + 9 * HOUR, 4 * DAY + 14 * HOUR]
+    faults = sum(size * during(t, start, HOUR) for start, size in zip(starts, (500, 500, 200, 20), strict=True))
+    assert replay(table(t, cpu=noise(t) + faults)).starts() == starts
+
+
+def test_budget_bounds_the_pages_of_a_spiky_stream():
+    t = clock(42)
+    data = table(t, io=np.random.default_rng(0).pareto(2.5, len(t)))
+    strict, usual = (len(replay(data, f"threshold.incidents={n}/week").starts(14 * DAY)) for n in (1, 4))
+    assert strict <= 4 and strict < usual <= 16
+
+
+def test_anomaly_is_exactly_where_the_density_is_below_epsilon():
+    t = clock(3)
+    model = model_file.from_bytes(model_file.to_bytes(replay(table(t, cpu=noise(t))).stream.model), "model")
+    verdicts = (
+        Replay(model=model)
+        .feed(table(t, cpu=noise(t, seed=1) + 1e9 ** (t / t[-1]) * (t % (5 * HOUR) == 0)))
+        .finish()
+        .verdicts
+    )
+    assert verdicts["anomaly"].to_list() == (verdicts["log_p"] < model.series.log_epsilon).to_list()
+    assert 0 < verdicts["anomaly"].sum() < 100
+    scores = verdicts.unique("log_p").sort("log_p")["score"]
+    assert scores.is_finite().all() and (scores.diff().drop_nulls() < 0).all()
+
+
+@pytest.mark.parametrize("wild", [1e300, -1e300, 1e12])
+def test_one_wild_value_does_not_blind_later_models(wild):
+    t = clock(5)
+    cpu = np.where(t == DAY, wild, noise(t) + 25 * during(t, 4 * DAY, HOUR))
+    assert replay(table(t, cpu=cpu)).starts() == [DAY, 4 * DAY]
+
+
+@pytest.mark.parametrize(
+    ("setting", "days"),
+    [("direction=up", [1, 3]), ("direction=down", [2]), ("min_change=30", [3]), ("direction=both", [1, 2, 3])],
+)
+def test_filter_keeps_only_the_changes_that_matter(setting, days):
+    t = clock(4)
+    cpu = noise(t) + sum(size * during(t, day * DAY + day * HOUR, HOUR) for day, size in enumerate((20, -20, 45), 1))
+    assert [start // DAY for start in replay(table(t, cpu=cpu), f"filter.cpu.{setting}").starts()] == days
+
+
+def test_each_key_is_held_to_its_own_level_and_spread():
+    t = clock(6)
+    small, large = (daily(t) * noise(t, size, seed) for seed, size in enumerate((1, 100)))
+    run = replay(fleet(t, small=small * (1 + during(t, 5 * DAY, HOUR)), large=large), "key=host")
+    [incident] = run.incidents(4 * DAY)
+    assert (incident.key, incident.start - MONDAY) == ("small", 5 * DAY)
+    assert incident.reasons[0].expected == pytest.approx(21, abs=2)
+
+
+def test_new_key_pages_only_if_it_is_unlike_all_the_others():
+    t = clock(3)
+    late = np.where(t < 2 * DAY, np.nan, 1)
+    old = {f"old{n}": noise(t, 40 + 10 * n, n) for n in range(3)}
+    run = replay(fleet(t, **old, usual=late * noise(t, 55, 7), odd=late * noise(t, 900, 8)), "key=host")
+    assert [incident.key for incident in run.incidents()] == ["odd"]
+
+
+@pytest.mark.parametrize(("fault", "feature"), [("errors", "status 5xx"), ("silence", "lines")])
+def test_errors_and_silence_never_become_normal(fault, feature):
+    t, rng = clock(5), np.random.default_rng(0)
+    lines, broken = rng.poisson(60, len(t)), t >= 2 * DAY
+    if fault == "silence":
+        lines[during(t, 2 * DAY, 20 * HOUR)] = 0
+    errors = rng.binomial(lines, np.where(broken & (fault == "errors"), 0.2, 0.002))
+    [incident] = replay(access_log(t, lines, errors), "window=5m", "adopt_after=2h").incidents(HOUR)
+    assert incident.start - MONDAY == 2 * DAY and feature in [reason.feature for reason in incident.reasons]
+    lasted = 3 * DAY if fault == "errors" else 20 * HOUR
+    assert incident.end - incident.start == pytest.approx(lasted, abs=15 * MINUTE)
+
+
+@pytest.mark.parametrize(("new", "pages"), [("INFO deployed a fresh build\n", 0), ("FATAL disk is gone\n", 1)])
+def test_one_new_message_pages_only_at_a_high_level(new, pages):
+    t = clock(1, 10)
+    lines = ["INFO served an order\n"] * len(t)
+    lines[-500] = new
+    text = "".join(f"{np.datetime64(int(MONDAY + at), 's')}Z {line}" for at, line in zip(t, lines, strict=True))
+    assert len(replay(text).incidents()) == pages
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("keyed", [False, True])
+@pytest.mark.parametrize("seed", range(4))
+def test_awkward_columns_neither_spoil_the_scores_nor_hide_a_fault(seed, keyed):
+    t, rng = clock(3, 10 * MINUTE).repeat(3), np.random.default_rng(seed)
+    n, fault = len(t), during(t, 60 * HOUR, HOUR)
+    awkward = {
+        "zero": np.zeros(n),
+        "still": np.full(n, 1e9),
+        "tiny": 1e-200 * noise(t, seed=1),
+        "huge": 1e200 * noise(t, seed=2),
+        "negative": -noise(t, seed=3),
+        "holes": np.where(rng.random(n) < 0.7, np.nan, noise(t, seed=4)),
+        "gone": np.where(t > HOUR, np.nan, noise(t, seed=5)),
+        "total": np.cumsum(rng.poisson(500, n)),
+    }
+    chosen = {name: awkward[name] for name in list(awkward)[seed::4]}
+    data = table(t, host=["a", "b", None] * (n // 3), cpu=noise(t) + 50 * fault, **chosen).fill_nan(None)
+    run = replay(data, *["key=host"] * keyed, "derive.ratio=cpu / (cpu - cpu)")
+    assert not run.stream.health.fit_failures
+    assert run.verdicts["score"][200:].is_finite().sum() == len(run.verdicts) - 200
+    assert set(run.starts(DAY)) == {60 * HOUR}
+
+
+def test_daily_figures_have_their_week():
+    t = clock(200, DAY)
+    assert replay(table(t, sales=noise(t) + 20 * ((t % (7 * DAY) >= 5 * DAY) | (t == 191 * DAY)))).starts(60 * DAY) == [
+        191 * DAY
+    ]
+
+
+def test_keys_that_never_come_back_are_scored_against_the_others():
+    t = clock(0.1, 1)
+    run = replay(table(t, path=[f"/{n}" for n in t], took=noise(t) + 100 * (t == 8000)), "key=path")
+    assert [incident.key for incident in run.incidents()] == ["/8000"]
+
+
+def vmstat(busy, seed):
+    """Seven minutes of an idle machine's seconds. It starts by loading us, and `busy` adds to its CPU."""
+    t, rng = np.arange(420), np.random.default_rng(seed)
+    us = rng.poisson(0.3, len(t)) + 45 * (t < 2) + busy(t)
+    bursts = (rng.random(len(t)) < 0.1) * rng.lognormal(5, 3, len(t)).round()
+    interrupts = rng.normal(80, 15, len(t)).round() + 800 * (t < 2) + 5 * us
+    return table(t, us=us, id=100 - us, interrupts=interrupts, bo=bursts, bi=9000 * (t == 305), swpd=0 * t)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "warm_up",
+    [lambda t: 0, lambda t: 50 * during(t, 200, 5) + 20 * (t % 70 == 50), lambda t: 30 * during(t, 2, 40)],
+    ids=["idle", "bursts", "busy start"],
+)
+def test_cpu_hog_just_after_the_warm_up_pages_and_a_blip_does_not(warm_up, seed):
+    [incident] = replay(vmstat(lambda t: warm_up(t) + 50 * during(t, 350, 30), seed)).incidents()
+    assert 350 <= incident.start - MONDAY < 360
+    [cpu] = [reason for reason in incident.reasons if reason.feature == "us"]
+    assert (cpu.value, cpu.expected) == (pytest.approx(50, abs=4), pytest.approx(0, abs=2))
+
+
+def test_spiky_stream_seldom_pages_in_its_first_days():
+    t = clock(3, MINUTE)
+    pages = []
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        bursts = rng.pareto(1.5, (len(t), 1)) * rng.lognormal(0, 0.5, (len(t), 4))
+        pages += replay(table(t, **dict(zip("abcd", bursts.T, strict=True)))).starts()
+    assert len(pages) / 5 / 3 < 1  # a day; ε at the third highest peak so far would give two
+
+
+@pytest.mark.parametrize("hour", [0, 6, 18])
+def test_first_morning_of_a_fleet_does_not_page_its_steadiest_keys(hour):
+    t, rng = hour * HOUR + clock(0.5, MINUTE), np.random.default_rng(hour)
+    swing = 1 - 0.3 * np.cos(2 * np.pi * t / DAY)
+    hosts = {f"h{n}": rng.uniform(20, 60) * swing * rng.normal(1, rng.uniform(0.01, 0.08), len(t)) for n in range(30)}
+    assert replay(fleet(t, **hosts), "key=host").starts() == []
+
+
+@pytest.mark.parametrize("hour", [1, 4, 8, 13, 20])
+def test_allowing_for_the_first_days_swing_leaves_no_blind_hour(hour):
+    t = clock(hour / 24 + 0.02, MINUTE)
+    load = (2 - np.cos(2 * np.pi * t / DAY)) * noise(t, 10)
+    assert replay(table(t, cpu=load + 60 * during(t, hour * HOUR, 5 * MINUTE))).starts() == [hour * HOUR]
