@@ -16,7 +16,19 @@ class Cost(Enum):
     RELEARN = "changes what a sample is: a new warm-up, while the old model scores"
 
 
-_FREE = ("input", "history", "kafka", "encoding", "label", "filter", "adopt_after", "redact", "examples", "model.file")
+_FREE: tuple[str, ...] = (
+    "input",
+    "history",
+    "kafka",
+    "encoding",
+    "label",
+    "filter",
+    "adopt_after",
+    "redact",
+    "examples",
+    "model.file",
+)
+_FREE += ("slices", "always", "severity")
 _REFIT = ("model", "threshold", "ignore", "timezone", "session_idle")
 
 

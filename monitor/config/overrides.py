@@ -7,8 +7,8 @@ from monitor.core.errors import Misuse
 
 # Below these stands a user's own name, which may have dots in it.
 _NAMED = ("extract", "derive", "model.transform", "kafka.options")
-_NAMES = ("features", "input", "history")
-_PATTERNS = ("ignore", "redact")
+_NAMES = ("features", "input", "history", "slices")
+_PATTERNS = ("ignore", "redact", "always")
 
 
 def overridden(tree: Tree, assignments: tuple[str, ...]) -> Tree:
@@ -22,7 +22,7 @@ def overridden(tree: Tree, assignments: tuple[str, ...]) -> Tree:
         if key in _PATTERNS:
             # A comma or a bracket means something in a pattern, so several are given by repeating --set.
             value = patterns[key] = [*patterns.get(key, []), text]
-        elif key in _NAMES and text != "auto":
+        elif key in _NAMES and text != "auto" and (key, text) != ("slices", "none"):
             value = _names(key, text)
         tree = placed(tree, _steps(key), value)
     return tree

@@ -111,6 +111,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     key: Field = None
     session: Field = None
     session_idle: Duration = "30m"
+    slices: Annotated[Literal["auto", "none"] | tuple[Name, ...], _give("a list of fields, auto or none")] = "auto"
+    always: Patterns = ()
+    severity: Annotated[Literal["auto", "warning", "critical"], _give("auto, warning or critical")] = "auto"
     model: ModelSettings = ModelSettings()
     threshold: Threshold = Threshold()
     filter: dict[str, Filter] = {}
@@ -126,5 +129,6 @@ class Config(Struct, frozen=True, kw_only=True):
     state_dir: Annotated[Name | None, _give("the path of a directory")] = None
     external_url: Url = None
     public_pages: Switch = False
+    page_actions: Switch = False
     alertmanager: Url = None
     streams: dict[str, Settings] = {}

@@ -7,6 +7,7 @@ import polars as pl
 
 from monitor.core.incident import Incident
 from monitor.core.records import NONE_REJECTED, Rejected, Samples
+from monitor.core.series import ScoredPoints
 
 Verdicts: TypeAlias = pl.DataFrame
 REASON = pl.Struct({"feature": pl.String, "value": pl.Float64, "expected": pl.Float64})
@@ -36,3 +37,4 @@ class Outcome:
     verdicts: Verdicts = field(default_factory=lambda: NO_VERDICTS)
     incidents: tuple[Incident, ...] = ()  # those that opened or closed, in order
     judged: tuple[tuple[Samples, float], ...] = ()  # the samples behind the verdicts, and the score at ε for each run
+    series: tuple[ScoredPoints, ...] = ()  # each value of a series against its band, in order

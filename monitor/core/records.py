@@ -23,6 +23,8 @@ LABEL = "§label"  # Boolean; absent when the input has no labels
 TEXT = "§text"  # String: the raw record. Tables carry it only for the string kernel.
 MESSAGE = "§message"  # String, logs only: what a template is learnt from, with 0 for each word that has a digit
 LEVEL = "§level"  # Enum(LEVELS), logs only; or null
+REPEATS = "§repeats"  # UInt32, logs only: how many times the record counts; absent where all count once
+SERIES = "§series"  # List of {name: Categorical, value: Float64}: the values of a ready-made record, in place of fields
 INCIDENT = "§incident"  # Boolean: the sample fell inside an incident or a pause, so it is not learnt
 
 LEVELS = ("debug", "info", "warning", "error", "critical")
@@ -92,3 +94,4 @@ class Records:
     rejected: Rejected
     origin: str = ""
     waiting: tuple[str, ...] = ()
+    schema: Schema | None = None  # as it stood for all of these records; it grows as new fields come
