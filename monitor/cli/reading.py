@@ -9,11 +9,11 @@ from contextlib import contextmanager
 
 from monitor.config import Settings
 from monitor.core.masking import Redactor
-from monitor.core.records import Chunk, Samples
+from monitor.core.records import Samples
 from monitor.engine.pipeline import Pipeline
 from monitor.engine.stream import batches
 from monitor.outputs.rejections import Rejections
-from monitor.sources.once import Reached, read_once
+from monitor.sources.source import Payload, Reached, read_to_end
 
 
 @contextmanager
@@ -31,9 +31,10 @@ def progress(doing: str) -> Iterator[Callable[[int, int | None], None]]:
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-def chunks(specs: Sequence[str], settings: Settings, reached: Reached, doing: str = "Reading") -> Iterator[Chunk]:
+def chunks(specs: Sequence[str], settings: Settings, reached: Reached, doing: str = "Reading") -> Iterator[Payload]:
+    """Yields inputs up to their present end, with a progress bar."""
     with progress(doing) as advance:
-        yield from read_once(specs, settings, reached, advance)
+        yield from read_to_end(specs, settings, reached, advance)
 
 
 class Reading:

@@ -5,12 +5,15 @@ import itertools
 from collections.abc import Callable
 
 from monitor.core.records import Chunk
+from monitor.sources.source import Payload
 
 
-def gathered(read: Callable[[], Chunk | None], most: int) -> list[Chunk]:
+def gathered(read: Callable[[], Payload | None], most: int) -> list[Payload]:
     """Reads on while chunks come full, up to `most` of them. Those that follow each other in an origin become one."""
     runs: list[list[Chunk]] = []
     for chunk in itertools.islice(iter(read, None), most):
+        if not isinstance(chunk, Chunk):
+            return [*map(_joined, runs), chunk]
         if runs and _follows(chunk, runs[-1][-1]):
             runs[-1].append(chunk)
         else:

@@ -8,11 +8,12 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-T = TypeVar("T")
+from monitor.sources.source import JOURNAL as JOURNAL
+from monitor.sources.source import KAFKA as KAFKA
+from monitor.sources.source import STDIN as STDIN
+from monitor.sources.source import is_path as is_path
 
-STDIN = "-"
-JOURNAL = "journal://"
-KAFKA = "kafka://"
+T = TypeVar("T")
 
 # app.log.1, app.log-20240131, 0.log.20240131-120000, app.log.old; or the same before the extension, as in app.1.log
 _ROTATED = re.compile(
@@ -20,10 +21,6 @@ _ROTATED = re.compile(
     r"(?P<extension>\.[A-Za-z]+)?",
     re.DOTALL,
 )
-
-
-def is_path(spec: str) -> bool:
-    return spec != STDIN and not spec.startswith((JOURNAL, KAFKA))
 
 
 def is_anonymous_pipe(spec: str) -> bool:
