@@ -28,7 +28,8 @@ _FREE: tuple[str, ...] = (
     "examples",
     "model.file",
 )
-_FREE += ("slices", "always", "severity")
+_FREE += ("slices", "always", "severity", "prometheus")
+_LOCAL = ("input", "history", "kafka", "prometheus", "model.file")
 _REFIT = ("model", "threshold", "ignore", "timezone", "session_idle")
 
 
@@ -37,11 +38,13 @@ def _under(path: str, sections: tuple[str, ...]) -> bool:
 
 
 def _cost(path: str) -> Cost:
+    if path == "prometheus.step":
+        return Cost.RELEARN
     return Cost.FREE if _under(path, _FREE) else Cost.REFIT if _under(path, _REFIT) else Cost.RELEARN
 
 
 def _edits(old: msgspec.Struct, new: msgspec.Struct, prefix: str = "") -> Iterator[tuple[str, Any, Any]]:
-    """The path, the old value and the new value of each setting that differs."""
+    """Yields the path, the old value and the new value of each setting that differs."""
     for name in old.__struct_fields__:
         before, after = getattr(old, name), getattr(new, name)
         if isinstance(before, msgspec.Struct):
@@ -51,7 +54,7 @@ def _edits(old: msgspec.Struct, new: msgspec.Struct, prefix: str = "") -> Iterat
 
 
 def priced_edits(old: Settings, new: Settings, *, has_messages: bool) -> Iterator[tuple[str, Any, Any, Cost]]:
-    """Each edit of a stream that has learnt under the old settings, with what it costs."""
+    """Yields each edit of a stream that has learnt under the old settings, with what it costs."""
     for path, before, after in _edits(old, portable(new)):
         # Templates are learnt from masked text.
         masks_templates = path == "redact" and has_messages and not new.model.file
@@ -72,15 +75,15 @@ def _replaced(settings: Any, path: str, value: object) -> Any:
 
 
 def portable(settings: Settings) -> Settings:
-    """Without what belongs to one machine, or may be secret: this is what a model and the state carry."""
+    """Returns the settings that a model and the state carry: none that belongs to one machine, or may be secret."""
     for path, default, _ in _edits(Settings(), settings):
-        if _under(path, ("input", "history", "kafka", "model.file")):
+        if _under(path, _LOCAL) and path not in ("prometheus.query", "prometheus.step"):
             settings = _replaced(settings, path, default)
     return settings
 
 
 def with_model(asked: Settings, given: object, fitted: Settings) -> Settings:
-    """The model's settings, with those that it leaves free as asked. `given` is the tree that `asked` came from."""
+    """Returns the model's settings, with those that it leaves free as asked. `asked` was built from `given`."""
     for path, theirs, ours in _edits(fitted, asked):
         if not _is_given(given, path):
             asked = _replaced(asked, path, theirs)
@@ -93,6 +96,7 @@ def with_model(asked: Settings, given: object, fitted: Settings) -> Settings:
 
 
 def shown(value: object) -> str:
+    """Returns a setting's value as a message shows it."""
     if value in (None, (), {}):
         return "none"
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()

@@ -28,6 +28,7 @@ class _Loader(yaml.BaseLoader):
 
 
 def read_tree(path: Path) -> Tree:
+    """Reads a configuration file as nested dicts and lists of text."""
     try:
         with path.open("rb") as file:
             text = file.read(limits.CONFIG_BYTES + 1)
@@ -44,13 +45,13 @@ def read_tree(path: Path) -> Tree:
         raise Misuse(f"{path}{line}: {error.problem}. Check the indentation and the quotes there.") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise Misuse(f"{path} cannot be read as YAML: {str(error).splitlines()[0]}. Save it as plain UTF-8.") from None
-    if not isinstance(tree, dict):
+    if not (tree and isinstance(tree, dict)):
         raise Misuse(f"{path} holds no settings. It should have lines such as `streams:`.")
     return tree
 
 
 def _nodes(tree: object) -> Iterator[object]:
-    """With aliases expanded, for a small file can stand for a huge tree."""
+    """Yields every node with aliases expanded, for a small file can stand for a huge tree."""
     yield tree
     for child in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
         yield from _nodes(child)

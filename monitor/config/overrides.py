@@ -1,22 +1,26 @@
 """`--set KEY=VALUE`, laid over one stream's part of the configuration."""
 
+import re
+
 import yaml
 
+from monitor.config.addresses import without_login
 from monitor.config.reading import Tree
 from monitor.core.errors import Misuse
 
 # Below these stands a user's own name, which may have dots in it.
-_NAMED = ("extract", "derive", "model.transform", "kafka.options")
+_NAMED = ("extract", "derive", "model.transform", "kafka.options", "prometheus.headers")
 _NAMES = ("features", "input", "history", "slices")
-_PATTERNS = ("ignore", "redact", "always")
+_PATTERNS = ("ignore", "redact", "always", "prometheus.query")
 
 
 def overridden(tree: Tree, assignments: tuple[str, ...]) -> Tree:
+    """Returns a stream's tree with each KEY=VALUE put in its place."""
     patterns: dict[str, list[str]] = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
         if not equals:
-            raise Misuse(f"--set {assignment} has no value. Write KEY=VALUE, such as model.kind=multivariate.")
+            raise Misuse(f"--set {_first_word(key)} has no value. Write KEY=VALUE, such as model.kind=multivariate.")
         key = key.strip()
         value: object = text
         if key in _PATTERNS:
@@ -29,9 +33,15 @@ def overridden(tree: Tree, assignments: tuple[str, ...]) -> Tree:
 
 
 def placed(tree: object, steps: list[str], value: object) -> Tree:
+    """Returns a copy of the tree with a value at the end of those steps."""
     section = tree if isinstance(tree, dict) else {}
     first, *rest = steps
     return section | {first: placed(section.get(first), rest, value) if rest else value}
+
+
+def _first_word(text: str) -> str:
+    """What follows a setting's name may be its password."""
+    return re.split(r"[\s:]", text.strip())[0]
 
 
 def _names(key: str, text: str) -> object:
@@ -40,7 +50,7 @@ def _names(key: str, text: str) -> object:
     try:
         return yaml.load(text, yaml.BaseLoader)
     except yaml.YAMLError:
-        raise Misuse(f"--set {key}={text} is not a list. Write it as {key}=one,two.") from None
+        raise Misuse(f"--set {key}={without_login(text)} is not a list. Write it as {key}=one,two.") from None
 
 
 def _steps(key: str) -> list[str]:

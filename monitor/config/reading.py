@@ -2,23 +2,25 @@
 
 import difflib
 import math
+import re
 from collections.abc import Iterator
 from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_origin
 
 import msgspec
 
+from monitor.config.addresses import without_login
 from monitor.config.settings import Settings
 from monitor.core.errors import Misuse
 
 Tree: TypeAlias = dict[str, Any]
 S = TypeVar("S", bound=msgspec.Struct)
 _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_SECRET = ("kafka.options", "alertmanager")  # these may hold a password
+_SECRET = re.compile(r"(^|\.)(alertmanager|kafka(\.options)?|prometheus(\.(username|password|token|headers))?)$", re.I)
 _NOTHING = ("", "~", "null")
 
 
 def build(kind: type[S], tree: object, path: str = "") -> S:
-    """`path` is where the tree stands in the configuration, for errors."""
+    """Converts a tree of text to a struct of settings. `path` is where the tree stands, for errors."""
     fields = {field.name.lower(): field for field in msgspec.structs.fields(kind)}
     values = {}
     for key, raw in _section(tree, path, f"settings such as {next(iter(fields))}").items():
@@ -45,7 +47,7 @@ def _section(tree: object, path: str, holds: str) -> Tree:
     if tree in _NOTHING:
         return {}
     if not isinstance(tree, dict):
-        raise Misuse(f"{path} is {_shown(tree)}. Give {holds} under it.")
+        raise Misuse(f"{path} is {_shown(tree, path)}. Give {holds} under it.")
     return tree
 
 
@@ -60,8 +62,7 @@ def _value(kind: Any, raw: object, path: str) -> object:
         except msgspec.ValidationError:
             continue
     assert get_origin(kind) is Annotated
-    shown = "not usable" if path.endswith(_SECRET) else _shown(raw)
-    raise Misuse(f"{path} is {shown}. Give {get_args(kind)[-1].description}.")
+    raise Misuse(f"{path} is {_shown(raw, path)}. Give {get_args(kind)[-1].description}.")
 
 
 def _is_struct(kind: object) -> bool:
@@ -69,7 +70,7 @@ def _is_struct(kind: object) -> bool:
 
 
 def _readings(raw: object) -> Iterator[object]:
-    """What the text may mean, most literal first."""
+    """Yields what the text may mean, most literal first."""
     yield raw
     if isinstance(raw, dict):
         yield {name: _scalar(text) for name, text in raw.items()}
@@ -90,6 +91,9 @@ def _scalar(text: object) -> object:
     return _SWITCHES.get(text.lower(), text.lower().replace(" ", ""))
 
 
-def _shown(raw: object) -> str:
-    text = raw if isinstance(raw, str) else msgspec.json.encode(raw).decode()
+def _shown(raw: object, path: str) -> str:
+    text = without_login(raw if isinstance(raw, str) else msgspec.json.encode(raw).decode())
+    # A section that is misplaced, as in a list, may hold a password too.
+    if _SECRET.search(path) or (not isinstance(raw, str) and re.search("password|token|headers|options", text, re.I)):
+        return "not usable"
     return text if len(text) <= 80 else f"{text[:77]}..."

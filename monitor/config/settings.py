@@ -1,5 +1,8 @@
 """Every setting, with its type and default. A `description` is the remedy that a wrong value is answered with."""
 
+import fnmatch
+import re
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -11,11 +14,13 @@ DURATION = rf"{_POSITIVE}({'|'.join(_UNITS)})"
 
 
 def seconds(duration: str) -> float:
+    """Returns the seconds in a duration such as 5m."""
     number = duration.rstrip("mshdw")
     return float(number) * _UNITS[duration.removeprefix(number)]
 
 
 def per_second(budget: str) -> float:
+    """Returns a budget such as 3/week as a number in each second."""
     count, period = budget.split("/")
     return float(count) / _PERIODS[period]
 
@@ -27,6 +32,8 @@ def _give(remedy: str) -> Meta:
 Name = Annotated[str, Meta(min_length=1)]
 Field = Annotated[Name | None, _give("the name of a field")]
 Paths = Annotated[tuple[Name, ...], _give("a list of files, globs or directories")]
+File = Annotated[Name | None, _give("the path of a file")]
+Text = Annotated[Name | None, _give("one piece of text")]
 Patterns = Annotated[tuple[Name, ...], _give("a list of regular expressions")]
 Duration = Annotated[str, Meta(pattern=f"^{DURATION}$"), _give("a duration such as 30s, 5m, 2h or 1d")]
 Positive = Annotated[Annotated[float, Meta(gt=0)] | None, _give("a number above 0")]
@@ -79,8 +86,38 @@ class Filter(Struct, frozen=True, kw_only=True):
     min_change: Annotated[float, Meta(ge=0), _give("a number of 0 or more, in the feature's own units")] = 0.0
 
 
+def matches(pattern: str, name: str) -> bool:
+    """Tells whether a feature's name fits a pattern, in which `*` stands for any text and nothing else is special."""
+    return fnmatch.fnmatchcase(name, re.sub(r"[?[]", r"[\g<0>]", pattern))
+
+
+def filter_for(filters: Mapping[str, Filter], name: str) -> Filter:
+    """Returns the filter for a feature: that of its own name, or else that of the longest pattern that fits it."""
+    if name in filters:
+        return filters[name]
+    fitting = [pattern for pattern in filters if "*" in pattern and matches(pattern, name)]
+    return filters[max(fitting, key=lambda pattern: len(pattern.replace("*", "")))] if fitting else Filter()
+
+
+class Prometheus(Struct, frozen=True, kw_only=True):
+    """The settings of an input that is written `http://HOST:9090`."""
+
+    query: Annotated[tuple[Name, ...], _give("a list of selectors or PromQL expressions")] = ()
+    step: Duration = "1m"
+    history: Duration = "14d"
+    delay: Duration = "1m"
+    username: Text = None
+    password: Text = None
+    token: Text = None
+    token_file: File = None
+    ca_file: File = None
+    cert_file: File = None
+    key_file: File = None
+    headers: Annotated[dict[str, str], _give("a value for each header's name")] = {}
+
+
 class Kafka(Struct, frozen=True, kw_only=True):
-    """For an input written `kafka://TOPIC`."""
+    """The settings of an input that is written `kafka://TOPIC`."""
 
     brokers: Annotated[Name | None, _give("HOST:PORT, or several with commas between")] = None
     group: Annotated[Name, _give("the name of a consumer group")] = "anomaly-monitor"
@@ -90,11 +127,12 @@ class Kafka(Struct, frozen=True, kw_only=True):
 
 
 class Settings(Struct, frozen=True, kw_only=True):
-    """One stream."""
+    """The settings of one stream."""
 
     input: Paths = ()
     history: Paths = ()
     kafka: Kafka = Kafka()
+    prometheus: Prometheus = Prometheus()
     format: Annotated[Name, _give("the name of a format, or auto")] = "auto"
     encoding: Annotated[Name, _give("the name of an encoding, such as latin-1 or utf-16")] = "utf-8"
     time: Annotated[Name, _give("the name of a field, auto or none")] = "auto"
@@ -123,6 +161,8 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 
 class Config(Struct, frozen=True, kw_only=True):
+    """The whole configuration file."""
+
     listen: Annotated[
         str, Meta(pattern=r"^(\[[0-9a-fA-F:.]+\]|[\w.-]+):\d{1,5}$"), _give("HOST:PORT, such as 127.0.0.1:10477")
     ] = "127.0.0.1:10477"

@@ -23,3 +23,7 @@ def test_paths_with_nothing_at_them_are_pointed_out(tmp_path):
 )
 def test_a_setting_in_the_wrong_place_is_told_where_it_goes(tmp_path, text, remedy):
     assert remedy in check(tmp_path, text, status=2)
+
+
+def test_faulty_always_pattern_is_refused(tmp_path):
+    assert "always has '(panic'" in check(tmp_path, "streams: {a: {always: ['(panic']}}", status=2)

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from monitor.config import Config, Settings, per_second, seconds
+from monitor.config import Config, Filter, Settings, filter_for, per_second, seconds
 from monitor.config.file import read_tree
 from monitor.config.overrides import overridden
 from monitor.config.reading import build
@@ -49,6 +49,8 @@ def test_shipped_configuration_reads_stdin_and_listens_on_loopback():
         ("listen: a:1\nlisten: a:2", "line 2: listen is given twice"),
         ("streams:\n\tweb: {}", "line 2:"),
         ("just words", "holds no settings"),
+        ("", "holds no settings"),
+        ("# listen: a:1\n", "holds no settings"),
         (b"listen: \xff\xfe\xfa", "Save it as plain UTF-8"),
         ("#" * (limits.CONFIG_BYTES + 1), "is larger than 1,048,576 bytes"),
         ("a: " + "[" * 5000, "cannot be read as YAML"),
@@ -109,6 +111,16 @@ def test_set_reads_each_value_as_its_settings_type():
     assert settings.extract == {"block": "blk_[0-9]{1,3}=x"}
     assert (settings.features, settings.ignore) == (("cpu", "mem"), ("a,b", "[c]"))
     assert (settings.filter["net.in"].direction, settings.examples) == ("up", False)
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [("cpu", 1), ("cpu.user", 2), ("mem", 3), ('disk{mount="/[a]?"}', 4), ('disk{mount="/ab"}', 3), ("cpu\nx", 2)],
+)
+def test_filter_is_the_most_exact_that_fits(name, change):
+    patterns = {"*": 3, "cpu*": 2, "cpu": 1, 'disk{*="/[a]?"}': 4}
+    assert filter_for({text: Filter(min_change=n) for text, n in patterns.items()}, name).min_change == change
+    assert filter_for({"other*": Filter(direction="up")}, name) == Filter()
 
 
 def test_durations_and_budgets():
