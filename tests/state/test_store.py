@@ -7,13 +7,15 @@ import subprocess
 import sys
 from contextlib import closing
 
+import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from monitor.core.errors import Failure
-from monitor.core.incident import Incident, Reason
-from monitor.daemon.feedback import feedback
+from monitor.core.incident import Incident, Place, Reason, Signature, Trace
 from monitor.state import store as module
-from monitor.state.store import Change, KeptModel, Store
+from monitor.state.incidents import Query, Spell
+from monitor.state.store import Change, KeptModel, Store, feedback
 
 
 def incident(id, outcome="recovered"):
@@ -90,6 +92,90 @@ def test_pause_is_replaced_by_the_next_and_cut_short_by_an_empty_one(store):
     assert (told(store).pauses, told(store, "db").pauses) == ([(10, 20), (20, 30)], [])
 
 
+def test_planned_pause_cancels_no_other_and_can_be_called_off(store):
+    store.pause("web", 10, 100)
+    store.pause("web", 20, 600, start=500)
+    store.pause("web", 21, 60, start=40)
+    store.pause("web", 50, 55)
+    assert told(store).pauses == [(10, 50), (40, 60), (50, 55), (500, 600)]
+    store.pause("web", 52, 52)
+    assert (told(store).pauses[:3], store.pauses("web", 52)) == ([(10, 50), (40, 52), (50, 52)], [(500, 600)])
+    store.pause("web", 70, 500, start=500)
+    assert store.pauses("web", 70) == []
+
+
+@pytest.mark.parametrize(
+    ("query", "ids"),
+    [
+        (Query(), "dcba"),
+        (Query(stream="db"), "d"),
+        (Query(place="WEB-1"), "ca"),
+        (Query(place="web-1*"), "cba"),
+        (Query(place="/api/100%"), "b"),
+        (Query(place="web_1"), ""),
+        (Query(severity="critical"), "b"),
+        (Query(group="g"), "dc"),
+        (Query(group="a"), "a"),
+        (Query(open=True), "c"),
+        (Query(since=215), "dcb"),
+        (Query(since=1000), "c"),
+        (Query(before=200), "a"),
+    ],
+)
+@pytest.mark.parametrize("on_disk", [True, False])
+def test_incidents_are_found_by_stream_place_severity_group_and_date(folder, on_disk, query, ids):
+    web = [
+        replace(incident("b"), start=200.0, end=210.0, step=10, key="web-10", severity="critical"),
+        replace(incident("a"), start=100.0, end=110.0, key="web-1"),
+        replace(incident("c", None), start=300.0, group="g", signature=Signature(keys=["web-1", "web-2"])),
+    ]
+    web[0] = replace(web[0], where=[Place("path", "/api/100%")])
+    db = [replace(incident("d"), stream="db", start=400.0, group="g")]
+    with closing(Store(folder if on_disk else None)) as store:
+        store.commit({"web": Change(incidents=web), "db": Change(incidents=db)})
+        assert "".join(each.incident.id for each in store.find(query, 10)) == ids
+        assert ([each.incident.id for each in store.find(query, 1, 1)], store.count(query)) == ([*ids[1:2]], len(ids))
+
+
+def test_chart_sums_up_neighbours_and_keeps_the_lanes_with_most_trouble(store):
+    made = [("a", 0, "x"), ("b", 30, "x"), ("c", 500, "x"), ("d", 0, "quiet")]
+    closed = [replace(incident(id), start=start, end=start + 5, key=key) for id, start, key in made]
+    store.commit({"web": Change(incidents=[*closed, replace(incident("e", None), key="y", keys=3)])})
+    assert sorted(store.spells(Query(), 60, lanes=2), key=lambda spell: spell.id) == [
+        Spell("web", "x", False, 0, 35, False, 2, "b"),
+        Spell("web", "x", False, 500, 505, False, 1, "c"),
+        Spell("web", None, True, 1, None, False, 1, "e"),
+    ]
+
+
+def test_open_incident_of_a_renamed_stream_is_closed_where_it_was_last_seen(store):
+    old = replace(incident("old", None), traces=[Trace("cpu", np.array([[0.0, 60.0]] * 4))])
+    store.commit({"web": Change(incidents=[old]), "db": Change(incidents=[replace(incident("db", None), stream="db")])})
+    assert [each.id for each in store.end_incidents(except_of=["db", "shop"])] == ["old"]
+    assert (store.incident("old").outcome, store.incident("old").end) == ("ended", 60)
+    assert [each.incident.id for each in store.find(Query(open=True), 10)] == ["db"]
+
+
+def test_new_pattern_leaves_nothing_of_its_secret_in_the_file(store, folder):
+    store.commit({"web": Change(incidents=[replace(incident(str(n)), key=f"hunter{n}") for n in range(300)])})
+    store.commit({"web": Change(remask=lambda some: [replace(each, key="***") for each in some])})
+    assert store.count(Query(place="***")) == 300
+    assert b"hunter" not in (folder / "state.db").read_bytes()
+
+
+def test_large_models_are_bounded_by_bytes_but_the_latest_stays(store, monkeypatch):
+    monkeypatch.setattr(module, "MODEL_BYTES", 25_000)
+    for id, size, kept in ("a", 10_000, "a"), ("b", 10_000, "ba"), ("c", 10_000, "cb"), ("d", 90_000, "d"):
+        store.commit({"web": Change(models={KeptModel(id, 0, 1): bytes(size)})})
+        assert "".join(model.id for model in store.models("web")) == kept
+
+
+def test_label_from_a_page_is_heard_like_one_from_a_command(store):
+    store.commit({"web": Change(incidents=[incident("i")])})
+    assert (store.label("i", "normal", 1), store.label("other", "normal", 1)) == (True, False)
+    assert (store.changed(), store.changed()) == (True, False)
+
+
 def test_state_stops_growing_but_keeps_labelled_and_open_incidents(store, folder, monkeypatch):
     monkeypatch.setattr(module, "INCIDENTS", 20)
     store.commit({"web": Change(incidents=[incident("labelled"), incident("open", None)])})
@@ -129,7 +215,7 @@ def newer(path):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (newer, "is in format 2"),
+        (newer, "is in format 3"),
         (lambda path: path.write_bytes(b""), "is damaged"),
         (lambda path: path.write_bytes(b"not a database" * 99), "is damaged"),
         (lambda path: os.truncate(path, 50_000), "is damaged"),
