@@ -9,12 +9,13 @@ import polars as pl
 
 from monitor.config.settings import Settings
 from monitor.core.frames import filled, frame_of
-from monitor.core.records import KEY, LABEL, LEVEL, LINE, MESSAGE, SOURCE, TEXT, TIME, Schema
+from monitor.core.records import BODY, KEY, LABEL, LEVEL, LINE, MESSAGE, SOURCE, TEXT, TIME, InputFormat, Schema
 from monitor.formats import cells, numbers
-from monitor.formats.dialect import SHOWN, InputFormat, number_of, text_of
-from monitor.formats.names import Names
+from monitor.formats.dialect import SHOWN, number_of, text_of
+from monitor.formats.names import USUAL_TEXTS, Names, why_no_measurement
 from monitor.formats.rejects import Rejects
 
+_TEXTS = 32
 _TRUE = ("1", "1.0", "1,0", "true", "yes", "anomaly")
 _FALSE = ("0", "0.0", "0,0", "false", "no", "normal")
 _TOTALS = "^ *(?:Totals?|TOTAL|Grand Total|Sum):? *$"
@@ -40,6 +41,13 @@ class Binding:
         if "status" in schema.roles:
             self.numbers["status"] = self.roles.get("status")
         self._texts = {"client": self.roles.get("client")} if "client" in schema.roles else {}
+        if schema.is_log:
+            usual = {role: name for role in USUAL_TEXTS if (name := names.for_role(role))}
+            taken = {*usual.values(), *self.numbers.values(), *self.roles.values()}
+            own = [name for name in known if schema.left_out.get(name) == "text" and name not in taken]
+            own = [name for name in own if not why_no_measurement(name, in_log=False) and dialect.format != "journald"]
+            self._texts |= {name: name for name in own[:_TEXTS]}
+            self._texts |= {role: name for role, name in usual.items() if name not in self.numbers.values()}
         if everything:
             shown = {*self.numbers.values(), *self._texts.values(), *self.time, self.roles.get("message")}
             self._texts |= {name: name for name in known if name not in shown and name not in self.numbers}
@@ -76,7 +84,7 @@ class Binding:
             columns.append(self._labels(rows[text_of(self.label)]))
         if self._schema.is_log:
             columns.append(rows[SHOWN].alias(TEXT) if SHOWN in rows else rows[TEXT])
-            columns += [rows[name] for name in (MESSAGE, LEVEL) if name in rows]
+            columns += [rows[name] for name in (BODY, MESSAGE, LEVEL) if name in rows]
         elif self._words is not None:
             words = pl.concat_str(pl.lit(None), *map(text_of, self._words), separator=" ", ignore_nulls=True)
             columns.append(rows.with_columns(words.alias(TEXT))[TEXT])

@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping
 
 import polars as pl
 
-from monitor.core.records import TEXT
+from monitor.core.records import TEXT, InputFormat
 from monitor.formats import delimited, jsonlines
-from monitor.formats.dialect import CONTAINER, TABLES, InputFormat, text_of
+from monitor.formats.dialect import CONTAINER, TABLES, text_of
 from monitor.formats.logs import headers
 
 

@@ -9,9 +9,9 @@ from collections.abc import Collection
 import polars as pl
 
 from monitor.core.frames import frame_of
-from monitor.core.records import Chunk, count
+from monitor.core.records import Chunk, InputFormat, count
 from monitor.formats import delimited, jsonlines
-from monitor.formats.dialect import InputFormat, number_of, text_of
+from monitor.formats.dialect import number_of, text_of
 from monitor.formats.lines import guarded, may_have_long_line, numbered
 
 _TIDIED = (b"\0", b"\x1b", b"\xef")  # lines.split takes these out; the last begins a byte-order mark

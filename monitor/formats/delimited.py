@@ -9,8 +9,8 @@ import polars as pl
 
 from monitor.core import limits
 from monitor.core.frames import filled
-from monitor.core.records import LINE, OURS, TEXT
-from monitor.formats.dialect import FAULT, InputFormat, text_of
+from monitor.core.records import LINE, OURS, TEXT, InputFormat
+from monitor.formats.dialect import FAULT, text_of
 from monitor.formats.names import plain
 
 _DATE_AND_TIME = r"([0-9]{4}-[0-9]{2}-[0-9]{2}) ([0-9]{2}:)"

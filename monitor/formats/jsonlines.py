@@ -15,9 +15,9 @@ from monitor.core import limits
 from monitor.core.arrays import Indices
 from monitor.core.errors import Failure
 from monitor.core.frames import filled, placed
-from monitor.core.records import OURS, TEXT, count
+from monitor.core.records import OURS, TEXT, InputFormat, count
 from monitor.formats import spans
-from monitor.formats.dialect import FAULT, InputFormat, number_of, text_of
+from monitor.formats.dialect import FAULT, number_of, text_of
 from monitor.formats.lines import UNSEEN, guarded
 from monitor.formats.names import usual
 

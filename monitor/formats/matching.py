@@ -7,16 +7,17 @@ import polars as pl
 
 from monitor.config.settings import Settings
 from monitor.core.errors import Failure
-from monitor.core.records import DROPPED_ON_PURPOSE, LINE, TEXT, TIME, Chunk, Schema
+from monitor.core.records import DROPPED_ON_PURPOSE, LINE, TEXT, TIME, Chunk, InputFormat, Schema
 from monitor.formats import jsonlines, tables
-from monitor.formats.dialect import TABLES, InputFormat
+from monitor.formats.dialect import TABLES
 from monitor.formats.lines import first_lines, split
 from monitor.formats.logs import headers, patterns
 from monitor.formats.names import Names
-from monitor.formats.origin import InputParser, Place
+from monitor.formats.origin import InputParser
 from monitor.formats.recognition import Opening
 from monitor.formats.rejects import Rejects
-from monitor.formats.schema import listed, usual_dialect
+from monitor.formats.schema import listed
+from monitor.formats.state import ParserState
 from monitor.formats.timestamps import finding
 
 log = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ _ENOUGH_LINES = 10
 class Matcher:
     def __init__(self, settings: Settings, schema: Schema) -> None:
         self._settings, self._schema = settings, schema
-        self._usual = msgspec.structs.replace(usual_dialect(schema), first_line=1)
+        self._usual = msgspec.structs.replace(schema.input_format, first_line=1)
 
     def at_once(self, chunk: Chunk) -> InputFormat | None:
         """The stream's usual dialect, if the very first record reads well in it. That spares it the wait."""
@@ -40,7 +41,7 @@ class Matcher:
         rejected = records.rejected.filter(~pl.col("reason").is_in(DROPPED_ON_PURPOSE))["line"]
         if records.frame.is_empty() or (len(rejected) and rejected[0] < records.frame[LINE][0]):
             return None
-        if self._schema.time and (records.frame[TIME][0] is None or not trial.place.dated):
+        if self._schema.time and (records.frame[TIME][0] is None or not trial.state.last_time):
             return None
         self._check_features(trial, chunk.source)
         return dialect
@@ -60,7 +61,9 @@ class Matcher:
         found = jsonlines.recognise(line)
         names = Names(found.names)
         paths = {name: usual.paths.get(name, (name,)) for name in usual.names if not names.find(name)} | found.paths
-        return msgspec.structs.replace(found, names=tuple(paths), paths=paths, time=usual.time, spelling=usual.spelling)
+        return msgspec.structs.replace(
+            found, names=tuple(paths), paths=paths, time=usual.time, time_format=usual.time_format
+        )
 
     def _is_more_than_text(self, line: pl.DataFrame) -> bool:
         """Anything can be read as text, so that says nothing."""
@@ -133,11 +136,11 @@ class Matcher:
             log.warning("%s lacks %s, so it is scored on the other features.", source, listed(lacking))
 
     def _trial(self, dialect: InputFormat) -> InputParser:
-        return InputParser(self._settings, self._schema, Place(dialect=dialect))
+        return InputParser(self._settings, self._schema, ParserState(input_format=dialect))
 
     def _merit(self, dialect: InputFormat, chunk: Chunk) -> int:
         """How much of what the schema wants this dialect gets out of the lines."""
         trial = self._trial(dialect)
         frame = trial.read(chunk, release=True).frame
         values = sum(frame.get_column(name).count() for name in trial.binding.numbers)
-        return values + (len(frame) * (1 + bool(trial.place.dated)) if self._schema.is_log else 0)
+        return values + (len(frame) * (1 + bool(trial.state.last_time)) if self._schema.is_log else 0)

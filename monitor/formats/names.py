@@ -27,7 +27,11 @@ ROLES = {
     "unit": "systemd_unit",
     "method": "method request_method request.method req.method http.request.method",
     "path": "path uri request_uri request.uri req.url url.path url",
+    "agent": "agent user_agent http_user_agent useragent",
+    "upstream": "upstream upstream_addr upstream_host",
+    "container": "container container_name",
 }
+USUAL_TEXTS = ("client", "method", "path", "agent", "upstream", "host", "program", "unit", "container")
 
 _WHY_NOT = {
     "an id": r"(^|[_.])(id|uuid|guid|[ptug]id|ppid|port|ip|seq|sequence|serial|lineno|line_number)$"

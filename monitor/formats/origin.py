@@ -8,51 +8,40 @@ from monitor.config.settings import Settings
 from monitor.core import limits
 from monitor.core.frames import filled, frame_of, stacked
 from monitor.core.masking import Redactor
-from monitor.core.records import LINE, TEXT, TIME, Chunk, Records, Schema
+from monitor.core.records import LINE, TEXT, TIME, Chunk, InputFormat, Records, Schema
 from monitor.formats import cells, clean, delimited, timestamps
 from monitor.formats.binding import Binding
-from monitor.formats.dialect import CONTAINER, FAULT, TABLES, WRITTEN, InputFormat, text_of
+from monitor.formats.dialect import CONTAINER, FAULT, TABLES, WRITTEN, text_of
 from monitor.formats.lines import pieces, split
 from monitor.formats.logs import traces, wrappers
 from monitor.formats.logs.messages import OWN, Messages
 from monitor.formats.rejects import Rejects
+from monitor.formats.state import ParserState
 from monitor.formats.timestamps import finding
 from monitor.formats.timestamps.calendar import Context, zone_named
 
 _ARRIVED = "§arrived"
 
 
-class Place(msgspec.Struct, kw_only=True):
-    """All that reading an origin has to remember from one chunk to the next."""
-
-    dialect: InputFormat
-    pieces: pl.DataFrame | None = None  # of a container's lines that have not ended
-    record: pl.DataFrame | None = None  # the lines of the last record, which a stack trace may follow
-    dated: tuple[int, float] | None = None  # the last line that had a time, and that time
-
-    @property
-    def held(self) -> int:
-        return (self.record is not None) + (0 if self.pieces is None else len(self.pieces))
-
-    def masked(self, redactor: Redactor) -> "Place":
-        """Itself, where there is nothing to mask."""
-        changes = {}
-        for name, lines in ("pieces", self.pieces), ("record", self.record):
-            if lines is not None and not (text := redactor.column(lines[TEXT])).equals(lines[TEXT]):
-                changes[name] = lines.with_columns(text)
-        return msgspec.structs.replace(self, **changes) if changes else self
+def masked(state: ParserState, redactor: Redactor) -> ParserState:
+    """Masks the held lines. It returns the same object where there is nothing to mask."""
+    changes = {}
+    for name, lines in ("partial_lines", state.partial_lines), ("last_record", state.last_record):
+        if lines is not None and not (text := redactor.column(lines[TEXT])).equals(lines[TEXT]):
+            changes[name] = lines.with_columns(text)
+    return msgspec.structs.replace(state, **changes) if changes else state
 
 
 class InputParser:
-    def __init__(self, settings: Settings, schema: Schema, place: Place, *, everything: bool = False) -> None:
-        self.place = place
+    def __init__(self, settings: Settings, schema: Schema, state: ParserState, *, everything: bool = False) -> None:
+        self.state = state
         self.unknown_label: str | None = None
         self._settings, self._schema, self._everything = settings, schema, everything
         self._zone = zone_named(settings.timezone)
-        self._bind(place.dialect)
+        self._bind(state.input_format)
 
     def _bind(self, dialect: InputFormat) -> None:
-        self.place.dialect = dialect
+        self.state.input_format = dialect
         self.binding = Binding(self._settings, self._schema, dialect, everything=self._everything)
         has_messages = self._schema.is_log and dialect.has_messages
         self._messages = Messages(self._settings, self.binding) if has_messages else None
@@ -74,37 +63,37 @@ class InputParser:
     def _if_clean(self, chunk: Chunk) -> Records | None:
         if self._schema.is_log or self._settings.ignore or self._settings.extract:
             return None
-        if (rows := clean.read(chunk, self.place.dialect, self.binding.fields, self.binding.numeric)) is None:
+        if (rows := clean.read(chunk, self.state.input_format, self.binding.fields, self.binding.numeric)) is None:
             return None
         rejects = Rejects(chunk.source)
         return Records(self._finished(rows, chunk, rejects), rejects.frame)
 
     def _by_line(self, chunk: Chunk, *, release: bool) -> Records:
-        rejects, dialect = Rejects(chunk.source), self.place.dialect
+        rejects, dialect = Rejects(chunk.source), self.state.input_format
         lines = split(chunk, rejects)
         if dialect.wrapper:
-            lines, self.place.pieces = wrappers.unwrap(
-                lines, dialect.wrapper, self.place.pieces, rejects, release=release
+            lines, self.state.partial_lines = wrappers.unwrap(
+                lines, dialect.wrapper, self.state.partial_lines, rejects, release=release
             )
         if dialect.format not in TABLES:
             return Records(self._records(lines, chunk, rejects, release=release), rejects.frame)
         frames = []
         features = () if self._schema.is_log else list(self.binding.numbers)
         for under, rows in delimited.sections(lines, dialect, features):
-            if under is not self.place.dialect:
+            if under is not self.state.input_format:
                 self._bind(under)
             frames.append(self._records(rows, chunk, rejects, release=True))
         if dialect.first_line > 1:  # it has been passed, and a pipe's lines may be numbered anew after a restart
-            self._bind(msgspec.structs.replace(self.place.dialect, first_line=1))
+            self._bind(msgspec.structs.replace(self.state.input_format, first_line=1))
         return Records(pl.concat([each for each in frames if len(each)] or frames[-1:], how="diagonal"), rejects.frame)
 
     def _records(self, lines: pl.DataFrame, chunk: Chunk, rejects: Rejects, *, release: bool) -> pl.DataFrame:
-        binding, dialect = self.binding, self.place.dialect
+        binding, dialect = self.binding, self.state.input_format
         joins = self._messages and dialect.has_traces and dialect.format not in TABLES
         if joins:
             lines = lines.hstack([filled(_ARRIVED, chunk.arrived, pl.Float64, len(lines))])
-            if self.place.record is not None:
-                lines = stacked([self.place.record, lines])
+            if self.state.last_record is not None:
+                lines = stacked([self.state.last_record, lines])
         rows = cells.read(lines, dialect, self._settings.extract, binding.fields, binding.numeric)
         if self._messages:
             rows = self._messages.read(rows)
@@ -113,7 +102,7 @@ class InputParser:
             writer = CONTAINER if CONTAINER in rows else program and text_of(program)
             goes_on = traces.continues(rows, writer, dated=bool(dialect.time))
             rows, held = traces.join(rows, goes_on, rejects, release=release)
-            self.place.record = frame_of([held[name] for name in lines.columns]) if len(held) else None
+            self.state.last_record = frame_of([held[name] for name in lines.columns]) if len(held) else None
         for pattern in self._settings.ignore:
             rows = rejects.without(rows, rows[TEXT].str.contains(pattern), "ignored", pl.col(TEXT))
         if self._messages:
@@ -138,23 +127,23 @@ class InputParser:
 
     def _goes_by_arrival(self) -> bool:
         settings = self._settings
-        is_live_table = self.place.dialect.format == "whitespace" and settings.time != "none"
+        is_live_table = self.state.input_format.format == "whitespace" and settings.time != "none"
         return self._schema.is_log or is_live_table or settings.window not in ("auto", "none")
 
     def _dated(self, rows: pl.DataFrame, chunk: Chunk, rejects: Rejects) -> pl.DataFrame:
-        fields, spelling, above = self.binding.time, self.place.dialect.spelling, self.place.dated
+        fields, spelling, above = self.binding.time, self.state.input_format.time_format, self.state.last_time
         time = rows[TIME].to_numpy() if TIME in rows else np.full(len(rows), np.nan)
         stamps = filled("", None, pl.String, len(rows))
         if fields and spelling and np.isnan(time).any():
             stamps = finding.stamps([rows[text_of(name)] for name in fields], fields)
             context = Context(self._zone, chunk.modified or chunk.arrived, above and above[1])
-            lead = self.place.dialect.lead
+            lead = self.state.input_format.leading_time
             inner = timestamps.parse(stamps, spelling, context, (rows[WRITTEN].to_numpy(), lead.utc) if lead else None)
             time = np.where(np.isnan(time), inner, time)
         known, numbers = ~np.isnan(time), rows[LINE].to_numpy()
         if known.any():
             last = np.flatnonzero(known)[-1]
-            self.place.dated = int(numbers[last]), float(time[last])
+            self.state.last_time = int(numbers[last]), float(time[last])
         if known.all():
             return _with_times(rows, pl.Series(time))
         bad, stated = ~known, (~stamps.is_in(("", "-"))).fill_null(False)

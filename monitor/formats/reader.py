@@ -9,16 +9,16 @@ import polars as pl
 
 from monitor.config.settings import Settings
 from monitor.core import codec
-from monitor.core.arrays import State
 from monitor.core.errors import Failure
 from monitor.core.masking import Redactor
-from monitor.core.records import MESSAGE, TEXT, Chunk, Records, Schema
+from monitor.core.records import BODY, MESSAGE, OURS, TEXT, Chunk, InputFormat, Records, Schema
 from monitor.formats import delimited, recognition, tables
-from monitor.formats.dialect import TABLES, InputFormat
+from monitor.formats.dialect import TABLES
 from monitor.formats.lines import first_lines, from_first_text
 from monitor.formats.matching import Matcher
-from monitor.formats.origin import InputParser, Place
+from monitor.formats.origin import InputParser, masked
 from monitor.formats.schema import decide
+from monitor.formats.state import OriginState, ParserState, ReaderState
 
 log = logging.getLogger(__name__)
 
@@ -27,11 +27,6 @@ OPENING_LINES = 1_000
 _FOR_TRACE = 0.5
 _FOR_OPENING = 2.0
 _FOR_ROWS = 900.0  # a header alone says too little
-
-
-class _Saved(msgspec.Struct, frozen=True):
-    place: Place | None
-    held: Chunk | None
 
 
 class Reader:
@@ -43,7 +38,7 @@ class Reader:
         self._settings, self._everything = settings, everything
         self._redactor = Redactor(settings.redact)
         self._origins: dict[str, InputParser] = {}
-        # An origin's first lines, until its dialect is known; after that no lines, only that its Place holds some.
+        # An origin's first lines, until its dialect is known; after that no lines, only that its parser holds some.
         self._held: dict[str, Chunk] = {}
         self._headers: dict[str, str] = {}
         self._early: list[Records] = []  # from a snapshot that could not hold their lines
@@ -54,7 +49,7 @@ class Reader:
     @property
     def pending(self) -> int:
         return sum(len(each.frame) + len(each.rejected) for each in self._early) + sum(
-            self._origins[name].place.held if name in self._origins else chunk.lines
+            self._origins[name].state.held if name in self._origins else chunk.lines
             for name, chunk in self._held.items()
         )
 
@@ -63,7 +58,15 @@ class Reader:
         """The origins that have lines held here."""
         return list(self._held)
 
-    def parse(self, chunk: Chunk) -> list[Records]:
+    def parse(self, chunk: Chunk | Records) -> list[Records]:
+        """Returns the records that this chunk completes. Ready-made records pass through."""
+        if isinstance(chunk, Records):
+            self.schema = chunk.schema or self.schema
+            return [chunk]
+        others = [replace(other, waiting=chunk.waiting) for other in chunk.others]
+        return [records for each in (replace(chunk, others=()), *others) for records in self._parse(each)]
+
+    def _parse(self, chunk: Chunk) -> list[Records]:
         if chunk.arrived is not None:
             # While one input keeps us busy there is no flush, and what a quiet one holds would stop every window.
             self._waiting = (chunk.origin, *chunk.waiting)
@@ -124,7 +127,7 @@ class Reader:
             if at_end and opening.data.strip().count(b"\n") == 0 and tables.awaits_rows(opening.data):
                 return
             dialect = self._recognised(opening, matcher)
-        self._start(chunk.origin, Place(dialect=dialect))
+        self._start(chunk.origin, ParserState(input_format=dialect))
 
     def _recognised(self, opening: Chunk, matcher: Matcher | None) -> InputFormat:
         try:
@@ -140,9 +143,9 @@ class Reader:
             log.warning("%s", message)
             return matcher.until_it_fits()
 
-    def _start(self, name: str, place: Place) -> None:
+    def _start(self, name: str, state: ParserState) -> None:
         assert self.schema
-        self._origins[name] = InputParser(self._settings, self.schema, place, everything=self._everything)
+        self._origins[name] = InputParser(self._settings, self.schema, state, everything=self._everything)
 
     def _read(self, chunk: Chunk, *, release: bool) -> list[Records]:
         if not (origin := self._origins.get(chunk.origin)):
@@ -154,63 +157,65 @@ class Reader:
             self._unknown_label = chunk.source, origin.unknown_label
         # A window must not close while a record that belongs in it is held here.
         waiting = tuple(name for name in dict.fromkeys([*self._waiting, *self._held]) if name != chunk.origin)
-        if origin.place.held:
+        if origin.state.held:
             self._held[chunk.origin] = replace(chunk, data=b"", waiting=())
-        return [replace(records, origin=chunk.origin, waiting=waiting)]
+        return [replace(records, origin=chunk.origin, waiting=waiting, schema=self.schema)]
 
-    def snapshot(self) -> State:
+    def snapshot(self) -> ReaderState:
+        """Returns what has to be stored, with the held text masked."""
         origins, early, schema = {}, list(self._early), self.schema
         for name in {**self._origins, **self._held}:
             origins[name], read, schema = self._saved(name, schema)
             early += map(self._masked_records, read)
-        return {
-            "origins": origins,
-            "early": early,
-            "layout": None if self.schema else schema,
-            "headers": dict(self._headers),
-            "reads_well": self._reads_well,
-        }
+        return ReaderState(
+            origins=origins,
+            parsed=early,
+            schema=None if self.schema else schema,
+            headers=dict(self._headers),
+            has_read=self._reads_well,
+        )
 
-    def restore(self, state: State) -> None:
-        self._headers, self._reads_well = dict(state["headers"]), state["reads_well"]
-        self._early = [codec.typed(each, Records) for each in state["early"]]
-        self.schema = self.schema or (state["layout"] and codec.typed(state["layout"], Schema))
-        for name, saved in state["origins"].items():
-            self._resume(name, codec.typed(saved, _Saved))
+    def restore(self, state: ReaderState) -> None:
+        """Goes on from a snapshot."""
+        state = _typed(state)
+        self._headers, self._reads_well, self._early = dict(state.headers), state.has_read, list(state.parsed)
+        self.schema = self.schema or state.schema
+        for name, saved in state.origins.items():
+            self._resume(name, saved)
 
-    def inherit(self, state: State) -> None:
+    def inherit(self, state: ReaderState) -> None:
         """Takes over the headers in another reader's snapshot, since a file or pipe will not give them again."""
-        self._headers = dict(state["headers"])
-        for name, saved in state["origins"].items():
-            place = codec.typed(saved, _Saved).place
-            if place and place.dialect.format in TABLES and not place.dialect.wrapper:
-                self._headers[name] = delimited.header(place.dialect)
+        state = _typed(state)
+        self._headers = dict(state.headers)
+        for name, saved in state.origins.items():
+            if saved.parser and (written := saved.parser.input_format).format in TABLES and not written.wrapper:
+                self._headers[name] = delimited.header(written)
 
-    def _resume(self, name: str, saved: _Saved) -> None:
-        if saved.place:
-            self._start(name, msgspec.structs.replace(saved.place))
+    def _resume(self, name: str, saved: OriginState) -> None:
+        if saved.parser:
+            self._start(name, msgspec.structs.replace(saved.parser))
         if saved.held:
             self._held[name] = saved.held
 
-    def _saved(self, name: str, schema: Schema | None) -> tuple[_Saved, list[Records], Schema | None]:
+    def _saved(self, name: str, schema: Schema | None) -> tuple[OriginState, list[Records], Schema | None]:
         """Held text is masked. Where that would change a field, it is saved as if its wait had run out instead."""
         origin, held = self._origins.get(name), self._held.get(name)
-        saved = _Saved(msgspec.structs.replace(origin.place) if origin else None, held)
+        saved = OriginState(parser=msgspec.structs.replace(origin.state) if origin else None, held=held)
         if not held:
             return saved, [], schema
         if origin:
-            masked = _Saved(origin.place.masked(self._redactor), held)
+            safe = OriginState(parser=masked(origin.state, self._redactor), held=held)
         else:
             lines = pl.Series(held.data.decode(errors="replace").split("\n"))
-            masked = _Saved(None, replace(held, data="\n".join(self._redactor.column(lines)).encode()))
-        if masked.held == held and (not origin or masked.place is origin.place):
+            safe = OriginState(held=replace(held, data="\n".join(self._redactor.column(lines)).encode()))
+        if safe.held == held and (not origin or safe.parser is origin.state):
             return saved, [], schema
         after, read = self._released(name, saved, schema)
-        if not read or _fields(read) == _fields(self._released(name, masked, schema)[1]):
-            return masked, [], schema
-        return _Saved(after._origins[name].place, None), read, after.schema
+        if not read or _fields(read) == _fields(self._released(name, safe, schema)[1]):
+            return safe, [], schema
+        return OriginState(parser=after._origins[name].state), read, after.schema
 
-    def _released(self, name: str, saved: _Saved, schema: Schema | None) -> tuple["Reader", list[Records]]:
+    def _released(self, name: str, saved: OriginState, schema: Schema | None) -> tuple["Reader", list[Records]]:
         trial = Reader(self._settings, schema)
         trial._resume(name, saved)
         try:
@@ -220,12 +225,17 @@ class Reader:
 
     def _masked_records(self, records: Records) -> Records:
         frame, rejected, mask = records.frame, records.rejected, self._redactor.column
-        frame = frame.with_columns(mask(frame[name]) for name in (TEXT, MESSAGE) if name in frame)
+        frame = frame.with_columns(mask(frame[name]) for name in (TEXT, BODY, MESSAGE) if name in frame)
+        frame = frame.with_columns(mask(each) for each in frame if each.dtype == pl.String and each.name[0] != OURS)
         return replace(records, frame=frame, rejected=rejected.with_columns(mask(rejected["detail"])))
+
+
+def _typed(state: object) -> ReaderState:
+    return state if isinstance(state, ReaderState) else codec.typed(state, ReaderState)
 
 
 def _fields(parsed: list[Records]) -> object:
     return [
-        (each.frame.drop(TEXT, MESSAGE, strict=False).to_dict(as_series=False), each.rejected["line"].to_list())
+        (each.frame.drop(TEXT, BODY, MESSAGE, strict=False).to_dict(as_series=False), each.rejected["line"].to_list())
         for each in parsed
     ]

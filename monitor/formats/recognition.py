@@ -8,9 +8,9 @@ import polars as pl
 from monitor.config.settings import Settings
 from monitor.core.errors import Failure, Misuse
 from monitor.core.masking import check_pattern
-from monitor.core.records import LINE, TEXT, TIME, Chunk
+from monitor.core.records import LINE, TEXT, TIME, Chunk, InputFormat
 from monitor.formats import cells, delimited, jsonlines, tables
-from monitor.formats.dialect import FAULT, TABLES, InputFormat, text_of
+from monitor.formats.dialect import FAULT, TABLES, text_of
 from monitor.formats.lines import split
 from monitor.formats.logs import headers, patterns, traces, wrappers
 from monitor.formats.names import Names
@@ -68,11 +68,11 @@ class Opening:
             time: tuple[str, ...] = ("time",) if spelling else ()
             lead = leading.usual(lines[TEXT], spelling) if spelling and anchored else None
             dialect = msgspec.structs.replace(
-                dialect, names=time, time=time, spelling=spelling, anchored=anchored, lead=lead
+                dialect, names=time, time=time, time_format=spelling, anchored=anchored, leading_time=lead
             )
         elif settings.time != "none":
             time, spelling = finding.in_fields(self.columns, settings, context, is_log=self.is_log)
-            dialect = msgspec.structs.replace(dialect, time=time, spelling=spelling)
+            dialect = msgspec.structs.replace(dialect, time=time, time_format=spelling)
         self.dialect = dialect
 
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Sequence
 
-import msgspec
 import numpy as np
 import polars as pl
 
@@ -11,7 +10,6 @@ from monitor.config.settings import Settings
 from monitor.core.errors import Failure
 from monitor.core.records import Schema
 from monitor.formats import numbers
-from monitor.formats.dialect import InputFormat
 from monitor.formats.names import Names, is_timing, names_the_time, plain, suggests_time, why_no_measurement
 from monitor.formats.recognition import Opening
 from monitor.formats.timestamps import finding
@@ -62,20 +60,16 @@ def decide(opening: Opening, settings: Settings) -> Schema:
         unproven=tuple(name for name in numeric if name in empty),
         roles=tuple(roles),
         has_messages=opening.is_log and dialect.has_messages,
-        dialect=msgspec.json.decode(msgspec.json.encode(dialect)),
+        input_format=dialect,
     )
-
-
-def usual_dialect(schema: Schema) -> InputFormat:
-    return msgspec.convert(schema.dialect, InputFormat)
 
 
 def time_in_words(schema: Schema, timezone: str) -> str:
     """Where the time of a dated schema comes from."""
-    dialect = usual_dialect(schema)
-    if dialect.wrapper and not (dialect.wrapper == "compose" and dialect.spelling):
+    dialect = schema.input_format
+    if dialect.wrapper and not (dialect.wrapper == "compose" and dialect.time_format):
         return f"from {dialect.wrapper}"
-    spelling = "seconds or their fractions since 1970" if dialect.spelling == EPOCH else dialect.spelling
+    spelling = "seconds or their fractions since 1970" if dialect.time_format == EPOCH else dialect.time_format
     return f"the field {schema.time}, as {spelling}; timezone {timezone} where it names none"
 
 
@@ -112,7 +106,7 @@ def _survey(opening: Opening) -> tuple[dict[str, str], set[str]]:
     idle = "id" if {"us", "sy"} <= opening.columns.keys() else None
     for name, column, texts in zip(opening.columns, values, wrong.sum(axis=1), strict=True):
         found = column[~np.isnan(column)]
-        if texts > len(found):
+        if texts > len(found) or (name == "agent" and opening.is_log):
             why_not[name] = "text"
         elif name != idle and (why := why_no_measurement(name, in_log=opening.is_log)):
             why_not[name] = why

@@ -10,9 +10,8 @@ import polars as pl
 from monitor.core import limits
 from monitor.core.arrays import Flags
 from monitor.core.errors import Failure
-from monitor.core.records import LINE, TEXT
+from monitor.core.records import LINE, TEXT, InputFormat
 from monitor.formats import delimited, numbers
-from monitor.formats.dialect import InputFormat
 from monitor.formats.names import Names
 
 SEPARATORS = "\t;|,"  # the comma is last because the others' cells may hold one

@@ -12,7 +12,7 @@ from monitor.cli.sections import left_out, some
 from monitor.cli.setup import Chosen
 from monitor.core.errors import Failure
 from monitor.core.masking import Redactor
-from monitor.core.records import MESSAGE, OURS, TIME, Records, Rejected, Samples, Schema
+from monitor.core.records import MESSAGE, OURS, TIME, Chunk, Records, Rejected, Samples, Schema
 from monitor.engine.history import CELLS
 from monitor.engine.training.gathering import gather
 from monitor.features.columns import fit_columns
@@ -64,7 +64,7 @@ class Summary:
         settings = self._settings
         for chunk in chunks(settings.input, settings, lambda: self._sampler.reached if self._sampler else None):
             yield from self._sampled(self._reader.parse(chunk))
-            if chunk.last and self._sampler:
+            if isinstance(chunk, Chunk) and chunk.last and self._sampler:
                 self._sampler.ended(chunk.origin)
         yield from self._sampled(self._reader.flush(None))
         if self._sampler:

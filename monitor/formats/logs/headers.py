@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from monitor.core.frames import filled, frame_of, present
-from monitor.core.records import TEXT
-from monitor.formats.dialect import BODY, FAULT, HEADED, WRITTEN, InputFormat, text_of
+from monitor.core.records import BODY, TEXT, InputFormat
+from monitor.formats.dialect import FAULT, HEADED, WRITTEN, text_of
 from monitor.formats.logs import access, traces
 from monitor.formats.logs.pairs import PAIR, Words
 from monitor.formats.logs.patterns import METHOD_AND_PATH, PATTERNS, VIRTUAL_HOST, share
@@ -54,15 +54,15 @@ def _of_logfmt(text: pl.Series, fields: Collection[str]) -> list[pl.Series]:
 def _of_text(text: pl.Series, dialect: InputFormat) -> list[pl.Series]:
     """The only field is the time, wherever it stands."""
     no_faults = filled(FAULT, None, pl.String, len(text))
-    if not (dialect.spelling and dialect.time == dialect.names == ("time",)):  # it has none, or `extract` makes it
+    if not (dialect.time_format and dialect.time == dialect.names == ("time",)):  # it has none, or `extract` makes it
         return [no_faults, text.alias(BODY), filled(HEADED, False, pl.Boolean, len(text))]
-    if not dialect.lead:
-        stamps, body = _searched(text, dialect.spelling, dialect.anchored)
+    if not dialect.leading_time:
+        stamps, body = _searched(text, dialect.time_format, dialect.anchored)
         return [no_faults, body.alias(BODY), present(stamps).alias(HEADED), stamps]
-    written, body = leading.cut(text, dialect.lead)
+    written, body = leading.cut(text, dialect.leading_time)
     headed, stamps = ~np.isnan(written), filled(text_of("time"), None, pl.String, len(text))
     if len(others := np.flatnonzero(~headed)):
-        found, rest = _searched(text[others], dialect.spelling, dialect.anchored)
+        found, rest = _searched(text[others], dialect.time_format, dialect.anchored)
         stamps, body, headed[others] = stamps.scatter(others, found), body.scatter(others, rest), present(found)
     return [no_faults, body.alias(BODY), pl.Series(HEADED, headed), stamps, pl.Series(WRITTEN, written)]
 

@@ -9,9 +9,9 @@ from monitor.config.settings import Settings
 from monitor.core.frames import filled, frame_of
 from monitor.core.masking import Redactor
 from monitor.core.memo import Memo
-from monitor.core.records import LEVEL, MESSAGE, TEXT
+from monitor.core.records import BODY, LEVEL, MESSAGE, TEXT
 from monitor.formats.binding import Binding
-from monitor.formats.dialect import BODY, FAULT, HEADED, SHOWN, text_of
+from monitor.formats.dialect import FAULT, HEADED, SHOWN, text_of
 from monitor.formats.logs import levels, traces
 from monitor.formats.logs.shapes import shapes
 

@@ -34,13 +34,14 @@ _SYSLOG_SURE = rf"(?:<[0-9]+>)?(?:{_SYSLOG_TIME}) [A-Za-z0-9][\w.:-]* [^ :]+: "
 _CLIENT = r"(?P<client>[^ -][^ ]*)"
 METHOD_AND_PATH = r'(?:(?P<method>[A-Z]+) (?P<path>[^ "\\]*))?'
 _REQUEST = rf'"{METHOD_AND_PATH}(?:[^"\\]|\\.)*" (?P<status>[0-9]{{3}}) (?:(?P<bytes>[0-9]+)|-)'
+_AGENT = r'(?: "[^"]*" "(?P<agent>[^"]*))?'
 _USERS = ("[^ ]+ [^ ]+", '- [^"]*')  # a client chooses its user name, and may put spaces in it
 _ACCESS = rf"{_CLIENT} [^ ]+ [^ ]+ \[[^\]]+\] {_REQUEST}"
 
 # The first that fits most lines is taken.
 PATTERNS = {
     "access": Pattern(
-        tuple(rf"{VIRTUAL_HOST}{_CLIENT} {user} \[(?P<time>[^\[\]]+)\] {_REQUEST}" for user in _USERS),
+        tuple(rf"{VIRTUAL_HOST}{_CLIENT} {user} \[(?P<time>[^\[\]]+)\] {_REQUEST}{_AGENT}" for user in _USERS),
         sure=rf"(?:[^ ]+ ){{3,4}}\[[^\]]+\] {_REQUEST}",
     ),
     "syslog-access": Pattern(_SYSLOG, sure=_SYSLOG_SURE + _ACCESS, details=_ACCESS),

@@ -9,8 +9,8 @@ import polars as pl
 
 from monitor.core import limits
 from monitor.core.frames import filled, frame_of, kept
-from monitor.core.records import TEXT
-from monitor.formats.dialect import BODY, HEADED, SHOWN
+from monitor.core.records import BODY, TEXT
+from monitor.formats.dialect import HEADED, SHOWN
 from monitor.formats.logs.levels import WORDS
 from monitor.formats.logs.shapes import shapes
 from monitor.formats.rejects import Rejects

@@ -6,9 +6,9 @@ import polars as pl
 
 from monitor.core import limits
 from monitor.core.frames import filled, frame_of
-from monitor.core.records import LINE, TEXT, TIME
+from monitor.core.records import LINE, TEXT, TIME, InputFormat
 from monitor.formats import jsonlines, timestamps
-from monitor.formats.dialect import CONTAINER, InputFormat, text_of
+from monitor.formats.dialect import CONTAINER, text_of
 from monitor.formats.lines import UNSEEN, without_blanks
 from monitor.formats.logs import patterns
 from monitor.formats.logs.levels import WORDS

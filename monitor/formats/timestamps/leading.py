@@ -8,27 +8,29 @@ import numpy as np
 import polars as pl
 
 from monitor.core.arrays import Floats
+from monitor.core.records import LeadingTime
 from monitor.formats import timestamps
-from monitor.formats.dialect import Lead
 from monitor.formats.timestamps import spellings
 
 _CHARACTERS = 120
 
 
-def usual(lines: pl.Series, spelling: str) -> Lead | None:
+def usual(lines: pl.Series, spelling: str) -> LeadingTime | None:
     """Of the lines' commonest form. None for one that is bound to change, as an offset does in summer."""
     if not (parts := spellings.parts(spelling, alone=False)):
         return None
-    leads: Counter[Lead] = Counter()
+    leads: Counter[LeadingTime] = Counter()
     for line in lines.str.head(_CHARACTERS).head(100):
         found = re.match(rf"\[?{parts[0]}(?P<end>[^\w%])", line)
         if found and not found["half"] and (not found["zone"] or timestamps.offset_of(found["zone"]) == 0):
             size = found.end() - (found["end"] != " ")
-            leads[Lead(timestamps.exact_pattern(found, parts[1]), found.end(), size, utc=bool(found["zone"]))] += 1
+            leads[
+                LeadingTime(timestamps.exact_pattern(found, parts[1]), found.end(), size, utc=bool(found["zone"]))
+            ] += 1
     return max(leads, key=leads.__getitem__, default=None)
 
 
-def cut(lines: pl.Series, lead: Lead) -> tuple[Floats, pl.Series]:
+def cut(lines: pl.Series, lead: LeadingTime) -> tuple[Floats, pl.Series]:
     """The time as it is written, or NaN where a line does not begin so; and what follows it."""
     heads, ends_well, rest = lines.to_frame().select_seq(_parts(lead)).get_columns()
     written = timestamps.read_exactly(heads, lead.pattern)
@@ -37,6 +39,6 @@ def cut(lines: pl.Series, lead: Lead) -> tuple[Floats, pl.Series]:
 
 
 @functools.cache
-def _parts(lead: Lead) -> list[pl.Expr]:
+def _parts(lead: LeadingTime) -> list[pl.Expr]:
     head = pl.first().str.head(lead.width)
     return [head.alias("head"), head.str.ends_with(lead.pattern[-1]).alias("ends"), pl.first().str.slice(lead.size)]
