@@ -13,7 +13,7 @@ from monitor.core.frames import filled
 from monitor.core.incident import Incident, Reason
 from monitor.core.masking import printable
 from monitor.core.outcome import Verdicts
-from monitor.outputs.words import YEARS_1_TO_9999, evidence, lasted, timestamp
+from monitor.outputs.words import YEARS_1_TO_9999, evidence, headline, lasted, timestamp, who
 
 RFC_3339 = (
     (pl.col("time").clip(*YEARS_1_TO_9999) * 1e6)
@@ -22,17 +22,19 @@ RFC_3339 = (
     .cast(pl.Datetime("us"))
     .dt.strftime("%Y-%m-%dT%H:%M:%S%.fZ")
 )
-# JSON allows these as they are, but terminals apply_commands the first kind, and some readers end a line at the second.
-_RAW_CONTROLS = re.compile(rb"\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]")
+# JSON allows these as they are, but they control a terminal, end a line for some readers, or reorder the text.
+_RAW_CONTROLS = re.compile(rb"\xc2[\x80-\x9f]|\xe2\x80[\x8e\x8f\xa8-\xae]|\xe2\x81[\xa6-\xa9]|\xd8\x9c")
 _ENDINGS = {
     "recovered": "recovered",
     "adopted": "adopted as the new normal",
+    "dismissed": "dismissed",
     "ended": "still open when the input ended",
 }
 _FEW = 2_000
 
 
 def sample_lines(stream: str, verdicts: Verdicts, *, readable: bool) -> bytes:
+    """Prints each sample with its verdict, as text if `readable` and else as one JSON object a line."""
     if verdicts.is_empty():
         return b""
     if readable:
@@ -49,12 +51,14 @@ def sample_lines(stream: str, verdicts: Verdicts, *, readable: bool) -> bytes:
 
 
 def json_lines(rows: pl.DataFrame) -> bytes:
+    """Prints each row as one JSON object a line, with the characters escaped that could upset a terminal."""
     lines = io.BytesIO()
     rows.write_ndjson(lines)
     return _escaped(lines.getvalue())
 
 
 def incident_lines(incidents: Sequence[Incident], *, readable: bool) -> bytes:
+    """Prints each incident, as text if `readable` and else as one JSON object a line."""
     if readable:
         return _text([line for incident in incidents for line in _incident_text(incident)])
     return _escaped(msgspec.json.Encoder().encode_lines([_incident_json(incident) for incident in incidents]))
@@ -68,10 +72,16 @@ def _incident_json(incident: Incident) -> dict[str, object]:
         "start": None if incident.start is None else timestamp(incident.start),
         "end": None if incident.end is None else timestamp(incident.end),
         "score": incident.score,
-        "reasons": incident.reasons,
+        "reasons": [
+            {"feature": reason.feature, "value": reason.value, "expected": reason.expected}
+            for reason in incident.reasons
+        ],
         "examples": incident.examples,
         "outcome": incident.outcome,
         "keys": incident.keys,
+        "where": incident.where,
+        "severity": incident.severity,
+        "group": incident.group or incident.id,
     }
 
 
@@ -80,7 +90,7 @@ def _sample_text(stream: str, sample: dict[str, Any]) -> Iterator[str]:
         verdict = "warming up"
     else:
         verdict = f"{'ANOMALY' if sample['anomaly'] else 'normal '}  score {sample['score']:5.1f}"
-    yield _row(_when(sample["time"]), verdict, _who(stream, sample["key"]), _where(sample["source"], sample["line"]))
+    yield _row(_when(sample["time"]), verdict, who(stream, sample["key"]), _position(sample["source"], sample["line"]))
     reasons = [Reason(**reason) for reason in sample["reasons"] or ()]
     yield from (f"    {line}" for line in evidence(reasons, sample["examples"] or ()))
 
@@ -92,13 +102,16 @@ def _incident_text(incident: Incident) -> Iterator[str]:
     yield _row(
         _when(incident.start),
         f"INCIDENT {incident.id}",
-        _who(incident.stream, incident.key),
+        incident.severity,
+        f"group {incident.group}" if incident.group not in ("", incident.id) else "",
         f"{incident.keys:,} keys" if incident.keys > 1 else "",
         f"score {incident.score:.1f}",
         state,
-        _where(incident.source, incident.line),
+        _position(incident.source, incident.line),
     )
-    yield from (f"    {line}" for line in evidence(incident.reasons, incident.examples))
+    yield f"    {headline(incident)}"
+    details = evidence(incident.reasons[1:], incident.examples, incident.where, incident.step)
+    yield from (f"    {line}" for line in details)
     yield ""
 
 
@@ -106,11 +119,7 @@ def _when(time: float | None) -> str:
     return "" if time is None else timestamp(math.floor(time))
 
 
-def _who(stream: str, key: str | None) -> str:
-    return stream if key is None else f"{stream}/{key}"
-
-
-def _where(source: str | None, line: int | None) -> str:
+def _position(source: str | None, line: int | None) -> str:
     return "" if source is None or line is None else f"({source}, line {line})"
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from monitor.core.incident import Incident, Reason, Signature
+from monitor.core.incident import Incident, Place, Reason, Signature
 from monitor.core.outcome import NO_VERDICTS, VERDICTS
 from monitor.outputs.printing import incident_lines, sample_lines
 from monitor.outputs.words import timestamp
@@ -69,7 +69,7 @@ def test_nothing_to_print_is_no_bytes(readable):
 
 
 def test_incident_json_has_no_end_while_open_and_none_of_our_bookkeeping():
-    incident = Incident(**INCIDENT, signature=Signature(silent=True))
+    incident = Incident(**INCIDENT, signature=Signature(silent=True), where=[Place("path", "/cart", 0.5)], group="g")
     assert json.loads(incident_lines([incident], readable=False)) == {
         "id": "7f3a",
         "stream": "web",
@@ -81,14 +81,20 @@ def test_incident_json_has_no_end_while_open_and_none_of_our_bookkeeping():
         "examples": ["GET /cart 502"],
         "outcome": None,
         "keys": 1,
+        "where": [{"field": "path", "value": "/cart", "share": 0.5}],
+        "severity": "warning",
+        "group": "g",
     }
 
 
 def test_closed_incident_says_how_it_ended_and_after_how_long():
-    incident = Incident(**INCIDENT, end=NOON + 750, outcome="recovered", keys=3)
+    incident = Incident(
+        **INCIDENT, end=NOON + 690, step=60, outcome="recovered", keys=3, where=[Place("path", "/cart")]
+    )
     assert incident_lines([incident], readable=True).decode().splitlines() == [
-        "2023-11-15T12:00:00Z  INCIDENT 7f3a  web/eu  3 keys  score 7.2  recovered, after 12m 30s",
-        "    status 5xx: 212, expected 3",
+        "2023-11-15T12:00:00Z  INCIDENT 7f3a  warning  3 keys  score 7.2  recovered, after 12m 30s",
+        "    web/eu: status 5xx on /cart: 212, expected 3",
+        "    where: path /cart",
         "    > GET /cart 502",
         "",
     ]
@@ -100,7 +106,7 @@ def test_incident_of_one_sample_is_given_no_length():
 
 
 @settings(derandomize=True, max_examples=100, deadline=None)
-@given(st.text(st.sampled_from('a"\\\n\r\x00\x1b[\x85\x9b\u2028é')))
+@given(st.text(st.sampled_from('a"\\\n\r\x00\x1b[\x85\x9b\u2028\u202e\u2066é')))
 def test_any_log_text_stays_text(text):
     reasons = [{"feature": text, "value": 1.0, "expected": 2.0}]
     sample = ANOMALY | {"source": text, "key": text, "examples": [text], "reasons": reasons}
