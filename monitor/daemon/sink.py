@@ -2,9 +2,13 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 
 from monitor.config import Config
+from monitor.core.errors import Failure
 from monitor.core.health import Health, Vitals
 from monitor.core.incident import Incident
 from monitor.core.masking import Redactor
@@ -15,66 +19,94 @@ from monitor.outputs.meter import Meter
 from monitor.outputs.rejections import Rejections
 from monitor.outputs.selection import Selection
 from monitor.outputs.stdout import Stdout
+from monitor.state.store import Change, Store
+from monitor.state.timeline import Timeline
 
 log = logging.getLogger(__name__)
-RECENT_INCIDENTS = 200
 
 
 class Sink:
-    def __init__(self, stdout: Stdout, selection: Selection, config: Callable[[], Config], vitals: Vitals) -> None:
+    """Passes each outcome on, and keeps what the pages show of it."""
+
+    def __init__(
+        self,
+        stdout: Stdout,
+        selection: Selection,
+        config: Callable[[], Config],
+        vitals: Vitals,
+        store: Store | None = None,
+    ) -> None:
         self.stdout = stdout
-        # Request threads read these two, so they are replaced and never changed in place.
-        self.meters: dict[str, Meter] = {}
-        self.incidents: dict[str, Incident] = {}
+        self.meters: dict[str, Meter] = {}  # request threads read it, so it is replaced and never changed in place
+        # The state gets an incident only with a checkpoint, but an alert's link must work at once, and on a full disk.
+        self.recent = Store(None)
+        self.store = store or self.recent
+        self.timeline = Timeline(Path(state_dir) if (state_dir := config().state_dir) else None)
         self._selection = selection
         self._rejections: dict[str, Rejections] = {}
         self._redact: dict[str, tuple[str, ...]] = {}
         self._alertmanager = Alertmanager(config, vitals)
         self._news: list[Incident] = []
+        self._ended: list[Incident] = []  # of streams that are gone
 
     def configure(self, config: Config) -> None:
+        """Takes the streams of a new configuration, and closes the incidents of those that it no longer has."""
         self.meters = {name: self.meters.get(name) or Meter(name) for name in config.streams}
         self._rejections = {name: Rejections(Redactor(settings.redact)) for name, settings in config.streams.items()}
-        for name, settings in config.streams.items():
-            if settings.redact != self._redact.get(name):
-                its = tuple(incident for incident in self.incidents.values() if incident.stream == name)
-                self._remember(remasked_incidents(its, Redactor(settings.redact)))
-            self._redact[name] = settings.redact
+        before, self._redact = self._redact, {name: settings.redact for name, settings in config.streams.items()}
+        for name, redact in self._redact.items():
+            if redact != before.get(name):
+                self.recent.commit({name: Change(remask=partial(remasked_incidents, redactor=Redactor(redact)))})
+        self.timeline.configure(self._redact)
+        try:
+            ended = self.store.end_incidents(except_of=config.streams)
+        except Failure as error:
+            log.error("%s The incidents of streams that are gone stay open until the next reload.", error)
+            ended = []
+        self.recent.end_incidents(except_of=config.streams)
+        for incident in ended:
+            self._print(incident.stream, Outcome(incidents=(incident,)))
+        self._ended += ended
 
     def emit(self, stream: str, outcome: Outcome, now: float) -> None:
+        """Prints and counts what one step of a stream produced."""
+        if outcome.series:
+            self.timeline.add(stream, outcome.series, now)
         if not (outcome.records or outcome.verdicts.height or outcome.incidents or outcome.rejected.height):
             return
-        for lines in self._selection.lines(stream, outcome):
-            self.stdout.write(lines)
+        self._print(stream, outcome)
         self.meters[stream].add(outcome, now)
         self._rejections[stream].add(outcome.rejected, now)
-        self._remember(outcome.incidents)
+        if outcome.incidents:
+            self.recent.commit({stream: Change(incidents=outcome.incidents)})
         self._news += outcome.incidents
 
     def publish(self, healths: dict[str, Health]) -> list[Incident]:
-        """After the outcomes of one turn of the loop. Gives the incidents that opened or closed in it."""
+        """Ends one turn of the loop, and returns the incidents that opened or closed in it."""
         for stream, health in healths.items():
             _say_warm_up(self.meters[stream], health)
             self.meters[stream].health = health
+        self.timeline.flush(time.time())
         still_open = [incident for health in healths.values() for incident in health.open_incidents]
-        self._remember(still_open)
-        news, self._news = self._news, []
-        self._alertmanager.update(still_open, [incident for incident in news if incident.outcome])
+        news, ended, self._news, self._ended = self._news, self._ended, [], []
+        self._alertmanager.update(still_open, [incident for incident in (*ended, *news) if incident.outcome])
         return news
 
-    def _remember(self, incidents: Sequence[Incident]) -> None:
-        if incidents:
-            known = self.incidents | {incident.id: incident for incident in incidents}
-            self.incidents = dict(list(known.items())[-RECENT_INCIDENTS:])
-
     def close(self) -> None:
+        """Sends and writes what still waits."""
         self._alertmanager.close()
+        self.timeline.close()
+        self.recent.close()
         for rejections in self._rejections.values():
             rejections.sum_up()
 
+    def _print(self, stream: str, outcome: Outcome) -> None:
+        for lines in self._selection.lines(stream, outcome):
+            self.stdout.write(lines)
+
 
 def _say_warm_up(meter: Meter, health: Health) -> None:
-    """As it begins, and at each quarter."""
+    """Logs how far a warm-up is, as it begins and at each quarter."""
     before, ratio = meter.health.warmup_ratio, health.warmup_ratio
     if health.warmup_left and ratio < 1 and math.ceil(4 * before) < math.ceil(4 * ratio):
         log.info("%s: warming up, %d%% done; it needs %s", meter.stream, 100 * ratio, health.warmup_left)

@@ -6,14 +6,30 @@ import math
 from datetime import UTC, datetime
 
 import numpy as np
+import polars as pl
 
 from monitor.config import Config
 from monitor.core.health import Health, Vitals
 from monitor.core.incident import Incident, Reason, Trace
+from monitor.core.series import Feature, Points, ScoredPoints
 from monitor.outputs.meter import Meter
 from monitor.web.server import Server
 
 START = 1_767_323_045.0  # 2026-01-02 03:04:05 UTC
+NOW = 1_767_326_400.0  # 2026-01-02 04:00:00 UTC
+
+
+def scored(times, keys, features, strength, expected=100.0):
+    """Each feature of each key at each time. The band is a fifth each way, and the value follows the strength."""
+    keys = list(keys)
+    times = np.repeat(np.array(times, float), len(keys))
+    samples, shape = np.arange(len(times)), (len(times), len(features))
+    strength, expected = (np.broadcast_to(np.float32(each), shape).ravel() for each in (strength, expected))
+    value = expected + expected / 5 * strength
+    named = tuple(Feature(name, name.partition(": ")[0]) for name in features)
+    points = Points(named, np.repeat(samples, shape[1]), np.tile(np.arange(shape[1]), shape[0]), value.astype(float))
+    keys = pl.Series(keys, dtype=pl.String).gather(samples % len(keys))
+    return ScoredPoints(points, times, keys, value, expected, expected * 4 / 5, expected * 6 / 5, strength)
 
 
 def trace(feature, usual, seen):
