@@ -1,4 +1,8 @@
-"""Trains the second stage on labelled samples, with scikit-learn's solver."""
+"""Trains the support vector svm on labelled samples, with scikit-learn's solver.
+
+The classes are balanced. Grouped five-fold cross-validation picks C and the kernel's width by average precision, and
+then the cut on the decision function by F1.
+"""
 
 import numpy as np
 from sklearn.metrics import average_precision_score, precision_recall_curve
@@ -6,10 +10,10 @@ from sklearn.svm import SVC
 
 from monitor.config.settings import SvmSettings
 from monitor.core.arrays import Flags, Floats, Indices
-from monitor.detectors.svm import Kernel, Svm, TrainingSet, gram, inputs, outline
+from monitor.detectors.svm import Kernel, Svm, TrainingSet, kernel_inputs, kernel_matrix, resemblance
 
 _FOLDS = 5
-_DEALS = 3
+_REPEATS = 3
 _MANY = 200  # anomalies
 _ROWS_OF_A_CLASS = 1_500  # the solver's time grows with the square of its rows
 _EXCUSED = 256
@@ -17,37 +21,37 @@ _COSTS = (0.3, 3.0, 30.0)
 _WIDTHS = (4.0, 2.0, 1.0, 0.5)  # a tie goes to the smoothest
 
 
-def fit_svm(lessons: TrainingSet, settings: SvmSettings, rare_score: float) -> tuple[Svm, str]:
-    """With words on what was chosen."""
+def fit_svm(training: TrainingSet, settings: SvmSettings, rare_score: float) -> tuple[Svm, str]:
+    """Trains the SVM, and returns it with a line that names the chosen kernel and C."""
     kernel: Kernel = settings.kernel or "rbf"
-    (z, log_p, score, text), anomalous = lessons.seen, lessons.anomalous
+    (z, log_p, score, text), anomalous = training.seen, training.anomalous
     low, usual, high = np.quantile(log_p[~anomalous], [0.25, 0.5, 0.75]).tolist()
     spread = max(high - low, 1.0)
     rows, weight = _sample(log_p, anomalous)
-    seen = inputs(z[rows], (usual - log_p[rows]) / spread, None if text is None else text[rows])
+    vectors = kernel_inputs(z[rows], (usual - log_p[rows]) / spread, None if text is None else text[rows])
     truth = anomalous[rows]
-    # With few anomalies, one deal of the folds would decide by luck.
-    folds = [_folds(lessons.event[rows], truth, deal) for deal in range(_DEALS if truth.sum() < _MANY else 1)]
+    # With few anomalies, one split into folds would decide by luck.
+    folds = [_folds(training.event[rows], truth, seed) for seed in range(_REPEATS if truth.sum() < _MANY else 1)]
 
-    typical = float(np.sqrt(seen.var(axis=0).sum() / 2)) or 1.0
+    typical = float(np.sqrt(vectors.var(axis=0).sum() / 2)) or 1.0
     sigmas = [typical * width for width in _WIDTHS] if kernel in ("rbf", "poly") else [1.0]
     trials = {}
     for sigma in [settings.sigma] if settings.sigma else sigmas:
-        similarity = gram(kernel, sigma, seen, seen)
+        similarity = kernel_matrix(kernel, sigma, vectors, vectors)
         for cost in [settings.C] if settings.C else _COSTS:
             trials[sigma, cost] = np.mean([_held_out(similarity, truth, fold, cost) for fold in folds], axis=0)
     sigma, cost = max(trials, key=lambda key: average_precision_score(truth, trials[key], sample_weight=weight))
-    solver = _solver(cost).fit(gram(kernel, sigma, seen, seen), truth)
-    support, coefficients = seen[solver.support_], solver.dual_coef_[0]
+    solver = _solver(cost).fit(kernel_matrix(kernel, sigma, vectors, vectors), truth)
+    support, coefficients = vectors[solver.support_], solver.dual_coef_[0]
     if kernel in ("linear", "string"):  # their support vectors add up to one
         support, coefficients = (coefficients @ support)[None], np.ones(1)
 
     # One power of ten short of rare is near enough to excuse a rare sample.
-    excused = np.flatnonzero(lessons.excuses & (score > rare_score - 1))
+    excused = np.flatnonzero(training.excuses & (score > rare_score - 1))
     excused = excused[np.argsort(log_p[excused], kind="stable")]
     excused = excused[:: len(excused) // _EXCUSED + 1]
     cut, f1 = _best_cut(trials[sigma, cost], truth, weight)
-    machine = Svm(
+    svm = Svm(
         kernel=kernel,
         sigma=sigma,
         support=support,
@@ -57,16 +61,16 @@ def fit_svm(lessons: TrainingSet, settings: SvmSettings, rare_score: float) -> t
         usual_log_p=usual,
         log_p_spread=spread,
         rare_score=rare_score,
-        excused=outline(z[excused], score[excused]),
+        excused=resemblance(z[excused], score[excused]),
     )
     width = f", σ {sigma:.3g}" if kernel in ("rbf", "poly") else ""
-    return machine, (
+    return svm, (
         f"{kernel} kernel, C {cost:g}{width}, {len(solver.support_):,} support vectors; cross-validated F1 {f1:.3f}"
     )
 
 
 def _sample(log_p: Floats, anomalous: Flags) -> tuple[Indices, Floats]:
-    """The rows to train on, and how many each stands for. The least likely of a class are all kept."""
+    """Returns the rows to train on, and how many each stands for. The least likely rows of a class are all kept."""
     rows, weights = [], []
     for members in np.flatnonzero(anomalous), np.flatnonzero(~anomalous):
         rarest, rest = np.split(members[np.argsort(log_p[members], kind="stable")], [_ROWS_OF_A_CLASS // 3])
@@ -76,12 +80,12 @@ def _sample(log_p: Floats, anomalous: Flags) -> tuple[Indices, Floats]:
     return np.concatenate(rows), np.concatenate(weights)
 
 
-def _folds(event: Indices, truth: Flags, deal: int) -> Indices:
-    """The events of each class are dealt out in turn."""
+def _folds(event: Indices, truth: Flags, seed: int) -> Indices:
+    """Returns each row's fold. An event stays whole, and the events of each class are spread evenly."""
     fold = np.empty(len(event), np.intp)
     for members in truth, ~truth:
         events, which = np.unique(event[members], return_inverse=True)
-        fold[members] = np.random.default_rng(deal).permutation(len(events))[which] % _FOLDS
+        fold[members] = np.random.default_rng(seed).permutation(len(events))[which] % _FOLDS
     return fold
 
 

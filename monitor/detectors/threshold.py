@@ -1,4 +1,4 @@
-"""What labels are used for: counting hits and misses, and finding the best ε."""
+"""Uses labels to count hits and misses, and to find the ε with the best F1."""
 
 from dataclasses import dataclass
 
@@ -11,12 +11,16 @@ from monitor.core.arrays import Flags, Floats
 
 @dataclass(frozen=True, slots=True)
 class Labelled:
+    """Samples whose truth is known."""
+
     x: Floats
     anomalous: Flags
     text: pl.Series | None = None  # masked; for the string kernel
 
 
 class Confusion(msgspec.Struct, frozen=True, kw_only=True):
+    """The confusion matrix, and the rates that follow from it."""
+
     precision: float
     recall: float
     f1: float
@@ -27,6 +31,7 @@ class Confusion(msgspec.Struct, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, flagged: Flags, anomalous: Flags) -> "Confusion":
+        """Counts the verdicts against the labels."""
         quiet, missed, false, caught = np.bincount(2 * flagged + anomalous, minlength=4).tolist()
         return cls(
             precision=caught / max(1, caught + false),
@@ -40,7 +45,7 @@ class Confusion(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def best_log_epsilon(log_p: Floats, anomalous: Flags, usual: float) -> float:
-    """The cut with the highest F1, out of all that there are. `usual` is log ε as it would be without labels."""
+    """Returns the log ε with the highest F1, out of all cuts. `usual` is what it would be without labels."""
     levels, level = np.unique(log_p.round(6), return_inverse=True)
     caught, flagged = np.cumsum(np.bincount(level, anomalous)), np.cumsum(np.bincount(level))
     best = np.argmax(caught / (flagged + anomalous.sum()))

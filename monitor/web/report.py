@@ -8,8 +8,7 @@ from msgspec.structs import asdict, replace
 
 from monitor.core.arrays import Floats
 from monitor.core.incident import Incident
-from monitor.detectors.density.gaussians import principal_axes, project
-from monitor.detectors.density.groups import kmeans
+from monitor.detectors.density.gaussians import kmeans, principal_axes, project
 from monitor.detectors.density.scaling import Scaler
 from monitor.detectors.density.transforms import fit_scaler
 from monitor.engine.stream import Stream

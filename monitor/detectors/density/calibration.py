@@ -1,4 +1,8 @@
-"""The score: how rare a log density is in normal history, in powers of ten."""
+"""Turns a log density into a score, which says how rare it is in normal history, in powers of ten.
+
+The score is -log10 of the empirical distribution function of held-out log densities. Past the rarest of those it
+follows a Pareto tail, so that it keeps rising and still orders the samples.
+"""
 
 from functools import cached_property
 
@@ -22,6 +26,7 @@ class ScoreCalibration(msgspec.Struct, frozen=True, dict=True):
 
     @classmethod
     def of(cls, held_out: Floats) -> "ScoreCalibration":
+        """Fits the curve to the log densities of rows that the model was not fitted on."""
         # Equal rows differ by rounding; were they kept apart, the curve would have a cliff between them.
         ordered = np.sort(held_out.round(6))
         m = len(ordered)
@@ -33,6 +38,7 @@ class ScoreCalibration(msgspec.Struct, frozen=True, dict=True):
         return cls(log_ps, scores, max(1.0, float(np.median(rarest[-1] - rarest) / np.log(2))))
 
     def score(self, log_p: Floats) -> Floats:
+        """Returns the score of each log density."""
         score = self._between_knots(log_p)
         below, above = np.flatnonzero(log_p < self.log_ps[0]), np.flatnonzero(log_p > self.log_ps[-1])
         score[below] += _TAIL_INDEX * np.log1p((self.log_ps[0] - log_p[below]) / (_TAIL_INDEX * self.tail)) / np.log(10)
@@ -49,7 +55,7 @@ class ScoreCalibration(msgspec.Struct, frozen=True, dict=True):
         return step, starts, rises
 
     def _between_knots(self, log_p: Floats) -> Floats:
-        """np.interp, whose search for each value would cost as much as a Gaussian, for few of the values."""
+        """Interpolates like np.interp, but searches only for the values in a grid cell that holds a knot."""
         step, starts, rises = self._grid
         place = np.fmin(np.fmax((log_p - self.log_ps[0]) / step, 0), _CELLS)
         cell = place.astype(np.intp)
@@ -59,7 +65,7 @@ class ScoreCalibration(msgspec.Struct, frozen=True, dict=True):
         return score
 
     def log_p(self, score: float) -> float:
-        """The log density that has this score."""
+        """Returns the log density that has this score."""
         beyond = max(0.0, score - self.scores[0])
         inside = np.interp(score, self.scores[::-1], self.log_ps[::-1])
         return float(inside - _TAIL_INDEX * self.tail * (10 ** (beyond / _TAIL_INDEX) - 1))

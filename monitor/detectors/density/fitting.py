@@ -1,4 +1,8 @@
-"""History in, detector out: transform, scale, PCA, k-means, Gaussians, ε."""
+"""Fits the density detector on a history.
+
+The steps are those of the textbook: transform, z-score, PCA, k-means, and a Gaussian for each group. Five-fold
+cross-validation then gives every row a density from a model that has not seen it, and ε is a quantile of those.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +20,7 @@ from monitor.detectors.density.detector import Detector
 from monitor.detectors.density.gaussians import MixtureConfig, filled, fit_mixture, principal_axes
 from monitor.detectors.density.mixture import Mixture
 from monitor.detectors.density.scaling import Scaler
-from monitor.detectors.density.selection import WIDEST, choose
+from monitor.detectors.density.selection import WIDEST, choose_config
 from monitor.detectors.density.transforms import fit_scaler, wanted
 from monitor.detectors.threshold import Labelled, best_log_epsilon
 
@@ -46,7 +50,7 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
 @dataclass(frozen=True, slots=True)
 class _Density:
     scaler: Scaler
-    recipe: MixtureConfig
+    config: MixtureConfig
     mixture: Mixture
     distortions: dict[int, float]
     variances: Floats
@@ -64,19 +68,25 @@ def fit_detector(
     *,
     in_time: bool = False,
 ) -> tuple[Detector, Summary]:
-    """x is (n, d) with NaN for missing. `labelled` picks ε. With `in_time`, neighbouring rows are held out together."""
+    """Fits a detector on x (n, d), which has NaN for missing, and returns it with a summary.
+
+    `labelled` picks ε. With `in_time`, neighbouring rows are held out together.
+    """
     n, d = x.shape
     if not d:
         raise Failure("There is no feature to fit on. `anomaly-monitor inspect` shows how each field is read.")
     if n < FEWEST_SAMPLES:
         raise Failure(f"There are {n} samples, and a fit needs at least {FEWEST_SAMPLES}. Give more history.")
     order = np.arange(n) * min(n, _BLOCKS_IN_TIME) // n if in_time else np.random.default_rng(0).permutation(n)
-    density, clean = _cleanly(x, order % _FOLDS, wanted(names, kinds, model), model)
+    density, clean = _trimmed_density(x, order % _FOLDS, names, kinds, model)
 
-    rarity = ScoreCalibration.of(density.held_out[clean])
+    calibration = ScoreCalibration.of(density.held_out[clean])
     # Rows that repeat exactly may all score lower in the final fit than when held out, and must not all be flagged.
     seen = np.sort(density.log_p[clean])[int(threshold.rate * clean.sum())]
-    log_epsilon, source = min(rarity.log_p(-np.log10(threshold.rate)), float(seen - 1e-6 * (1 + abs(seen)))), "rate"
+    log_epsilon, source = (
+        min(calibration.log_p(-np.log10(threshold.rate)), float(seen - 1e-6 * (1 + abs(seen)))),
+        "rate",
+    )
     if threshold.epsilon:
         log_epsilon, source = float(np.log(threshold.epsilon)), "setting"
     elif labelled and 0 < labelled.anomalous.sum() < len(labelled.x):
@@ -86,9 +96,9 @@ def fit_detector(
     detector = Detector(
         scaler=density.scaler,
         mixture=density.mixture,
-        rarity=rarity,
+        rarity=calibration,
         log_epsilon=log_epsilon,
-        score_threshold=float(rarity.score(np.array([log_epsilon]))[0]),
+        score_threshold=float(calibration.score(np.array([log_epsilon]))[0]),
     )
 
     notes = []
@@ -108,8 +118,8 @@ def fit_detector(
         trimmed=int((~clean).sum()),
         features=list(names),
         transforms={name: formula for index, name in enumerate(names) if (formula := density.scaler.formula(index))},
-        covariance="diagonal" if density.recipe.independent else "full",
-        components=density.recipe.components,
+        covariance="diagonal" if density.config.independent else "full",
+        components=density.config.components,
         variances=(density.variances / (density.variances.sum() or 1)).tolist(),
         clusters=groups if density.distortions else None,
         distortions=list(density.distortions.items()),
@@ -119,28 +129,30 @@ def fit_detector(
     )
 
 
-def _cleanly(
-    x: Floats, fold: Indices, transforms: Sequence[Transform | None], model: ModelSettings
+def _trimmed_density(
+    x: Floats, fold: Indices, names: Sequence[str], kinds: Sequence[Kind], model: ModelSettings
 ) -> tuple[_Density, Flags]:
-    """The density of the rows that are normal, and which those are."""
-    clean = np.ones(len(x), bool)
+    """Returns the density of the rows that are normal, and which rows those are."""
+    transforms, clean = wanted(names, kinds, model), np.ones(len(x), bool)
     if model.contamination == 0 or (model.contamination is None and model.kind != "auto"):
         return _density(x, clean, fold, transforms, model), clean
-    clean = ~trimming.glitches(x)
+    # A user who gives the share of faults leaves it to the densities to say which rows those are.
+    failed = ~clean if model.contamination else trimming.rare_failures(x, names, kinds)
+    clean = ~trimming.gross_errors(x) & ~failed
     if model.contamination:
         independent = model.kind == "gaussian" or x.shape[1] > WIDEST
         z = filled(fit_scaler(x[clean], transforms).forward(x)[0], independent)
         # One Gaussian also doubts rare normal rows, so it takes too many, and the real model lets some back in.
-        clean &= ~trimming.outlying(z, min(2 * model.contamination, 0.5), independent)
+        clean &= ~trimming.outliers(z, min(2 * model.contamination, 0.5), independent)
     first = _density(x, clean, fold, transforms, model)
-    dirty = (
-        trimming.lowest(first.held_out, model.contamination)
+    left_out = (
+        trimming.least_likely(first.held_out, model.contamination)
         if model.contamination
-        else trimming.strays(x, first.held_out)
+        else trimming.far_below(x, first.held_out, failed)
     )
-    if (dirty == ~clean).all():
+    if (left_out == ~clean).all():
         return first, clean
-    return _density(x, ~dirty, fold, transforms, model), ~dirty
+    return _density(x, ~left_out, fold, transforms, model), ~left_out
 
 
 def _density(
@@ -155,11 +167,11 @@ def _density(
     z, log_jacobian = scaler.forward(x)
     wide = x.shape[1] > WIDEST and model.pca is None
     whole, part = filled(z[kept], model.kind == "gaussian" or wide), fold[kept]
-    recipe, distortions = choose(whole, part, model)
+    config, distortions = choose_config(whole, part, model)
     held_out = log_jacobian.copy()
     for index in range(_FOLDS):
-        held_out[fold == index] += fit_mixture(whole[part != index], recipe).log_density(z[fold == index])[0]
-    mixture = fit_mixture(whole, recipe)
+        held_out[fold == index] += fit_mixture(whole[part != index], config).log_density(z[fold == index])[0]
+    mixture = fit_mixture(whole, config)
     variances = np.empty(0) if wide else principal_axes(whole)[0]
     log_p = mixture.log_density(z)[0] + log_jacobian
-    return _Density(scaler, recipe, mixture, distortions, variances, log_p, held_out)
+    return _Density(scaler, config, mixture, distortions, variances, log_p, held_out)

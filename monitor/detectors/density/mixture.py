@@ -1,6 +1,7 @@
-"""A weighted sum of Gaussians over z-scores. One Gaussian, PCA and k-means groups all come down to this.
+"""The density of a mixture of Gaussians over z-scores. One Gaussian, PCA and k-means groups are all stored this way.
 
-Matrices are (rows, features) with NaN for missing. They are fastest in column order, where NumPy's loops are long.
+Each Gaussian is kept as the inverse of its Cholesky factor, and the groups are added up by log-sum-exp. A missing
+value is marginalised out. Matrices are (rows, features) with NaN for missing, and are fastest in column order.
 """
 
 from collections.abc import Iterator
@@ -9,21 +10,24 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
-from monitor.core.arrays import Floats, Indices
+from monitor.core.arrays import Flags, Floats, Indices
 from monitor.core.blocks import blocks, highest
-from monitor.detectors.density.gaps import completed
 
 _BAND_ROWS = 256  # a smaller product is not worth its call
+_MANY_GROUPS = 12
+_LARGEST_TERM = 1e5  # which leaves a distance precise to about 1e-10
 
 
 class Mixture(msgspec.Struct, frozen=True, dict=True):
+    """k Gaussians in d dimensions, each with a weight."""
+
     weights: Floats  # (k,)
     means: Floats  # (k, d)
     whiteners: Floats  # (k, d, d), lower triangular, with WᵀW the precision; or (k, d) where features are independent
 
     @classmethod
     def of(cls, weights: Floats, means: Floats, covariances: Floats) -> "Mixture":
-        """From covariances (k, d, d), or variances (k, d)."""
+        """Makes a mixture from covariances (k, d, d), or from variances (k, d)."""
         if covariances.ndim == 2:
             return cls(weights, means, covariances**-0.5)
         factors = np.linalg.cholesky(covariances)
@@ -35,7 +39,7 @@ class Mixture(msgspec.Struct, frozen=True, dict=True):
 
     @cached_property
     def deviations(self) -> Floats:
-        """(k, d): of each feature, given the others."""
+        """The standard deviation of each feature given the others, (k, d)."""
         whiteners = self.whiteners[:, None] if self.independent else self.whiteners
         deviations: Floats = np.einsum("kid,kid->kd", whiteners, whiteners) ** -0.5
         return deviations
@@ -59,6 +63,21 @@ class Mixture(msgspec.Struct, frozen=True, dict=True):
         return [band.reshape(-1, band.shape[2]) for band in bands]
 
     @cached_property
+    def _quadratic_form(self) -> Floats | None:
+        """Each group's squared distance as a polynomial in the features, (k, terms), or None where that does not pay.
+
+        With many groups it is twice as fast as whitening, since all of them share the products of the features. But
+        its terms cancel, so it is used only while they are small enough to leave the sum precise.
+        """
+        k, d = self.means.shape
+        if self.independent or k < max(d, _MANY_GROUPS):
+            return None
+        affine = np.dstack([-self.whiteners @ self.means[:, :, None], self.whiteners])
+        rows, columns = np.tril_indices(d + 1)
+        form: Floats = (affine.mT @ affine)[:, rows, columns] * np.where(rows == columns, 1, 2)
+        return form if np.abs(form).max() < _LARGEST_TERM else None
+
+    @cached_property
     def _precisions(self) -> Floats:
         return self.whiteners.mT @ self.whiteners
 
@@ -69,14 +88,14 @@ class Mixture(msgspec.Struct, frozen=True, dict=True):
 
     @cached_property
     def _slopes(self) -> Floats:
-        """(k, d, d): of each feature's regression on the others."""
+        """The coefficients of each feature's regression on the others, (k, d, d)."""
         slopes = self.whiteners.mT @ self.whiteners  # changed in place, since it may be megabytes
         slopes *= -np.square(self.deviations)[:, :, None]
         slopes *= 1 - np.eye(self.means.shape[1])
         return slopes
 
     def log_density(self, z: Floats) -> tuple[Floats, Indices]:
-        """log p (n,), and the likeliest group (n,)."""
+        """Returns log p (n,) and the likeliest group (n,) of each row."""
         log_p, group = np.empty(len(z)), np.zeros(len(z), np.intp)
         if len(self.weights) == 1:
             return self._log_peaks[0] - 0.5 * self._distances(z)[0], group
@@ -91,24 +110,31 @@ class Mixture(msgspec.Struct, frozen=True, dict=True):
         return log_p, group
 
     def _distances(self, z: Floats) -> Floats:
-        """Squared Mahalanobis distances, (k, n).
+        """Returns the squared Mahalanobis distances, (k, n).
 
         Missing features are marginalised. Each then adds 1, as it would on average, so that a row with gaps can
         be held against the same ε as a whole one, whatever the units of what it lacks.
         """
+        distances = self._by_whitening(z) if self._quadratic_form is None else _quadratic(self._quadratic_form, z)
+        if len(gapped := np.isnan(distances[0]).nonzero()[0]):
+            for some, residuals, gaps in _completed(z[gapped], self.means, self._precisions, self._covariances):
+                white = residuals @ self.whiteners.mT
+                distances[:, gapped[some]] = np.einsum("knd,knd->kn", white, white) + gaps
+        return distances
+
+    def _by_whitening(self, z: Floats) -> Floats:
         distances = np.zeros((len(self.weights), len(z)))
         cells = self.means.size if self.independent else max(z.shape[1], len(self._bands[0]))
         for rows in blocks(len(z), cells, at_least=1 if self.independent else 128):
             for white in self._whitened(z[rows].T):
                 distances[:, rows] += np.einsum("kdn,kdn->kn", white, white)
-        if len(gapped := np.isnan(distances[0]).nonzero()[0]):
-            for some, residuals, gaps in completed(z[gapped], self.means, self._precisions, self._covariances):
-                white = residuals @ self.whiteners.mT
-                distances[:, gapped[some]] = np.einsum("knd,knd->kn", white, white) + gaps
         return distances
 
     def _whitened(self, columns: Floats) -> Iterator[Floats]:
-        """(k, d, n) from (d, n), in parts of d. A gap is 1 where features are independent, and otherwise leaves NaN."""
+        """Whitens (d, n) for every group, and yields the result (k, d, n) a few features at a time.
+
+        A gap becomes 1 where the features are independent, and otherwise leaves NaN.
+        """
         if self.independent:
             white = columns - self.means[:, :, None]
             white *= self.whiteners[:, :, None]
@@ -120,17 +146,20 @@ class Mixture(msgspec.Struct, frozen=True, dict=True):
                 yield (band @ columns[: band.shape[1]]).reshape(len(self.weights), -1, columns.shape[1])
 
     def fill(self, z: Floats, group: Indices) -> Floats:
-        """z with each gap filled by what its group expects there, given the rest of the row."""
+        """Returns z with each gap filled by what its group expects there, given the rest of the row."""
         if not (missing := np.isnan(z)).any():
             return z
         filled = np.where(missing, self.means[group], z)
         if not self.independent:
-            for rows, residuals, _ in completed(z, self.means, self._precisions, self._covariances):
+            for rows, residuals, _ in _completed(z, self.means, self._precisions, self._covariances):
                 filled[rows] = residuals[group[rows], np.arange(len(rows))] + self.means[group[rows]]
         return filled
 
     def conditionals(self, z: Floats, group: Indices) -> tuple[Floats, Floats]:
-        """In each row's group, (n, d) each: a feature's mean given the others, and its part of the squared distance."""
+        """Returns each feature's mean given the others, and its part of the squared distance, (n, d) each.
+
+        Both are taken in the row's own group.
+        """
         # Sorted by group, the rows of each are a slice. Small integers sort in one pass.
         counts = np.bincount(group, minlength=len(self.weights))
         order = np.argsort(group.astype(np.min_scalar_type(len(counts))), kind="stable")
@@ -151,3 +180,61 @@ class Mixture(msgspec.Struct, frozen=True, dict=True):
         weights = weights.clip(0, np.inf, out=weights).take(back, axis=1).T
         np.copyto(weights, 0, where=np.isnan(z))
         return means.take(back, axis=1).T, weights
+
+
+def _quadratic(form: Floats, z: Floats) -> Floats:
+    """Evaluates the polynomials of `Mixture._quadratic_form` at each row, (k, n)."""
+    values = np.empty((len(form), len(z)))
+    for rows in blocks(len(z), form.shape[1], at_least=128):
+        columns = np.vstack([np.ones(len(z[rows])), z[rows].T])
+        products, start = np.empty((form.shape[1], columns.shape[1])), 0
+        for count, column in enumerate(columns, 1):
+            np.multiply(columns[:count], column, out=products[start : start + count])
+            start += count
+        np.matmul(form, products, out=values[:, rows])
+    return values
+
+
+def _completed(
+    z: Floats, means: Floats, precisions: Floats, covariances: Floats
+) -> Iterator[tuple[Indices, Floats, int]]:
+    """Fills the gaps of each row with their conditional mean under each Gaussian.
+
+    Yields batches: the rows, their residuals z − mean (k, m, d) with the gaps filled, and how many gaps each row has.
+    """
+    (k, d), missing = means.shape, np.isnan(z)
+    for count, patterns, batch, pattern in _by_pattern(missing, k):
+        # Solve for the gaps or for the values that are there, whichever are fewer.
+        few = 2 * count <= d
+        matrices = precisions if few else covariances
+        solved = np.nonzero(patterns == few)[1].reshape(len(patterns), -1)
+        inverses = np.linalg.inv(matrices[:, solved[:, :, None], solved[:, None, :]])
+        for block in blocks(len(batch), k * d // 4 + inverses[:, 0].size // 16 + 1):
+            rows = batch[block]
+            cells = np.s_[:, np.arange(len(rows))[:, None], solved[pattern[block]]]
+            residuals = np.where(missing[rows], 0, z[rows] - means[:, None])
+            given = (residuals @ matrices if few else residuals)[cells]
+            solution = np.einsum("knij,knj->kni", inverses[:, pattern[block]], given)
+            if few:
+                residuals[cells] = -solution
+            else:
+                pulls = np.zeros_like(residuals)
+                pulls[cells] = solution
+                np.copyto(residuals, pulls @ matrices, where=missing[rows])
+            yield rows, residuals, count
+
+
+def _by_pattern(missing: Flags, groups: int) -> Iterator[tuple[int, Flags, Indices, Indices]]:
+    """Yields a number of gaps, some patterns of gaps with that many, their rows, and each row's pattern.
+
+    Patterns with as many gaps go together, so the work is done in bulk even where each row has its own pattern.
+    """
+    packed = np.ascontiguousarray(np.packbits(missing, axis=1))
+    names = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_inverse=True)[1]
+    order, counts = np.argsort(names), missing.sum(axis=1)
+    for count in np.unique(counts[counts > 0]).tolist():
+        rows = order[counts[order] == count]
+        _, first, pattern = np.unique(names[rows], return_index=True, return_inverse=True)
+        for some in blocks(len(first), groups * min(count, missing.shape[1] - count) ** 2 // 16 + 1):
+            span = slice(*np.searchsorted(pattern, [some.start, some.stop]))
+            yield count, missing[rows[first[some]]], rows[span], pattern[span] - some.start

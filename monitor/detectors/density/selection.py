@@ -1,4 +1,8 @@
-"""Decides what the settings leave open: how many components and groups, and how much to smooth."""
+"""Chooses what the settings leave open: the number of components and groups, and how much to shrink the covariances.
+
+Each candidate is fitted on part of the rows and scored on the rest. The smallest one whose held-out log-likelihood is
+close to the best is taken.
+"""
 
 import math
 from collections.abc import Iterator
@@ -9,20 +13,21 @@ import numpy as np
 from monitor.config.settings import ModelSettings
 from monitor.core.arrays import Floats, Indices
 from monitor.core.errors import Misuse
-from monitor.detectors.density.gaussians import MixtureConfig, fit_mixture, principal_axes, project
-from monitor.detectors.density.groups import kmeans
+from monitor.detectors.density.gaussians import MixtureConfig, fit_mixture, kmeans, principal_axes, project
 
 _CLUSTERS = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 48, 64)
 _SHRINKAGES = (1.0, 0.1, 0.01, 1e-4)
 WIDEST = 1024  # with more features than this, we use a full covariance only when asked to
 _COVARIANCE_CELLS = WIDEST**2  # k·d² of a model that we choose ourselves, which bounds its memory and its cost a row
+# More than 32 groups found no more anomalies in wide data, where they cost most. So they get a smaller bound on k·d².
+_MANY_GROUPS, _CELLS_OF_MANY_GROUPS = 32, 1 << 13
 _TRIAL_ROWS = 10_000
 _HELD_OUT_ROWS = 1_000
 _WORTHWHILE = 0.05  # the gain in held-out log-likelihood, for each row, that a larger model must bring
 
 
-def choose(z: Floats, fold: Indices, model: ModelSettings) -> tuple[MixtureConfig, dict[int, float]]:
-    """The smallest recipe that predicts held-out rows about as well as the best, and the distortion for each k."""
+def choose_config(z: Floats, fold: Indices, model: ModelSettings) -> tuple[MixtureConfig, dict[int, float]]:
+    """Returns the chosen shape of the mixture, and the k-means distortion for each number of groups that was tried."""
     n, d = z.shape
     auto = model.kind == "auto"
     independent = model.kind == "gaussian" or (auto and d > WIDEST)
@@ -36,11 +41,12 @@ def choose(z: Floats, fold: Indices, model: ModelSettings) -> tuple[MixtureConfi
     if auto:
         base = replace(base, floor=_floor(z))
     cells = d if independent and base.components is None else d * d
-    sizes = [k for k in _CLUSTERS if k == 1 or (k * k <= n and k * cells <= _COVARIANCE_CELLS)]
+    most = min(math.isqrt(n), _COVARIANCE_CELLS // cells, max(_MANY_GROUPS, _CELLS_OF_MANY_GROUPS // cells))
+    sizes = [k for k in _CLUSTERS if k == 1 or k <= most]
     if isinstance(model.clusters, int):
         sizes = sorted({*sizes, model.clusters})
 
-    recipes: dict[tuple[int, int], MixtureConfig] = {}
+    configs: dict[tuple[int, int], MixtureConfig] = {}
     held_out: dict[tuple[int, int], list[Floats]] = {}
     distortions: dict[int, list[float]] = {}
     parts = np.unique(fold)
@@ -51,33 +57,33 @@ def choose(z: Floats, fold: Indices, model: ModelSettings) -> tuple[MixtureConfi
             group, distortion = kmeans(projected, k)
             distortions.setdefault(k, []).append(distortion)
             if model.clusters in (None, "auto", k):
-                for index, recipe in enumerate(_variants(replace(base, clusters=k), auto)):
-                    recipes[k, index] = recipe
-                    held_out.setdefault((k, index), []).append(fit_mixture(train, recipe, group).log_density(test)[0])
+                for index, config in enumerate(_variants(replace(base, clusters=k), auto)):
+                    configs[k, index] = config
+                    held_out.setdefault((k, index), []).append(fit_mixture(train, config, group).log_density(test)[0])
     likelihood = {key: _likelihood(np.concatenate(parts)) for key, parts in held_out.items()}
     enough = max(likelihood.values()) - _WORTHWHILE
     chosen = min(key for key, value in likelihood.items() if value >= enough)
-    return recipes[chosen], {k: float(np.mean(values)) for k, values in distortions.items()}
+    return configs[chosen], {k: float(np.mean(values)) for k, values in distortions.items()}
 
 
-def _variants(recipe: MixtureConfig, auto: bool) -> Iterator[MixtureConfig]:
-    """Simplest first."""
+def _variants(config: MixtureConfig, auto: bool) -> Iterator[MixtureConfig]:
+    """Yields the covariances to try, the simplest first."""
     if not auto:
-        yield recipe
+        yield config
         return
-    if recipe.clusters == 1:
-        yield replace(recipe, independent=True)
-    yield from (replace(recipe, shrinkage=shrinkage) for shrinkage in _SHRINKAGES)
+    if config.clusters == 1:
+        yield replace(config, independent=True)
+    yield from (replace(config, shrinkage=shrinkage) for shrinkage in _SHRINKAGES)
 
 
 def _likelihood(log_p: Floats) -> float:
-    """The mean, with the lowest tenth drawn in, so that a few wild rows do not decide."""
+    """Returns the mean log density, with the lowest tenth damped so that a few wild rows do not decide."""
     low = np.quantile(log_p, 0.1)
     return float((np.maximum(log_p, low) - 10 * np.log1p(np.maximum(low - log_p, 0) / 10)).mean())
 
 
 def _floor(z: Floats) -> Floats:
-    """Flags and counts repeat exactly, and would shrink a group to a point. Measurements keep their resolution.
+    """Returns each feature's least variance. Flags and counts repeat exactly, and would shrink a group to a point.
 
     One step of a feature, even of a flag that is hardly ever set, is at most 15 deviations.
     """

@@ -8,7 +8,7 @@ from monitor.config.settings import ModelSettings, Transform
 from monitor.core.arrays import Floats
 from monitor.core.errors import Misuse
 from monitor.core.series import Kind
-from monitor.detectors.density.scaling import LARGEST, Scaler, bend
+from monitor.detectors.density.scaling import LARGEST, Scaler, box_cox
 
 _POWERS = {"none": 1.0, "sqrt": 0.5, "log": 0.0}
 _WORTHWHILE = 0.05  # the gain in log-likelihood, for each row, that a transform must bring
@@ -16,7 +16,7 @@ _STILL = 1e-6  # the spread of a feature that never moved: so small that any rea
 
 
 def wanted(names: Sequence[str], kinds: Sequence[Kind], model: ModelSettings) -> list[Transform | None]:
-    """What the settings ask for each feature. None stands for log(x + 1), which `auto` gives to counts."""
+    """Returns the transform that the settings ask for each feature. None means log(x + 1), the default for counts."""
     asked = model.transform if model.transform is not None else {}
     by_name = asked if isinstance(asked, dict) else dict.fromkeys(names, asked)
     if unknown := [name for name in by_name if name not in names]:
@@ -30,6 +30,7 @@ def wanted(names: Sequence[str], kinds: Sequence[Kind], model: ModelSettings) ->
 
 
 def fit_scaler(x: Floats, transforms: Sequence[Transform | None]) -> Scaler:
+    """Fits each feature's transform, centre and spread on x (n, d)."""
     columns = [_fit_column(column, transform) for column, transform in zip(x.T, transforms, strict=True)]
     power, shift, centre, spread, usual_log, lowest, highest = np.array(columns).T.copy()
     return Scaler(
@@ -60,11 +61,11 @@ def _fit_column(column: Floats, transform: Transform | None) -> tuple[float, ...
     if power == 1:
         return 1, 0, *_moments(values), 0, lowest, highest
     logs = np.log(values + shift)
-    return power, shift, *_moments(bend(logs, power)), logs.mean(), lowest, highest
+    return power, shift, *_moments(box_cox(logs, power)), logs.mean(), lowest, highest
 
 
 def _shift(values: Floats) -> float:
-    """0 for positive values; otherwise what lifts the lowest to one small step above 0, which for counts is 1."""
+    """Returns what lifts the lowest value one small step above 0, which for counts is 1; or 0 if all are positive."""
     lowest = values.min()
     if lowest > 0:
         return 0.0
@@ -74,14 +75,14 @@ def _shift(values: Floats) -> float:
 
 
 def _best_power(values: Floats) -> float:
-    """The power under which one Gaussian is likeliest (Box-Cox), from a few that people can read."""
+    """Returns the Box-Cox power under which one Gaussian is likeliest, out of a few that people can read."""
     if len(np.unique(values)) < 3:  # no curve changes the shape of two points
         return 1.0
     logs = np.log(values)
 
     def likelihood(power: float) -> float:
         cost = 0 if power == 1 else _WORTHWHILE + 2 / len(values)
-        return float((power - 1) * logs.mean() - np.log(_moments(bend(logs, power))[1]) - cost)
+        return float((power - 1) * logs.mean() - np.log(_moments(box_cox(logs, power))[1]) - cost)
 
     squares = [2.0] if 2 * logs.max() < np.log(LARGEST) else []  # or they would all be cut to one value
     return max((1.0, 0.5, 1 / 3, 0.0, *squares), key=likelihood)

@@ -11,7 +11,7 @@ from monitor.config.settings import SvmSettings
 from monitor.core import codec
 from monitor.detectors.density.detector import Detector
 from monitor.detectors.svm import TrainingSet
-from monitor.detectors.svm_fitting import set_feedback
+from monitor.detectors.svm_fitting import fit_svm
 
 MODELS = {
     "auto": {},
@@ -42,7 +42,7 @@ def build(fit, name):
         x[:20, 2] += 9
         faults = np.arange(300) < 20
         lessons = TrainingSet(detector.see(x, None), faults, np.arange(300), ~faults)
-        detector = replace(detector, machine=set_feedback(lessons, SvmSettings(kernel="rbf"), -np.log10(RATE))[0])
+        detector = replace(detector, machine=fit_svm(lessons, SvmSettings(kernel="rbf"), -np.log10(RATE))[0])
     return detector
 
 

@@ -5,7 +5,9 @@ from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.metrics import adjusted_rand_score, f1_score, precision_recall_curve
 
+from monitor.config.settings import ModelSettings, Threshold
 from monitor.core.errors import Failure, Misuse
+from monitor.detectors.density.fitting import fit_detector
 from monitor.detectors.threshold import Labelled
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -192,7 +194,7 @@ def test_a_few_wild_rows_do_not_blind_the_default_model(fit, random, wild):
     assert fit(x, contamination=0)[1].trimmed == 0
 
 
-def test_a_rare_but_regular_mode_is_not_taken_for_dirt(fit, random):
+def test_a_rare_but_regular_mode_is_not_left_out(fit, random):
     x = random.normal(size=(6000, 3))
     x[::100] += 30
     assert fit(x[:4000])[0].judge(x[4000::100]).anomaly.mean() < 0.2
@@ -250,6 +252,35 @@ def test_any_small_awkward_history_gives_finite_scores(fit, seed):
     assert np.isfinite([*found.log_p, *found.score, detector.log_epsilon, detector.score_threshold]).all()
 
 
-def test_seldom_counts_are_not_taken_for_dirt(fit, random):
+def test_seldom_counts_are_not_left_out(fit, random):
     x = random.poisson(0.05, (20_300, 4)).astype(float)
     assert fit(x[:300])[0].judge(x[300:]).anomaly.mean() < 0.01
+
+
+SESSION = ("accepted", "queried the stock", "answered", "served from the cache", "WARN gave up", "level error")
+USUAL, CACHED, STOPPED, WARNED, FAILED = np.array(
+    [[1, 2, 1, 0, 0, 0], [1, 0, 1, 1, 0, 0], [1, 2, 0, 0, 0, 0], [1, 2, 1, 0, 1, 0], [1, 2, 1, 0, 0, 1]], float
+)
+
+
+def flagged_after(history, **model):
+    """Fits on so many of each kind of session, and says which of the five kinds are then flagged."""
+    kinds = np.array([USUAL, CACHED, STOPPED, WARNED, FAILED])
+    x = kinds.repeat(history, axis=0)
+    x[:, 1] *= np.random.default_rng(0).integers(1, 4, len(x)) / 2
+    detector, _ = fit_detector(x, SESSION, ["share"] * 5 + ["errors"], ModelSettings(**model), Threshold())
+    return detector.judge(kinds).anomaly.tolist()
+
+
+def test_rare_sessions_that_fail_are_never_learnt_but_rare_harmless_ones_are():
+    assert flagged_after([2000, 15, 15, 15, 60]) == [False, False, True, True, True]
+
+
+def test_failures_that_are_common_or_that_the_user_vouches_for_are_normal():
+    assert not any(flagged_after([2000, 200, 200, 200, 200]))
+    assert not any(flagged_after([2000, 15, 15, 15, 60], contamination=0))
+
+
+def test_wide_skewed_rows_get_at_most_32_groups(fit, random):
+    x = random.uniform(20, 80, (5, 16))[random.integers(5, size=5000)] + random.lognormal(1, 0.8, (5000, 16))
+    assert 5 <= fit(x)[1].clusters <= 32

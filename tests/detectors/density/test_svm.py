@@ -9,7 +9,7 @@ from sklearn.svm import SVC
 
 from monitor.config.settings import SvmSettings
 from monitor.detectors import svm_fitting
-from monitor.detectors.svm import TrainingSet, inputs, trigrams
+from monitor.detectors.svm import TrainingSet, kernel_inputs, trigrams
 from monitor.detectors.threshold import Labelled
 
 KERNELS = ["linear", "rbf", "poly", "histogram", "string"]
@@ -70,7 +70,7 @@ def test_the_stored_machine_equals_scikit_learns(alone, kernel, theirs):
 
     def seen(labelled):
         depth = (machine.usual_log_p - alone.judge(labelled.x).log_p) / machine.log_p_spread
-        return inputs(alone.scaler.forward(labelled.x)[0], depth, labelled.text if kernel == "string" else None)
+        return kernel_inputs(alone.scaler.forward(labelled.x)[0], depth, labelled.text if kernel == "string" else None)
 
     exact = SVC(C=2, class_weight="balanced", **theirs).fit(seen(train), train.anomalous).decision_function(seen(test))
     ours = machine.decision(alone.see(test.x, test.text))
