@@ -27,7 +27,7 @@ def command(state_dir: str | None, choice: options.Choice) -> None:
     from monitor.core.errors import Failure
     from monitor.core.masking import printable
     from monitor.engine.reloader import edits_since
-    from monitor.sources.names import STDIN, is_path
+    from monitor.sources.source import STDIN, is_path
     from monitor.state.store import Store
 
     choice = choice.or_installed()

@@ -1,11 +1,14 @@
 """Every setting, with its type and default. A `description` is the remedy that a wrong value is answered with."""
 
 import fnmatch
+import math
 import re
 from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+
+from monitor.core.errors import Misuse
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _PERIODS = {"hour": 3600, "day": 86400, "week": 7 * 86400, "month": 30 * 86400, "year": 365 * 86400}
@@ -73,12 +76,22 @@ class ModelSettings(Struct, frozen=True, kw_only=True):
 
 class Threshold(Struct, frozen=True, kw_only=True):
     epsilon: Positive = None
+    log_epsilon: Annotated[float | None, _give("a number, such as -1258.5")] = None
     rate: Annotated[float, Meta(gt=0, lt=1), _give("a share between 0 and 1, such as 0.001")] = 0.001
     incidents: Annotated[
         str,
         Meta(pattern=f"^{_POSITIVE}/({'|'.join(_PERIODS)})$"),
         _give("a number for each hour, day, week, month or year, such as 3/week"),
     ] = "3/week"
+
+    def __post_init__(self) -> None:
+        if self.epsilon is not None and self.log_epsilon is not None:
+            raise Misuse("threshold.epsilon and threshold.log_epsilon are both given. Leave out one of them.")
+
+    @property
+    def given_log_epsilon(self) -> float | None:
+        """The natural log of ε, if the user gave it in either form."""
+        return math.log(self.epsilon) if self.epsilon else self.log_epsilon
 
 
 class Filter(Struct, frozen=True, kw_only=True):

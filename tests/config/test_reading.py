@@ -42,6 +42,8 @@ def test_shipped_configuration_reads_stdin_and_listens_on_loopback():
         (web("model: gaussian"), "streams.web.model is gaussian. Give settings such as"),
         (web("threshold: {rate: 1}"), "streams.web.threshold.rate is 1. Give a share between 0 and 1"),
         (web("threshold: {epsilon: inf}"), "streams.web.threshold.epsilon is inf. Give a number above 0."),
+        (web("threshold: {log_epsilon: -inf}"), "streams.web.threshold.log_epsilon is -inf. Give a number"),
+        (web("threshold: {log_epsilon: -9, epsilon: 0.1}"), "are both given"),
         (web("threshold: {incidents: often}"), "such as 3/week"),
         (web("filter: {cpu: {direction: left}}"), "streams.web.filter.cpu.direction is left. Give up, down or both."),
         ("listen: 10477", "listen is 10477. Give HOST:PORT"),
