@@ -1,6 +1,8 @@
 import json
 import os
 import shlex
+import time
+from typing import Literal
 
 import click
 
@@ -10,10 +12,22 @@ from monitor.cli import options
 @click.command("incidents")
 @click.argument("id", required=False)
 @click.option("--limit", type=click.IntRange(1), default=20, show_default=True, help="How many of the latest to list.")
+@click.option("--place", metavar="VALUE", help="Only those of this key, route or other place. * is any text.")
+@click.option("--severity", type=click.Choice(["warning", "critical"]), help="Only those of this severity.")
+@click.option("--since", metavar="TIME", help="Only those that went on at this time, or later.")
 @options.as_json
 @options.state_dir
 @options.configured
-def command(id: str | None, limit: int, as_json: bool, state_dir: str | None, choice: options.Choice) -> None:
+def command(
+    id: str | None,
+    limit: int,
+    place: str | None,
+    severity: Literal["warning", "critical"] | None,
+    since: str | None,
+    as_json: bool,
+    state_dir: str | None,
+    choice: options.Choice,
+) -> None:
     """List past and open incidents, or show one with its evidence.
 
     \b
@@ -21,17 +35,18 @@ def command(id: str | None, limit: int, as_json: bool, state_dir: str | None, ch
       sudo anomaly-monitor incidents
       sudo anomaly-monitor incidents 4f0c21d9a7
     """
-    from rich.console import Console
-    from rich.table import Table
-
     from monitor.cli import managing
-    from monitor.core.masking import printable
     from monitor.outputs.printing import incident_lines
-    from monitor.outputs.words import sentence, timestamp
+    from monitor.state.incidents import Query
+    from monitor.web.telling import ending, headline
+    from monitor.web.times import moment, parse_time
 
+    now = time.time()
+    first = parse_time("--since", since, now) if since else None
+    query = Query(stream=choice.stream, place=place, severity=severity, since=first)
     with managing.state(choice, state_dir) as (store, _):
-        found = [managing.incident(store, id)] if id else store.incidents(choice.stream, limit)[::-1]
-        labels = store.labels()
+        ids = [id] if id else [each.incident.id for each in store.find(query, limit)][::-1]
+        found, labels = [managing.incident(store, each) for each in ids], store.labels()
     if as_json or not os.isatty(1):
         for incident in found:
             line = json.loads(incident_lines([incident], readable=False))
@@ -42,19 +57,17 @@ def command(id: str | None, limit: int, as_json: bool, state_dir: str | None, ch
         dismissal = shlex.join(["anomaly-monitor", "label", id, "normal", *where])
         click.echo(f"Labelled {labels[id]}." if id in labels else f"Was it fine? {dismissal}")
     elif not found:
-        click.echo("No incidents yet.", err=True)
+        click.echo("No incidents yet." if query == Query() else "No incident matches.", err=True)
     else:
-        table = Table("id", "start", "stream", "state", "label", "what changed", box=None, pad_edge=False)
-        for column in table.columns[:2]:
-            column.no_wrap = True
-        for incident in found:
-            cells = (
+        rows = [
+            (
                 incident.id,
-                f"line {incident.line}" if incident.start is None else timestamp(incident.start),
-                "/".join(filter(None, (incident.stream, incident.key))),
-                incident.outcome or "open",
-                labels.get(incident.id, ""),
-                sentence(incident.reasons[0]) if incident.reasons else incident.feature,
+                f"line {incident.line}" if incident.start is None else moment(incident.start)[:16],
+                ending(incident, labels.get(incident.id)),
+                "critical " * (incident.severity == "critical")
+                + headline(incident, now)
+                + (f" (labelled {labels[incident.id]})" if incident.id in labels else ""),
             )
-            table.add_row(*map(printable, cells))
-        Console(markup=False, emoji=False, highlight=False).print(table)
+            for incident in found
+        ]
+        managing.print_table(("id", "start (UTC)", "state", "what happened"), rows)

@@ -40,7 +40,7 @@ def command(use: str | None, forget: bool, as_json: bool, state_dir: str | None,
             store.order(targets[0], use)
             click.echo(f"{targets[0]}: the daemon does this now or, if it is stopped, when it starts.", err=True)
             return
-        in_use = {(stream, model) for stream, model in kept if store.part(stream, f"model/{model.id}")}
+        in_use = {(stream, model) for stream, model in kept if f"model/{model.id}" in store.part_names(stream)}
     for stream, model in kept:
         row = {"stream": stream, "id": model.id, "fitted": timestamp(round(model.fitted)), "samples": model.samples}
         active = (stream, model) in in_use

@@ -5,20 +5,19 @@ from typing import Any
 
 from monitor.config import Config
 from monitor.daemon.sink import Sink
+from monitor.outputs.meter import Meter
 from monitor.outputs.metrics import Exporter
 from monitor.web.server import Server
+from monitor.web.status import Daemon
 
 
 def serve(config: Callable[[], Config], sink: Sink, *rest: Any) -> Server:
     """Starts the server of the metrics and the pages."""
-    store, vitals = (rest[0] if len(rest) > 1 else None) or sink.store, rest[-1]
-    exporter = Exporter(lambda: list(sink.meters.values()), vitals, config)
-    return Server(
-        config,
-        exporter.scrape,
-        lambda: list(sink.meters.values()),
-        vitals,
-        store.incidents,
-        lambda id: store.incident(id) or sink.recent.incident(id),
-        store.labels,
-    )
+    vitals = rest[-1]
+
+    def meters() -> list[Meter]:
+        return list(sink.meters.values())
+
+    store = (rest[0] if len(rest) > 1 else None) or sink.store
+    daemon = Daemon(config, meters, vitals, store, sink.recent, sink.timeline)
+    return Server(daemon, Exporter(meters, vitals, config).scrape)

@@ -1,115 +1,172 @@
-"""The daemon's HTTP server: /metrics and /healthz for whoever can connect, and pages for those who may see them."""
+"""The daemon's HTTP server: /metrics and /healthz for whoever can connect, and pages for those who may see them.
 
-import os
-import subprocess
-import sys
+Waitress reads all connections in one thread and hands only complete requests to workers, so a slow client holds up
+nobody. Scrapes and pages have workers of their own, so that no number of page requests can keep a scrape waiting.
+"""
+
+import logging
+import socket
 import threading
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable
+from functools import cached_property
 from http import HTTPStatus
+from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qsl
 
-from monitor.config import Config
-from monitor.core import codec
+from waitress import wasyncore
+from waitress.channel import HTTPChannel
+from waitress.server import TcpWSGIServer
+from waitress.task import ThreadedTaskDispatcher, WSGITask
+
 from monitor.core.errors import Failure
-from monitor.core.health import Vitals
-from monitor.core.incident import Incident
-from monitor.outputs.meter import Meter
-from monitor.outputs.words import duration
-from monitor.web import views
-from monitor.web.access import Visit, refusal
-from monitor.web.listener import Listener, Reply, plain
+from monitor.web.access import Reply, Request, plain, refusal
+from monitor.web.status import Daemon
 
-STALLED_SECONDS = 60
-_DRAWING_SECONDS = 60
-_one_at_a_time = threading.Lock()
+if TYPE_CHECKING:
+    from monitor.web.site import Site
 
+log = logging.getLogger(__name__)
 
-def _page(view: views.StatusView | views.IncidentView) -> Reply:
-    """From a child process: matplotlib would keep 37 MB in ours, and hold up scoring and scrapes."""
-    with _one_at_a_time:
-        child = subprocess.run(
-            [sys.executable, "-P", "-m", "monitor.web.live"],
-            input=codec.dumps(view),
-            capture_output=True,
-            timeout=_DRAWING_SECONDS,
-        )
-    if child.returncode:
-        raise ChildProcessError(child.stderr.decode(errors="replace"))
-    return Reply(HTTPStatus.OK, child.stdout, "text/html; charset=utf-8")
+CONNECTIONS = 64
+IDLE_SECONDS = 30
+_FOR_ANYONE = ("/metrics", "/healthz")
+_HEADERS = (
+    ("Cache-Control", "no-store"),
+    # Each page narrows this to the one style sheet that it holds.
+    ("Content-Security-Policy", "default-src 'none'; img-src data:; style-src 'unsafe-inline'; frame-ancestors 'none'"),
+    ("X-Content-Type-Options", "nosniff"),
+)
 
 
 class Server:
     """Binds at once, and answers in threads of its own until it is closed."""
 
-    def __init__(
-        self,
-        config: Callable[[], Config],
-        scrape: Callable[[], bytes],
-        meters: Callable[[], Sequence[Meter]],
-        vitals: Vitals,
-        incidents: Callable[[], Sequence[Incident]],
-        incident: Callable[[str], Incident | None],
-        labels: Callable[[], Mapping[str, str]],
-    ) -> None:
-        self._config, self._scrape, self._meters, self._vitals = config, scrape, meters, vitals
-        self._incidents, self._incident, self._labels = incidents, incident, labels
-        self._started = time.time()
-        listen = config().listen
+    def __init__(self, daemon: Daemon, scrape: Callable[[], bytes]) -> None:
+        self._daemon, self._scrape = daemon, scrape
+        listen = daemon.config().listen
         host, _, port = listen.rpartition(":")
+        bound = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
         try:
-            self._listener = Listener(host.strip("[]"), int(port), self._answer)
+            bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            bound.bind((host.strip("[]"), int(port)))
         except OSError as error:
-            raise Failure(
-                f"Cannot listen on {listen}: {error.strerror}. Give another address with --listen."
-            ) from error
-        self.address = f"{host}:{self._listener.server_address[1]}"
-        threading.Thread(target=self._listener.serve_forever, args=(0.2,), name="http", daemon=True).start()
+            bound.close()
+            raise Failure(f"Cannot listen on {listen}: {error.strerror}. Give another address with --listen.") from None
+        self.address = f"{host}:{bound.getsockname()[1]}"
+        self._waitress = _Waitress(self._application, bound)
+        self._thread = threading.Thread(target=self._waitress.run, name="http", daemon=True)
+        self._thread.start()
 
     def close(self) -> None:
-        self._listener.shutdown()
-        self._listener.server_close()
+        """Stops the workers, and closes the port and all connections."""
+        self._waitress.stop()
+        self._thread.join(5)
 
-    def _answer(self, path: str, visit: Visit) -> Reply:
-        if path == "/metrics":
+    @cached_property
+    def _site(self) -> "Site":
+        from monitor.web.site import Site  # only now, so that the templates cost nothing while nobody looks
+
+        return Site(self._daemon)
+
+    def _application(self, environ: dict[str, Any], start_response: Callable[..., object]) -> Iterable[bytes]:
+        try:
+            reply = self._answer(_request(environ))
+        except Exception:
+            log.exception("Could not answer %r.", environ["PATH_INFO"])
+            reply = plain(HTTPStatus.INTERNAL_SERVER_ERROR, "That failed. The daemon's log says why.")
+        headers = [("Content-Type", reply.kind), ("Content-Length", str(len(reply.body))), *_HEADERS, *reply.headers]
+        start_response(f"{reply.status.value} {reply.status.phrase}", headers)
+        return [] if environ["REQUEST_METHOD"] == "HEAD" else [reply.body]
+
+    def _answer(self, request: Request) -> Reply:
+        if request.method not in ("GET", "HEAD") and (request.method != "POST" or request.path in _FOR_ANYONE):
+            return plain(HTTPStatus.NOT_IMPLEMENTED, "This can only be read.")
+        if request.path == "/metrics":
             return Reply(HTTPStatus.OK, self._scrape(), "text/plain; version=0.0.4; charset=utf-8")
-        if path == "/healthz":
-            return self._health()
-        if reason := refusal(visit, self._config()):
+        if request.path == "/healthz":
+            stall = self._daemon.stall()
+            return plain(HTTPStatus.SERVICE_UNAVAILABLE, stall) if stall else plain(HTTPStatus.OK, "ok")
+        if reason := refusal(request, self._daemon.config()):
             return plain(HTTPStatus.FORBIDDEN, reason)
-        if path == "/":
-            return _page(self._status())
-        if path.startswith("/incidents/"):
-            return self._incident_page(path.removeprefix("/incidents/"))
-        return plain(HTTPStatus.NOT_FOUND, "There is no such page. Try /, /metrics or /healthz.")
+        return self._site.answer(request)
 
-    def _health(self) -> Reply:
-        stall = self._stall()
-        return plain(HTTPStatus.SERVICE_UNAVAILABLE, stall[0]) if stall else plain(HTTPStatus.OK, "ok")
 
-    def _stall(self) -> list[str]:
-        still = time.time() - max(self._vitals.heartbeat, self._started)
-        return [f"The main loop has not gone round for {duration(still)}."] if still > STALLED_SECONDS else []
+def _request(environ: dict[str, Any]) -> Request:
+    return Request(
+        method=environ["REQUEST_METHOD"],
+        path=environ["PATH_INFO"].encode("latin-1").decode(errors="replace"),
+        query={name: value.strip() for name, value in parse_qsl(environ["QUERY_STRING"]) if value.strip()},
+        form=dict(parse_qsl(environ["wsgi.input"].read().decode(errors="replace"))),
+        peer=environ["REMOTE_ADDR"],
+        local=environ["SERVER_ADDR"],
+        protocol=environ["SERVER_PROTOCOL"],
+        headers={name[5:].lower().replace("_", "-"): value for name, value in environ.items() if name[:5] == "HTTP_"},
+    )
 
-    def _status(self) -> views.StatusView:
-        now, stored = time.time(), self._incidents()
-        return views.StatusView(
-            now=now,
-            started=self._started,
-            troubles=self._stall() + views.troubles(self._vitals),
-            streams=[views.stream_view(meter, stored, self._started, now) for meter in self._meters()],
+
+class _Task(WSGITask):
+    channel: "_Channel"
+
+    def get_environment(self) -> dict[str, Any]:
+        return {**super().get_environment(), "SERVER_ADDR": self.channel.local}
+
+
+class _Channel(HTTPChannel):
+    task_class = _Task
+
+    def __init__(self, server: "_Waitress", connection: socket.socket, *rest: Any, **more: Any) -> None:
+        self.local = connection.getsockname()[0]
+        super().__init__(server, connection, *rest, **more)
+        # Waitress would stop accepting at its limit, and idle clients could then keep a scrape out.
+        if len(server.active_channels) > CONNECTIONS:
+            others = (each for each in server.active_channels.values() if each is not self)
+            min(others, key=lambda each: (_is_scrape(each), each.last_activity)).handle_close()
+
+
+def _is_scrape(channel: _Channel) -> bool:
+    return any(getattr(request, "path", None) in _FOR_ANYONE for request in channel.requests[:1])
+
+
+class _Waitress(TcpWSGIServer):
+    channel_class = _Channel
+    # The published types of these are wrong, or missing.
+    active_channels: Any
+    trigger: Any
+    _map: Any
+
+    def __init__(self, application: Callable[..., Iterable[bytes]], bound: socket.socket) -> None:
+        logging.getLogger("waitress").setLevel(logging.ERROR)  # a queue, or a client that went away, is no news
+        self._pages = ThreadedTaskDispatcher()
+        self._pages.set_thread_count(1)  # so pages take their turn with scoring one at a time
+        super().__init__(
+            application,
+            map={},
+            _sock=bound,
+            bind_socket=False,
+            sockinfo=(bound.family, bound.type, bound.proto, bound.getsockname()),
+            threads=2,
+            ident="anomaly-monitor",
+            connection_limit=2 * CONNECTIONS,
+            channel_timeout=IDLE_SECONDS,
+            cleanup_interval=5,
+            asyncore_loop_timeout=5,
+            asyncore_use_poll=True,
+            channel_request_lookahead=1,  # it then sees that a client has hung up, and drops its request
+            max_request_header_size=32 << 10,
+            max_request_body_size=16 << 10,
+            outbuf_overflow=1 << 30,  # never to a temporary file: pages quote logs
+            outbuf_high_watermark=1 << 20,
+            clear_untrusted_proxy_headers=False,  # we trust none, but they tell us that there is a proxy
+            log_socket_errors=False,
         )
 
-    def _incident_page(self, wanted: str) -> Reply:
-        still_open = (each for meter in self._meters() for each in meter.health.open_incidents if each.id == wanted)
-        incident = next(still_open, None) or self._incident(wanted)
-        if incident is None:
-            return plain(HTTPStatus.NOT_FOUND, "There is no such incident, or it is no longer kept.")
-        state_dir = self._config().state_dir
-        return _page(
-            views.IncidentView(
-                now=time.time(),
-                incident=incident,
-                state_dir=state_dir and os.path.abspath(state_dir),
-                label=self._labels().get(wanted),
-            )
-        )
+    def add_task(self, channel: Any) -> None:
+        if channel.total_outbufs_len > self.adj.outbuf_high_watermark:  # it asks on without reading the answers
+            self.trigger.pull_trigger(channel.handle_close)
+        else:
+            (self.task_dispatcher if _is_scrape(channel) else self._pages).add_task(channel)
+
+    def stop(self) -> None:
+        for workers in self._pages, self.task_dispatcher:
+            workers.shutdown(timeout=2)
+        self.trigger.pull_trigger(lambda: wasyncore.close_all(self._map))

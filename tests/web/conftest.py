@@ -3,7 +3,7 @@ import os
 import pytest
 from selenium import webdriver
 
-from tests.harness import program
+from tests.harness import program, until
 
 
 @pytest.fixture(scope="session")
@@ -22,7 +22,11 @@ class Browser:
     def __init__(self, driver):
         self.driver = driver
 
-    def open(self, url, width=1200):
+    def open(self, url, width=1200, look="light"):
+        """`look` is light, dark, or print, which is tried from a dark screen."""
+        scheme = {"name": "prefers-color-scheme", "value": "light" if look == "light" else "dark"}
+        media = {"media": "print" if look == "print" else "", "features": [scheme]}
+        self.driver.execute_cdp_cmd("Emulation.setEmulatedMedia", media)
         screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": width < 600}
         self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
         self.driver.get(url)
@@ -46,7 +50,20 @@ class Browser:
         return dict(zip(self.texts(f"{within} dt"), self.texts(f"{within} dd"), strict=True))
 
     def plots(self, within="main"):
-        return [image.get_attribute("alt") for image in self.all(f"{within} img")]
+        plots = self.all(f"{within} :is(img, [role=img])")
+        return [plot.get_attribute("alt") or plot.get_attribute("aria-label") for plot in plots]
+
+    def follow(self, element):
+        """Clicks a link or a button, given by itself or by its text, and waits for the next page."""
+        if isinstance(element, str):
+            element = self.driver.find_element("xpath", f"//*[self::a or self::button][normalize-space()='{element}']")
+        self.driver.execute_script("window.left = true")
+        element.click()
+        until(lambda: self.driver.execute_script("return !window.left && document.readyState == 'complete'"))
+
+    def fill(self, **values):
+        for name, value in values.items():
+            self.driver.execute_script("arguments[0].value = arguments[1]", self.all(f"[name={name}]")[0], value)
 
 
 @pytest.fixture

@@ -3,17 +3,22 @@
 import contextlib
 import http.client
 import math
+import time
 from datetime import UTC, datetime
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from monitor.config import Config
 from monitor.core.health import Health, Vitals
-from monitor.core.incident import Incident, Reason, Trace
+from monitor.core.incident import Incident, Place, Reading, Reason, Signature, Trace
 from monitor.core.series import Feature, Points, ScoredPoints
 from monitor.outputs.meter import Meter
+from monitor.state.store import Change, Store
+from monitor.state.timeline import Timeline
 from monitor.web.server import Server
+from monitor.web.status import Daemon
 
 START = 1_767_323_045.0  # 2026-01-02 03:04:05 UTC
 NOW = 1_767_326_400.0  # 2026-01-02 04:00:00 UTC
@@ -32,13 +37,13 @@ def scored(times, keys, features, strength, expected=100.0):
     return ScoredPoints(points, times, keys, value, expected, expected * 4 / 5, expected * 6 / 5, strength)
 
 
-def trace(feature, usual, seen):
+def trace(feature, usual, seen, start=START):
     steps = range(-90, 12)
     level = [usual * (1 + 0.2 * math.sin(step / 25)) for step in steps]
     values = [
         (each if step < 0 else seen) * (1 + 0.1 * math.sin(step**2)) for step, each in zip(steps, level, strict=True)
     ]
-    times = [START + 60 * step for step in steps]
+    times = [start + 60 * step for step in steps]
     return Trace(feature, np.array([times, values, *np.outer([0.7, 1.3], level)]))
 
 
@@ -76,19 +81,81 @@ def meter(name="web", **health):
     return made
 
 
+def fleet(count=500, now=None):
+    """Returns the meters, incidents and scored points of a week of four streams, one of which has 40 hosts."""
+    now, random = (now or time.time()) // 60 * 60, np.random.default_rng(0)
+    hosts = [f"web-{number:02}" for number in range(1, 41)]
+
+    def on_host(id, key, start, feature="cpu", usual=21, seen=97, **more):
+        told = {"reasons": [Reason(feature, seen, usual)], "traces": [trace(feature, usual, seen, start)], "step": 60}
+        told |= {"where": [Place("host", key)], "examples": [], "source": None, "group": id}
+        return incident(id=id, stream="hosts", key=key, start=start, feature=feature, **(told | more))
+
+    def on_route(id, start, **more):
+        told = {
+            "reasons": [Reason("status 5xx", 212, 3, True), Reason("request_time", 2.4, 0.061)],
+            "where": [Place("path", "/api/payments", 0.94), Place("upstream", "10.9.0.3", 1.0)],
+            "examples": ['203.0.113.7 - - "POST /api/payments?card=*** HTTP/1.1" 502 157 "-" "Mozilla/5.0" 2.412'],
+            "traces": [trace("status 5xx", 3, 212, start), trace("request_time", 0.061, 2.4, start)],
+            "group": id,
+        }
+        return incident(id=id, stream="shop", key=None, start=start, step=300, **(told | more))
+
+    stored = []
+    for number, start in enumerate(np.sort(now - random.integers(120, 10_000, count) * 60).tolist()):
+        ending = random.choice(["recovered", "adopted", "dismissed"], p=[0.9, 0.05, 0.05]).item()
+        closed = {"end": start + 60 * int(random.integers(2, 40)), "outcome": ending}
+        closed["severity"] = "critical" if random.random() < 0.1 else "warning"
+        what = [("cpu", 21, 97), ("disk_read_bytes", 4e8, 3e10), ("load", 1.2, 14)][number % 3]
+        host = hosts[int(40 * random.random() ** 2)]
+        id = f"{number * 2654435761 % 16**10:010x}"
+        stored.append(on_host(id, host, start, *what, **closed) if number % 10 else on_route(id, start, **closed))
+    readings = [Reading(None, "status 5xx", 180, 3, 0, 14), Reading(None, "request_time", 2.1, 0.06, 0.03, 0.1)]
+    shop = on_route("route", now - 660, severity="critical", group="outage", readings=readings)
+    still_open = [on_host(f"host{n}", hosts[n], now - 780 + 20 * n, group="outage") for n in range(9)]
+    silence = {"reasons": [Reason("seconds without a sample", 110, 60)], "signature": Signature(silent=True)}
+    still_open.append(on_host("silent", "web-33", now - 1030, since=now - 1140, traces=[], **silence))
+    meters = [
+        meter("db"),
+        meter("mail", model_ready=False, problems=("/var/log/mial.log does not exist. Check the path in `input`.",)),
+        meter("hosts", open_incidents=tuple(still_open), series=120),
+        meter("shop", open_incidents=(shop,)),
+    ]
+    for each in meters[0], *meters[2:]:
+        each.last_record, each.records, each.samples = now, 1_204_311, 48_211
+    times = now - np.arange(4 * 1440)[::-1] * 60
+    rhythm = (1 + 0.4 * np.sin(times / 86400 * 2 * np.pi)).repeat(40)[:, None] * [21, 4e8, 1.2]
+    strength = random.normal(0, 0.13, rhythm.shape)
+    strength[-40 * 190 + 16 : -40 * 170 : 40, 1] += 0.6
+    return (
+        meters,
+        [*stored, *still_open, shop],
+        scored(times, hosts, ["cpu", "disk_read_bytes", "load"], strength, rhythm),
+    )
+
+
 @contextlib.contextmanager
-def serving(meters=(), stored=(), vitals=None, scrape=lambda: b"up 1\n", **settings):
+def serving(meters=(), stored=(), points=None, vitals=None, scrape=lambda: b"up 1\n", **settings):
+    """Serves the pages. `points` are those of the stream `hosts`, and the server has the `store`."""
     config = Config(**({"listen": "127.0.0.1:0"} | settings))
-    by_id = {each.id: each for each in stored}
-    server = Server(lambda: config, scrape, lambda: meters, vitals or Vitals(), lambda: stored, by_id.get, dict)
-    with contextlib.closing(server):
-        yield server
+    folder = config.state_dir and Path(config.state_dir)
+    with contextlib.ExitStack() as stack:
+        store, timeline = (stack.enter_context(contextlib.closing(kind(folder))) for kind in (Store, Timeline))
+        streams = {each.stream for each in (*meters, *stored)}
+        store.commit({name: Change(incidents=[each for each in stored if each.stream == name]) for name in streams})
+        if points:
+            timeline.configure({"hosts": []})
+            timeline.add("hosts", [points], time.time())
+            timeline.flush(time.time())
+        server = Server(Daemon(lambda: config, lambda: meters, vitals or Vitals(), store, store, timeline), scrape)
+        server.store = store
+        yield stack.enter_context(contextlib.closing(server))
 
 
-def get(address, path, headers=None, method="GET"):
+def get(address, path, headers=None, method="GET", body=None):
     """The response, with its body as `text`."""
     with contextlib.closing(http.client.HTTPConnection(address, timeout=90)) as connection:
-        connection.request(method, path, headers=headers or {})
+        connection.request(method, path, body, headers=headers or {})
         response = connection.getresponse()
         response.text = response.read().decode()
     return response

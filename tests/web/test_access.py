@@ -1,10 +1,11 @@
+import contextlib
+import re
 import subprocess
-from email.message import Message
 
 import pytest
 
 from monitor.config import Config
-from monitor.web.access import Visit, refusal
+from monitor.web.access import Request, refusal
 from tests.harness import free_port, program, until
 from tests.web.made_up import get, incident, serving
 
@@ -13,11 +14,9 @@ NAMED = {"external_url": "https://Monitor.example/anomalies"}
 
 
 def remedy(peer, host, settings):
-    headers = Message()
-    if host is not None:
-        headers["Host"] = host
+    headers = {} if host is None else {"host": host}
     local = peer if peer in ("127.0.0.1", "::1") else "192.0.2.1"
-    reason = refusal(Visit(peer, local, "HTTP/1.1", headers), Config(**settings))
+    reason = refusal(Request(peer=peer, local=local, headers=headers), Config(**settings))
     return reason and next(setting for setting in ("public_pages", "external_url") if setting in reason)
 
 
@@ -50,24 +49,45 @@ def test_who_gets_the_pages(peer, host, settings, wanted):
 @pytest.mark.parametrize("headers", [{"Host": "other.example"}, {"x-forwarded-for": "192.0.2.7"}])
 def test_refused_visitor_still_gets_the_metrics(headers):
     with serving(stored=[incident()]) as server:
-        paths = "/", "/incidents/3f9a61c2", "/incidents/unknown", "/metrics", "/healthz"
-        assert [get(server.address, path, headers).status for path in paths] == [403, 403, 403, 200, 200]
+        paths = "/", "/incidents", "/incidents/3f9a61c2", "/stream?name=web", "/unknown", "/metrics", "/healthz"
+        assert [get(server.address, path, headers).status for path in paths] == [403] * 5 + [200, 200]
+
+
+def test_only_our_own_form_changes_anything_and_only_once_that_is_turned_on():
+    def post(server, token, **headers):
+        body = f"id=3f9a61c2&label=normal&token={token}"
+        return get(server.address, "/incidents/3f9a61c2", headers, "POST", body).status, server.store.labels()
+
+    with serving(stored=[incident()]) as server:
+        assert "<form" not in get(server.address, "/incidents/3f9a61c2").text
+        assert post(server, server._site._token) == (403, {})
+    with serving(stored=[incident()], page_actions=True) as server:
+        token = re.search(r'name="token" value="(.+?)"', get(server.address, "/incidents/3f9a61c2").text)[1]
+        get(server.address, f"/incidents/3f9a61c2?id=3f9a61c2&label=normal&token={token}")
+        assert post(server, "") == post(server, "%C3%A9") == post(server, token[:-1]) == (403, {})
+        assert post(server, token, **{"Sec-Fetch-Site": "cross-site"}) == (403, {})
+        assert post(server, token, Host="other.example") == (403, {})
+        assert post(server, token) == (303, {"3f9a61c2": "normal"})
+
+
+@contextlib.contextmanager
+def nginx(folder, front, location):
+    folders = " ".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    (folder / "nginx.conf").write_text(
+        f"daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {folders}"
+        f"server {{ listen {front}; proxy_http_version 1.0; {location} }} }}"
+    )
+    process = subprocess.Popen([program("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "stderr"])
+    try:
+        until((folder / "pid").exists)
+        yield
+    finally:
+        process.terminate()
+        process.wait()
 
 
 @pytest.mark.parametrize(("settings", "status"), [({}, 403), (PUBLIC, 200)])
 def test_bare_nginx_proxy_publishes_the_pages_only_when_asked(tmp_path, settings, status):
     front = f"127.0.0.1:{free_port()}"
-    folders = " ".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-    with serving(**settings) as server:
-        (tmp_path / "nginx.conf").write_text(
-            f"daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {folders}"
-            f"server {{ listen {front}; proxy_http_version 1.0;"
-            f"location / {{ proxy_pass http://{server.address}; }} }} }}"
-        )
-        nginx = subprocess.Popen([program("nginx"), "-p", tmp_path, "-c", "nginx.conf", "-e", "stderr"])
-        try:
-            until((tmp_path / "pid").exists)
-            assert (get(front, "/metrics").status, get(front, "/").status) == (200, status)
-        finally:
-            nginx.terminate()
-            nginx.wait()
+    with serving(**settings) as server, nginx(tmp_path, front, f"location / {{ proxy_pass http://{server.address}; }}"):
+        assert (get(front, "/metrics").status, get(front, "/").status) == (200, status)

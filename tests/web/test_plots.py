@@ -1,5 +1,6 @@
 """Whatever the numbers, a plot is drawn, without a warning."""
 
+import re
 from urllib.parse import unquote
 from xml.etree import ElementTree
 
@@ -9,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from monitor.core.incident import Reason, Trace
-from monitor.web import diagnostics, pages, timelines
-from tests.web.made_up import START, incident
+from monitor.web import diagnostics, pages, plots
+from tests.web.made_up import START, incident, trace
 
 pytestmark = pytest.mark.filterwarnings("error")
 finite = st.floats(allow_nan=False, allow_infinity=False)
@@ -22,20 +23,44 @@ def words(plot):
     return [text.text for text in svg.iter("{http://www.w3.org/2000/svg}text")]
 
 
+def places(path):
+    return np.array(re.findall(r"[-\w.]+", re.sub("[MZ]|h0", " ", path)), float).reshape(-1, 2)
+
+
 def test_trace_has_times_of_day_in_utc_and_short_numbers():
-    [_, (_, plot)] = timelines.traces(incident())
-    assert words(plot.narrow) == ["02:00", "02:30", "03:00", "50k", "100k", "150k"]
+    plot = plots.trace(incident(), trace("bytes", 4e8, 3e10))
+    assert [tick.text for tick in plot.across if not tick.minor] == ["02:00", "02:30", "03:00"]
+    assert [tick.text for tick in plot.up] == ["0", "10 G", "20 G", "30 G"]
+    assert len(places(plot.flagged)) == 12
 
 
-@settings(max_examples=40)
+def test_line_breaks_at_a_gap_and_thinning_keeps_a_peak():
+    times = START + 60 * np.r_[0:5000, 6000:9000]
+    values = np.where(times == times[1234], 50, 1)
+    plot = plots.band(plots.Axis(times[0], times[-1]), np.array([times, values, 0 * times, 0 * times + 2]))
+    assert (plot.line.count("M"), plot.band.count("M"), len(places(plot.line)) <= 602) == (2, 2, True)
+    assert places(plot.flagged).tolist() == [[13.71, 5.9]]
+
+
+@settings(max_examples=150)
 @given(
-    st.lists(st.tuples(st.floats(-1e12, 1e12) | st.just(START), anything, anything, anything), min_size=1, max_size=5),
+    st.lists(st.tuples(st.floats(-1e12, 1e12) | st.just(START), anything, anything, anything), max_size=5),
     st.none() | st.just(START),
 )
-def test_any_trace_is_drawn(points, start):
-    trace = Trace("x", np.array(points, float).T)
-    [(_, plot)] = timelines.traces(incident(start=start, traces=[trace]))
-    assert words(plot.wide)
+def test_any_trace_is_drawn_within_its_plot(points, start):
+    plot = plots.trace(incident(start=start), Trace("x", np.array(points, float).reshape(-1, 4).T))
+    assert plot.up
+    assert (np.abs(places(plot.line + plot.band + plot.points + plot.flagged) - 50) <= 50.5).all()
+
+
+@settings(max_examples=60)
+@given(st.lists(st.floats(0, 1e300), min_size=1, max_size=5), st.floats(0, 100), st.booleans())
+def test_any_scores_are_drawn_within_their_plot(scores, threshold, dated):
+    at, score = np.arange(len(scores), dtype=float), np.array(scores)
+    given = {"at": at, "score": score, "threshold": 0 * at + threshold, "flagged": score > threshold}
+    plot = plots.scores(plots.Scores(dated=dated, span=(0, at[-1]), **given))
+    assert len(places(plot.flagged)) == (score > threshold).sum()
+    assert (np.abs(places(plot.line + plot.threshold + plot.flagged) - 50) <= 50).all()
 
 
 @settings(max_examples=60)
