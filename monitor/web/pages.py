@@ -16,7 +16,8 @@ from monitor.outputs.words import amount, duration, lasted, number, period, sent
 from monitor.web import explanation, plots, telling
 from monitor.web.times import moment
 
-_STYLE = (files(__package__) / "templates" / "style.css").read_text(encoding="utf-8")
+_SHEETS = sorted((files(__package__) / "templates").iterdir(), key=lambda file: file.name != "style.css")
+_STYLE = "".join(file.read_text(encoding="utf-8") for file in _SHEETS if file.name.endswith(".css"))
 _STYLE_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
 # It stands in the page itself, so that it also holds for a report that is opened as a file.
 _POLICY = f"default-src 'none'; img-src data:; style-src 'sha256-{_STYLE_HASH}'; base-uri 'none'; form-action 'self'"

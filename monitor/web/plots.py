@@ -46,6 +46,7 @@ class Plot:
     flagged: str = ""  # red dots
     labelled: str = ""  # green ticks along the top
     spans: list[tuple[str, float, float]] = field(default_factory=list)  # each a CSS class, an x and a width
+    marks: list[tuple[str, str]] = field(default_factory=list)  # further paths, each after its CSS class
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -113,7 +114,7 @@ def band(axis: Axis, points: Floats, spans: Sequence[tuple[str, float, float]] =
     points = points.clip(-_LARGEST, _LARGEST)
     kept, runs = _thinned(axis, points[0], points[1])
     x, (value, low, high) = axis.x(points[0, kept]), points[1:, kept]
-    y, up = _vertical(*_range(value, np.concatenate([low, high])))
+    y, up = vertical(*_range(value, np.concatenate([low, high])))
     plot = Plot(axis.ticks(), up, spans=[(kind, *axis.span(start, end)) for kind, start, end in spans])
     _draw_line(plot, x, y(value), runs, flagged=(value < low) | (value > high))
     # A series that pages only for a rise, or only for a fall, has a band with one edge.
@@ -121,7 +122,7 @@ def band(axis: Axis, points: Floats, spans: Sequence[tuple[str, float, float]] =
     for run in _split(runs, ~(np.isnan(low) & np.isnan(high))):
         across = x[run] if len(run) > 1 else x[run] + np.array([-0.3, 0.3])
         run = np.resize(run, len(across))
-        plot.band += _path(np.r_[across, across[::-1]], np.r_[upper[run], lower[run][::-1]]) + "Z"
+        plot.band += path(np.r_[across, across[::-1]], np.r_[upper[run], lower[run][::-1]]) + "Z"
     return plot
 
 
@@ -138,7 +139,7 @@ def scores(series: Scores) -> Plot:
     axis = Axis(*series.span, dated=series.dated)
     score, usual = series.score.clip(0, _LARGEST), max(float(series.threshold.max()), 1)
     top = max(float(np.nanmax(score)), usual)
-    y, up = _vertical(0, 1.1 * top)
+    y, up = vertical(0, 1.1 * top)
     if top > 5 * usual:
 
         def y(values: Floats) -> Floats:
@@ -152,10 +153,10 @@ def scores(series: Scores) -> Plot:
     plot = Plot(axis.ticks(), up, spans=spans)
     kept, runs = _thinned(axis, series.at, score)
     _draw_line(plot, axis.x(series.at[kept]), y(score[kept]), runs, flagged=np.zeros(len(kept), bool))
-    plot.flagged = _dots(axis.x(series.at[series.flagged]), y(score[series.flagged]))
+    plot.flagged = dots(axis.x(series.at[series.flagged]), y(score[series.flagged]))
     changes = np.flatnonzero(np.diff(series.threshold, prepend=np.nan) != 0)
     edges = axis.x([axis.first if series.warm_until is None else series.warm_until, *series.at[changes[1:]], axis.last])
-    plot.threshold = _path(edges.repeat(2)[1:-1], y(series.threshold[changes]).repeat(2))
+    plot.threshold = path(edges.repeat(2)[1:-1], y(series.threshold[changes]).repeat(2))
     plot.labelled = "".join(f"M{x:g} 0v4" for x in np.unique(axis.x(series.labelled).round(1)))
     return plot
 
@@ -184,9 +185,9 @@ def _split(runs: Indices, known: Flags) -> list[Indices]:
 
 def _draw_line(plot: Plot, x: Floats, y: Floats, runs: Indices, flagged: Flags) -> None:
     stretches = _split(runs, np.isfinite(y))
-    plot.line = "".join(_path(x[run], y[run]) for run in stretches if len(run) > 1)
-    plot.points = "".join(_dots(x[run], y[run]) for run in stretches if len(run) == 1 or len(x) <= _FEW)
-    plot.flagged = _dots(x[flagged], y[flagged])
+    plot.line = "".join(path(x[run], y[run]) for run in stretches if len(run) > 1)
+    plot.points = "".join(dots(x[run], y[run]) for run in stretches if len(run) == 1 or len(x) <= _FEW)
+    plot.flagged = dots(x[flagged], y[flagged])
 
 
 def _range(values: Floats, edges: Floats) -> tuple[float, float]:
@@ -200,7 +201,7 @@ def _range(values: Floats, edges: Floats) -> tuple[float, float]:
     return low - margin * bool(low), high + margin
 
 
-def _vertical(low: float, high: float) -> tuple[Callable[[Floats], Floats], list[Tick]]:
+def vertical(low: float, high: float) -> tuple[Callable[[Floats], Floats], list[Tick]]:
     """Returns the function that places values on the vertical axis, and a few round numbers along it."""
 
     def y(values: Floats) -> Floats:
@@ -217,10 +218,11 @@ def _round_step(least: float) -> float:
     return next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor >= least)
 
 
-def _path(x: Floats, y: Floats) -> str:
+def path(x: Floats, y: Floats) -> str:
+    """Returns the path of a line through some places."""
     return "M" + " ".join(f"{across:.2f} {down:.1f}" for across, down in zip(x.tolist(), y.tolist(), strict=True))
 
 
-def _dots(x: Floats, y: Floats) -> str:
-    # A line of no length with round caps is a dot that stays round however the plot is stretched.
+def dots(x: Floats, y: Floats) -> str:
+    """Returns the path of dots. Each is a line of no length with round caps, so it stays round when stretched."""
     return "".join(dict.fromkeys(f"M{a:.2f} {b:.1f}h0" for a, b in zip(x.tolist(), y.tolist(), strict=True) if b == b))
