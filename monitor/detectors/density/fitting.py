@@ -87,8 +87,8 @@ def fit_detector(
         min(calibration.log_p(-np.log10(threshold.rate)), float(seen - 1e-6 * (1 + abs(seen)))),
         "rate",
     )
-    if threshold.epsilon:
-        log_epsilon, source = float(np.log(threshold.epsilon)), "setting"
+    if threshold.given_log_epsilon is not None:
+        log_epsilon, source = threshold.given_log_epsilon, "setting"
     elif labelled and 0 < labelled.anomalous.sum() < len(labelled.x):
         z, log_jacobian = density.scaler.forward(labelled.x)
         log_p = density.mixture.log_density(z)[0] + log_jacobian
