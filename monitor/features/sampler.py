@@ -1,7 +1,11 @@
-"""Records in, samples out: one for each record, window or session."""
+"""Turns records into samples: one for each record, for each window of time, or for each session.
+
+The first records of a log wait until they show how wide its windows should be. After that each record passes the
+watermark, which says where the stream stands, and is counted in a window or a session, until that closes.
+"""
 
 import logging
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 import numpy as np
@@ -11,13 +15,16 @@ from monitor.config.settings import Settings, seconds
 from monitor.core import codec
 from monitor.core.arrays import State
 from monitor.core.frames import stacked
-from monitor.core.records import LABEL, NONE_REJECTED, TIME, Records, Rejected, Samples, Schema
-from monitor.features.projection import Projection, is_grouped, rejected_as
+from monitor.core.masking import Redactor
+from monitor.core.records import LABEL, NONE_REJECTED, ORIGIN, SERIES, TIME, Records, Rejected, Samples, Schema
+from monitor.features.projection import Projection, is_grouped
 from monitor.features.samples import LINES
+from monitor.features.state import EarlyRecords, SamplerState, WindowPlan
+from monitor.features.windows import plan as planning
 from monitor.features.windows.aggregates import CLOSING, Aggregates
-from monitor.features.windows.plan import FIRST_RECORDS, UNDATED_LINES, Plan, Unplanned, plan_windows
 from monitor.features.windows.sessions import Sessions
-from monitor.features.windows.watermark import Stretch, Watermark
+from monitor.features.windows.skew import HOST, Skew
+from monitor.features.windows.watermark import ZONES, Events, Pacing, Watermark, joined
 from monitor.features.windows.windows import Windows
 
 log = logging.getLogger(__name__)
@@ -27,20 +34,26 @@ _GATHERED_BYTES = 3 << 20
 _BACKLOG_BYTES = 16 << 20  # between closings, which cost the same for few records as for many
 _BACKLOG_COUNTS = 15_000  # a flood of new messages takes far more memory than its lines
 _TRICKLE = 200  # records; more at once means that more are coming, or else a tick
+_SETTLING_SECONDS = 1.0  # for what is there already to be read, before the plan is made
 
 
 class Sampler:
-    def __init__(self, settings: Settings, schema: Schema, plan: State | None = None) -> None:
+    def __init__(
+        self, settings: Settings, schema: Schema, plan: WindowPlan | State | None = None, quiet: float = 0.0
+    ) -> None:
+        """A `plan` is that of a model. `quiet` is for how many seconds a live stream has been watched in vain."""
+        self.window_plan: WindowPlan | None = None  # until it is decided, and for good if records are not grouped
+        self.grouped = is_grouped(settings, schema)
+        self.pending = 0  # records that are in no sample yet
         self._settings = settings
         self._projection = Projection(settings, schema)
-        self._grouped = is_grouped(settings, schema)
-        self.plan: State | None = None if self._grouped else {}
-        self.width: float | None = None
-        self.pending = 0
+        self._skew = Skew(Redactor(settings.redact))
         self._labelled = False
-        self._unplanned = Unplanned()
+        self._early: list[EarlyRecords] = []
+        self._first_tick: float | None = None
+        self._quiet = quiet
         self._groups: Windows | Sessions | None = None
-        self._clock = Watermark(0.0)
+        self._watermark = Watermark(Pacing(0.0, 0.0, 0.0, 0.0))
         self._ordinal = 0  # stands in for the time of undated lines
         # Small frames cost as much as large ones, so they gather for as long as that delays nothing.
         self._gathered: list[pl.DataFrame] = []
@@ -49,186 +62,244 @@ class Sampler:
         self._samples: list[Samples] = []
         self._rejected: list[Rejected] = []
         self._nothing = self._no_samples().drop(LABEL)
-        if self._grouped and plan:
-            self._begin(codec.typed(plan, Plan))
+        if self.grouped and plan:
+            self._begin(plan if isinstance(plan, WindowPlan) else codec.typed(plan, WindowPlan))
+
+    @property
+    def plan(self) -> State | None:
+        """The plan as a plain tree, for those who have yet to move to `window_plan`."""
+        return {} if not self.grouped else self.window_plan and msgspec.structs.asdict(self.window_plan)
+
+    @property
+    def width(self) -> float | None:
+        """The seconds in a window, once that is decided, and if samples are windows of time."""
+        plan = self.window_plan
+        return plan.width if plan and plan.timed and not self._settings.session else None
+
+    @property
+    def likely_width(self) -> float | None:
+        """The same, or before it is decided, what the records so far suggest."""
+        if self.window_plan or not self.grouped or self._settings.session:
+            return self.width
+        plan = planning.plan_windows(self._settings.window, planning.early_times(self._early), self._quiet)
+        return plan.width if plan.timed else None
+
+    @property
+    def late(self) -> int:
+        """How many records, in this process, were counted outside their own window."""
+        return self._skew.late
+
+    @property
+    def skew(self) -> float:
+        """The seconds by which the host that is furthest off differs from the stream."""
+        return self._skew.seconds
 
     @property
     def reached(self) -> Mapping[str, float] | None:
-        if not self._grouped or (self._groups and not self._groups.timed):
+        """How far each origin has got in event time, or None if the order of reading does not matter."""
+        if not self.grouped or (self._groups and not self._groups.timed):
             return None
-        if not self._groups:
-            return self._unplanned.reached
-        return {name: origin.clock for name, origin in self._clock.origins.items()}
+        if self._groups:
+            return self._watermark.reached
+        latest = {each.origin: each.frame for each in self._early if each.frame is not None}
+        middles = {name: frame.get_column(TIME).tail(_TRICKLE).median() for name, frame in latest.items()}
+        return {name: middle for name, middle in middles.items() if isinstance(middle, float)}
 
-    def extract(self, records: Records) -> tuple[Samples, Rejected]:
+    def extract(self, records: Records, now: float | None = None) -> tuple[Samples, Rejected]:
+        """Takes records, and returns the samples that are then complete. `now` is the wall clock, if they are live."""
+        if SERIES in records.frame:
+            return records.frame, NONE_REJECTED
         self._labelled |= LABEL in records.frame
-        if not self._grouped:
+        if not self.grouped:
             if records.frame.is_empty():
                 return self._nothing, NONE_REJECTED
             return self._labels_if_any(self._projection.each_alone(self._projection.pick(records.frame))), NONE_REJECTED
         frame = self._projection.pick(records.frame) if len(records.frame) else self._projection.nothing
+        if (hosts := records.frame.get_column("host", default=None)) is not None and hosts.dtype == pl.String:
+            frame = frame.hstack([hosts.alias(HOST)])
+        if ORIGIN in records.frame:
+            self._watermark.bundle(records.frame[ORIGIN].unique())
         self.pending += len(frame)
         if self._groups:
-            self._read(frame, records.origin, records.waiting)
+            self._read(frame, records.origin, records.waiting, now)
         else:
-            self._unplanned.add(frame, records.origin, records.waiting)
-            if self.pending >= FIRST_RECORDS or (self.pending and self._settings.session):
-                self._decide()
+            self._keep_early(EarlyRecords(frame, records.origin, records.waiting))
+            if self.pending >= planning.FIRST_RECORDS or (self.pending and self._settings.session):
+                self._decide(now)
         return self._hand_over()
 
     def ended(self, origin: str) -> None:
+        """Notes that an origin has no more records."""
         if not self._groups:
-            self._unplanned.add(None, origin, ())
+            self._early += [EarlyRecords(None, origin)] * self.grouped
         elif self._groups.timed:
-            self._settle_doubts([origin])
-            self._place(self._clock.end(origin))
+            self._place(self._watermark.end(origin))
 
     def tick(self, now: float, waiting: Sequence[str] = ()) -> tuple[Samples, Rejected]:
-        if not self._groups and self.pending and self._unplanned.is_overdue(now, self._settings.window):
-            self._decide()
-        self._settle_doubts(self._clock.origins)
-        self._close()
+        """Lets time pass with nothing left to read. The reader still holds a record of each `waiting` origin."""
+        if not self._groups and self.pending and self._is_plan_due(now):
+            self._decide(now)
         if self._groups and self._groups.timed:
-            self._place(self._clock.tick(now, self._groups.patience, waiting))
-            self._close(live=True)
+            self._place(self._watermark.settle(now, waiting))
+            self._close()
+            self._watermark.tick(now)
+        self._close(live=True)
         return self._hand_over()
 
     def finish(self) -> tuple[Samples, Rejected]:
+        """Closes all that is open, at the end of the input."""
         if not self._groups and self.pending:
-            self._decide()
-        self._settle_doubts(self._clock.origins)
-        self._close_all()
+            self._decide(None)
+        for origin in list(self._watermark.state.origins):
+            self._place(self._watermark.end(origin))
+        self._close(last=True)
         return self._hand_over()
 
     def redacted(self, samples: Samples) -> Samples:
-        """With their example lines masked, so that they can be stored."""
+        """Masks the example lines of samples, so that they can be stored."""
         return self._projection.redacted(samples)
 
-    def snapshot(self) -> State:
-        if not self._grouped:
-            return {}
+    def snapshot(self) -> SamplerState:
+        """Returns all that is needed to go on after a restart, with its secrets masked."""
+        if not self.grouped:
+            return SamplerState()
         self._add_gathered()
-        self._unplanned.redact(self._projection.redacted)
-        for origin in self._clock.origins.values():
-            origin.held, origin.doubted = (
-                None if lines is None else self._projection.redacted(lines) for lines in (origin.held, origin.doubted)
-            )
-        return {
-            "plan": self.plan,
-            "unplanned": self._unplanned,
-            "clock": self._clock,
-            "groups": self._groups and self._groups.snapshot(),
-            "counts": (self.pending, self._ordinal, self._labelled),
-            "undelivered": ([self.redacted(part) for part in self._samples], self._rejected),
-        }
+        groups = self._groups
+        return SamplerState(
+            plan=self.window_plan,
+            early=[
+                each if each.frame is None else msgspec.structs.replace(each, frame=self.redacted(each.frame))
+                for each in self._early
+            ],
+            first_tick=self._first_tick,
+            quiet=self._quiet,
+            watermark=self._watermark.snapshot(self.redacted),
+            windows=groups.snapshot() if isinstance(groups, Windows) else None,
+            sessions=groups.snapshot() if isinstance(groups, Sessions) else None,
+            pending=self.pending,
+            ordinal=self._ordinal,
+            labelled=self._labelled,
+            samples=[self.redacted(part) for part in self._samples],
+            rejected=list(self._rejected),
+        )
 
-    def restore(self, state: State) -> None:
-        if not self._grouped:
-            return
-        if state["plan"]:
-            self._begin(codec.typed(state["plan"], Plan)).restore(state["groups"])
-            self._clock = codec.typed(state["clock"], Watermark)
-            self._clock.ceiling = np.inf  # We may have been stopped for any length of time.
-        self._unplanned = codec.typed(state["unplanned"], Unplanned)
-        self.pending, self._ordinal, self._labelled = state["counts"]
-        self._samples, self._rejected = state["undelivered"]
+    def restore(self, state: SamplerState | State) -> None:
+        """Goes on from a snapshot."""
+        state = state if isinstance(state, SamplerState) else codec.typed(state, SamplerState)
+        if state.plan:
+            groups = self._begin(state.plan)
+            if isinstance(groups, Windows) and state.windows:
+                groups.restore(state.windows)
+            if isinstance(groups, Sessions) and state.sessions:
+                groups.restore(state.sessions)
+            self._watermark = Watermark(groups.pacing, state.watermark)
+        self._early, self._first_tick, self._quiet = list(state.early), state.first_tick, state.quiet
+        self.pending, self._ordinal, self._labelled = state.pending, state.ordinal, state.labelled
+        self._samples, self._rejected = list(state.samples), list(state.rejected)
 
     def _no_samples(self) -> Samples:
-        if not self._grouped:
+        if not self.grouped:
             return self._projection.each_alone(self._projection.nothing)
         return Aggregates(self._projection).take(pl.DataFrame(schema=CLOSING))
 
-    def _decide(self) -> None:
-        unplanned, self._unplanned = self._unplanned, Unplanned()
-        window = self._settings.window
-        if self._settings.session:
-            plan = Plan(seconds(self._settings.session_idle), 0, timed=unplanned.times().null_count() < self.pending)
+    def _keep_early(self, records: EarlyRecords) -> None:
+        last = self._early[-1] if self._early else None
+        if last and last.frame is not None and (last.origin, last.waiting) == (records.origin, records.waiting):
+            assert records.frame is not None
+            last.frame = joined([last.frame, records.frame]).rechunk()
         else:
-            plan = plan_windows(window, unplanned.times())
+            self._early.append(records)
+
+    def _is_plan_due(self, now: float) -> bool:
+        """Tells whether a live stream has shown its rate, although it has given only a few records."""
+        self._first_tick = min(now, self._first_tick or now)
+        waited, times = now - self._first_tick, planning.early_times(self._early)
+        if waited < _SETTLING_SECONDS:
+            return False
+        if self._settings.window != "auto" or not len(times):
+            return True
+        return max(waited + self._quiet, planning.covered(times)[1]) >= planning.ENOUGH_SECONDS
+
+    def _decide(self, now: float | None) -> None:
+        early, self._early = self._early, []
+        window, times = self._settings.window, planning.early_times(early)
+        # Quiet time counts only if it led up to these records, which it did not if they are from an old log.
+        arrived = self._first_tick or now
+        leads_up = len(times) and arrived and abs(arrived - np.median(times)) < ZONES
+        quiet = self._quiet if leads_up else 0.0
+        if self._settings.session:
+            plan = WindowPlan(seconds(self._settings.session_idle), 0, timed=bool(len(times)))
+        else:
+            plan = planning.plan_windows(window, times, quiet)
             if not plan.timed and window != "auto":
                 log.warning(
-                    f"window is {window}, but the records have no time, so a window is {UNDATED_LINES} of them. "
-                    "Name their time with the setting `time`."
+                    f"window is {window}, but the records have no time, so a window is {planning.UNDATED_LINES} of "
+                    "them. Name their time with the setting `time`."
                 )
-        self._begin(plan)
-        for frame, origin, waiting in unplanned.pieces:
-            if frame is None:
-                self.ended(origin)
+        groups = self._begin(plan)
+        if isinstance(groups, Windows) and quiet >= planning.QUIET_WIDTH:
+            groups.watch_from(float(np.median(times[:15])) - quiet)
+        for each in early:
+            if each.frame is None:
+                self.ended(each.origin)
             else:
-                self._read(frame, origin, waiting)
+                self._read(each.frame, each.origin, each.waiting, now)
 
-    def _begin(self, plan: Plan) -> Windows | Sessions:
-        self.plan = msgspec.structs.asdict(plan)
+    def _begin(self, plan: WindowPlan) -> Windows | Sessions:
+        self.window_plan = plan
         if self._settings.session:
             self._groups = Sessions(self._projection, seconds(self._settings.session_idle), timed=plan.timed)
         else:
             self._groups = Windows(self._projection, plan, keyed=bool(self._settings.key))
-            self.width = plan.width if plan.timed else None
-        self._clock = Watermark(self._groups.far)
+        self._watermark = Watermark(self._groups.pacing)
         return self._groups
 
-    def _read(self, frame: pl.DataFrame, origin: str, waiting: tuple[str, ...]) -> None:
+    def _read(self, frame: pl.DataFrame, origin: str, waiting: tuple[str, ...], now: float | None) -> None:
         assert self._groups
-        if not self._groups.timed:
-            first = max(self._ordinal, self._clock.time)
-            self._ordinal = int(first) + len(frame)
-            frame = frame.with_columns(pl.Series(TIME, np.arange(first, self._ordinal, dtype=np.float64)))
-            origin, waiting = "", ()
-        elif frame.get_column(TIME).has_nulls():
-            detail = "It has no time, unlike the records that this stream began with."
-            self._rejected.append(rejected_as(frame.filter(pl.col(TIME).is_null()), "no_time", detail))
-            frame = frame.drop_nulls(TIME)
-        self._follow(frame, origin, waiting)
+        if self._groups.timed:
+            self._place(self._watermark.read(frame, origin, waiting, now))
+        elif len(frame):
+            first = int(max(self._ordinal, self._watermark.state.time))
+            self._ordinal = first + len(frame)
+            numbered = frame.with_columns(pl.Series(TIME, np.arange(first, self._ordinal, dtype=np.float64)))
+            self._place(iter([self._watermark.count(numbered)]))
         if self._gathered_bytes >= _GATHERED_BYTES or len(self._gathered) >= _GATHERED_FRAMES:
             self._add_gathered()
-        grown = self._groups.tally.size - self._size_at_close
+        grown = self._groups.aggregates.size - self._size_at_close
         if self._backlog_bytes >= _BACKLOG_BYTES or grown >= _BACKLOG_COUNTS or len(frame) < _TRICKLE:
             self._close()
 
-    def _follow(self, frame: pl.DataFrame, origin: str, waiting: tuple[str, ...], *, last: bool = False) -> None:
-        while True:
-            lines, rest = self._clock.until_restart(frame, origin, waiting, last=last)
-            self._place([self._clock.read(lines, origin, waiting)])
-            if rest is None:
-                return
-            self._close_all()
-            self._begin(codec.typed(self.plan, Plan))
-            frame = rest
-
-    def _settle_doubts(self, origins: Container[str]) -> None:
-        for name, origin in list(self._clock.origins.items()):
-            if name in origins and origin.doubted is not None:
-                self._follow(self._projection.nothing, name, (), last=True)
-
-    def _place(self, stretches: Iterable[Stretch]) -> None:
-        for stretch in stretches:
-            if self._groups and len(stretch.frame):
-                frame, rejected = self._groups.place(stretch)
-                self._gathered.append(frame)
-                self._gathered_bytes += frame.estimated_size()
-                self._rejected += rejected
+    def _place(self, events: Events) -> None:
+        for timed in events:
+            assert self._groups
+            if timed is None:
+                self._close(last=True)
+                self._groups.start_again()
+                continue
+            frame, late, rejected = self._groups.place(timed)
+            self._skew.add(timed.frame, timed.times, timed.positions, late, self._watermark.delay)
+            if HOST in frame:
+                frame.drop_in_place(HOST)
+            self._gathered.append(frame)
+            self._gathered_bytes += frame.estimated_size()
+            self._rejected += rejected
 
     def _add_gathered(self) -> None:
         if self._groups and self._gathered:
-            samples, rejected = self._groups.add(stacked(self._gathered), self._clock)
+            samples, rejected = self._groups.add(stacked([joined(self._gathered)]), self._watermark)
             self._backlog_bytes += self._gathered_bytes
             self._gathered, self._gathered_bytes = [], 0
             self._samples += samples
             self._rejected += rejected
 
     def _close(self, *, live: bool = False, last: bool = False) -> None:
-        if self._groups and (last or self._groups.due(self._clock)):
+        if self._groups and (last or self._groups.due(self._watermark)):
             self._add_gathered()
-            self._samples += self._groups.close(self._clock, live=live, last=last)
-            self._backlog_bytes, self._size_at_close = 0, self._groups.tally.size
-
-    def _close_all(self) -> None:
-        for origin in list(self._clock.origins):
-            self._place(self._clock.end(origin))
-        self._close(last=True)
+            self._samples += self._groups.close(self._watermark, live=live, last=last)
+            self._backlog_bytes, self._size_at_close = 0, self._groups.aggregates.size
 
     def _hand_over(self) -> tuple[Samples, Rejected]:
-        samples = self._labels_if_any(pl.concat(self._samples)) if self._samples else self._nothing
+        samples = self._labels_if_any(joined(self._samples)) if self._samples else self._nothing
         rejected = pl.concat(self._rejected) if self._rejected else NONE_REJECTED
         if self._samples or self._rejected:
             self.pending -= int(samples[LINES].sum()) + len(rejected)

@@ -7,6 +7,7 @@ from monitor.core import codec
 from monitor.core.records import KEY, LEVEL, LEVELS, LINE, MESSAGE, NONE_REJECTED, SOURCE, TEXT, TIME, Records, Schema
 from monitor.features.sampler import Sampler
 from monitor.features.samples import LINES
+from monitor.features.state import SamplerState, WindowPlan
 from monitor.formats.logs.messages import gist
 
 T0 = 1_700_006_400.0  # midnight
@@ -14,7 +15,7 @@ DAY = 86400
 
 
 def schema(*numeric, is_log=True):
-    return Schema(format="text", is_log=is_log, time="time", numeric=numeric, dialect={})
+    return Schema(format="text", is_log=is_log, time="time", numeric=numeric)
 
 
 def records(seconds, message="all is well", *, level=None, key=None, **fields):
@@ -42,14 +43,16 @@ def records(seconds, message="all is well", *, level=None, key=None, **fields):
 class Driver:
     """A sampler, and all that it has given. It checks at each step that every record is accounted for."""
 
-    def __init__(self, schema=schema(), plan=None, **settings):  # noqa: B008
+    def __init__(self, schema=schema(), plan=None, quiet=0, **settings):  # noqa: B008
         self.schema, self.settings = schema, Settings(**settings)
-        self.sampler = Sampler(self.settings, schema, plan)
+        self.sampler = Sampler(self.settings, schema, plan, quiet)
         self.parts, self.rejections, self.unaccounted = [], [NONE_REJECTED], 0
 
-    def feed(self, frame, origin="a", waiting=()):
+    def feed(self, frame, origin="a", waiting=(), now=None):
         self.unaccounted += len(frame)
-        return self._keep(*self.sampler.extract(Records(frame, NONE_REJECTED, origin, waiting)))
+        return self._keep(
+            *self.sampler.extract(Records(frame, NONE_REJECTED, origin, waiting), None if now is None else T0 + now)
+        )
 
     def tick(self, *seconds):
         for second in seconds:
@@ -62,10 +65,9 @@ class Driver:
         return self
 
     def restart(self):
-        self.saved = codec.dumps({"plan": self.sampler.plan, "sampler": self.sampler.snapshot()})
-        state = codec.loads(self.saved)
-        self.sampler = Sampler(self.settings, self.schema, state["plan"])
-        self.sampler.restore(state["sampler"])
+        self.saved = codec.dumps(self.sampler.snapshot())
+        self.sampler = Sampler(self.settings, self.schema)
+        self.sampler.restore(codec.typed(codec.loads(self.saved), SamplerState))
         return self
 
     @property
@@ -91,7 +93,7 @@ class Driver:
 
 def minutes(wait=5, **settings):
     """A driver whose one-minute windows are decided already."""
-    return Driver(plan={"width": 60, "wait": wait, "timed": True}, window="1m", **settings)
+    return Driver(plan=WindowPlan(60, wait, timed=True), window="1m", **settings)
 
 
 def in_pieces(driver, frame, cuts):

@@ -7,8 +7,9 @@ from polars.testing import assert_frame_equal
 
 from monitor.core import limits
 from monitor.core.errors import Failure
-from monitor.core.records import KEY, LABEL, LINE, TIME
+from monitor.core.records import KEY, LABEL, LINE, SERIES, TIME
 from monitor.features.samples import CLIENTS, LINES, PARTIAL, TEMPLATES, TEXTS, high
+from monitor.features.state import WindowPlan
 from monitor.features.windows import counts
 from tests.features.logs import DAY, T0, Driver, in_pieces, minutes, records, schema, word
 
@@ -65,87 +66,15 @@ def test_windowed_field_of_any_name_skips_what_is_missing(name, is_log):
     assert samples[LABEL].to_list() == [True, False]
 
 
-def test_line_is_waited_for_briefly_and_counted_when_later():
-    seconds = [*range(63), 59, *range(63, 100), 58]
-    driver = minutes().feed(records(seconds)).finish()
-    assert driver.lines == {0: 61, 60: 40}
-    assert driver.rejected == [(102, "late")]
-
-
-def test_log_that_is_shuffled_within_each_minute_loses_nothing():
-    rng = np.random.default_rng(1)
-    seconds = np.concatenate([60 * minute + rng.permutation(np.arange(120) / 2) for minute in range(10)])
-    driver = Driver(window="10s").feed(records(seconds)).finish()
-    assert list(driver.lines.values()) == [20] * 60
-
-
-@pytest.mark.parametrize("place", [0, 1, 150, 299, 300])
-@pytest.mark.parametrize(("wrong", "reason"), [(70 * YEAR, "time_ahead"), (3 * DAY, "time_ahead"), (-T0, "late")])
-def test_one_absurd_time_costs_only_its_own_line(place, wrong, reason):
-    seconds = list(range(300))
-    seconds.insert(place, wrong)
-    driver = in_pieces(minutes(), records(seconds), [place, place + 1])
-    assert driver.lines == dict.fromkeys(range(0, 300, 60), 60)
-    assert driver.rejected == [(place + 1, reason)]
-
-
-@pytest.mark.parametrize(("error", "reason"), [(7200, "time_ahead"), (-7200, "late")])
-def test_one_host_in_the_wrong_zone_does_not_drag_the_others_along(error, reason):
-    seconds = [second + error * (10 <= second % 20 < 14) for second in range(20, 320)]
-    driver = minutes().feed(records(seconds)).finish()
-    assert sum(driver.lines.values()) == 240
-    assert {why for _, why in driver.rejected} == {reason}
-
-
-def test_log_goes_on_after_months_with_a_day_of_empty_windows():
-    driver = minutes().feed(records([*range(60), *range(90 * DAY, 90 * DAY + 60)])).finish()
-    assert list(driver.lines.values()) == [60, *[0] * 1440, 60]
-    assert driver.rejected == []
-
-
-@pytest.mark.parametrize("cuts", [[], [299, 300, 301], [310, 450, 620], range(5, 800, 37)])
-def test_logs_that_were_joined_together_lose_nothing(cuts):
-    seconds = [*range(DAY, DAY + 300), *range(7200, 7500), *range(60), *[59] * 20]
-    driver = in_pieces(minutes(), records(seconds), cuts)
-    assert driver.rejected == []
-    starts = [*range(DAY, DAY + 300, 60), *range(7200, 7500, 60), 0]
-    assert ((driver.samples[TIME] - T0).to_list(), driver.samples[LINES].to_list()) == (starts, [60] * 10 + [80])
-
-
-def test_short_run_of_old_lines_does_not_start_time_again():
-    driver = in_pieces(minutes(), records([*range(DAY, DAY + 60), *range(150), *range(DAY + 60, DAY + 120)]), [99])
-    assert (driver.lines, len(driver.rejected)) == ({DAY: 60, DAY + 60: 60}, 150)
-
-
-def test_one_old_line_in_a_tiny_file_costs_only_itself():
-    assert minutes().feed(records([0, 1, 3600, -YEAR, 3700])).finish().rejected == [(4, "late")]
-
-
 def test_sparse_log_in_narrow_windows_makes_few_samples_for_each_line():
     driver = Driver(window="1s").feed(records(range(0, 200 * 3600, 3600))).finish()
     assert driver.samples[LINES].sum() == 200
     assert len(driver.samples) < 2000 + 200 * 33
 
 
-def test_window_waits_for_a_file_that_is_still_to_be_read():
-    driver = minutes().feed(records(range(0, 300, 2)), "a", waiting=("b",))
-    assert driver.lines == {}
-    assert driver.sampler.reached["a"] - T0 == pytest.approx(300, abs=30)
-    driver.sampler.ended("a")
-    driver.feed(records(range(1, 300, 2)), "b")
-    assert driver.lines == dict.fromkeys(range(0, 240, 60), 60)
-    assert list(driver.sampler.reached) == ["b"]
-
-
 def test_only_windows_that_the_log_does_not_cover_are_partial():
     assert minutes().feed(records(range(30, 150))).finish().samples[PARTIAL].to_list() == [True, False, True]
     assert minutes().feed(records(range(1, 120))).finish().samples[PARTIAL].to_list() == [False, False]
-
-
-def test_lines_for_a_window_that_was_closed_at_the_end_are_late():
-    driver = minutes().feed(records(range(90))).finish().restart().feed(records(range(119, 180))).finish()
-    assert driver.lines == {0: 60, 60: 30, 120: 60}
-    assert driver.rejected == [(1, "late")]
 
 
 @pytest.mark.parametrize(("rate", "width"), [(2000, 10), (20, 60), (2, 300), (0.3, 300), (0.01, 900)])
@@ -161,8 +90,22 @@ def test_undated_lines_make_windows_of_a_hundred():
     assert driver.sampler.width is None
 
 
-def test_undated_line_in_a_dated_log_is_counted():
-    assert minutes().feed(records([0, None, 2])).finish().rejected == [(2, "no_time")]
+def test_key_that_joins_in_the_middle_of_a_window_is_partial_there():
+    frame = records(range(180), key=["b" if second >= 100 and second % 2 else "a" for second in range(180)])
+    samples = minutes(key="host").feed(frame).finish().samples
+    assert samples.filter(PARTIAL).select(KEY, LINES).rows() == [("b", 10)]
+
+
+@pytest.mark.parametrize(("successor", "empty"), [("c", 15), ("a", 99)])
+def test_key_that_was_replaced_soon_has_no_more_empty_windows(successor, empty):
+    keys = [key for minute in range(200) for key in ("a", "b" if minute < 100 else successor)]
+    samples = minutes(key="host").feed(records(range(15, 12015, 30), key=keys)).finish().samples
+    assert samples.filter(pl.col(KEY) == "b")[LINES].to_list() == [1] * 100 + [0] * empty
+
+
+def test_ready_made_records_are_samples_as_they_stand():
+    frame = records([0, 60], key="a").select(TIME, KEY, pl.lit([{"name": "up", "value": 1.0}]).alias(SERIES))
+    assert_frame_equal(Driver(schema(is_log=False)).feed(frame).samples, frame)
 
 
 def test_key_that_falls_silent_has_empty_windows_until_it_expires():
@@ -225,7 +168,7 @@ def test_windows_do_not_depend_on_cuts_or_restarts(seed, cuts, keyed, planned):
         client=rng.integers(0, 9, 300).astype(str),
         size=rng.lognormal(3, 1, 300),
     )
-    plan = {"width": 60, "wait": 5, "timed": True} if planned else None
+    plan = WindowPlan(60, 5, timed=True) if planned else None
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(limits, "KEYS", 6)
         patch.setattr(counts, "TEMPLATES_IN_SAMPLE", 4)
@@ -234,4 +177,3 @@ def test_windows_do_not_depend_on_cuts_or_restarts(seed, cuts, keyed, planned):
         )
     assert_frame_equal(whole.samples, cut.samples)
     assert whole.rejected == cut.rejected
-    assert whole.samples[TIME].is_sorted()

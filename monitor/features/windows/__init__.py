@@ -1,1 +1,5 @@
-"""Gathers records into windows or sessions: a clock says when one closes, and a tally what it holds."""
+"""Gathers records into tumbling windows of event time, or into sessions.
+
+plan.py chooses the width. clock.py follows the time of one input, and watermark.py says from all of those when a window
+may close. windows.py and sessions.py say which sample a record belongs to, and aggregates.py what a sample holds.
+"""
