@@ -68,7 +68,7 @@ class Sampler:
     @property
     def plan(self) -> State | None:
         """The plan as a plain tree, for those who have yet to move to `window_plan`."""
-        return {} if not self.grouped else self.window_plan and msgspec.structs.asdict(self.window_plan)
+        return msgspec.structs.asdict(self.window_plan) if self.window_plan else None if self.grouped else {}
 
     @property
     def width(self) -> float | None:
