@@ -1,5 +1,6 @@
 import logging
 import os
+import stat
 from pathlib import Path
 
 import click
@@ -34,15 +35,23 @@ def command(inputs: tuple[str, ...], model_file: Path | None, out: Path, choice:
     from monitor.web.digest import Digest
     from monitor.web.report import page
 
-    stream, digest = open_stream(one_stream(choice, inputs, model_file)), Digest()
+    stream = open_stream(one_stream(choice, inputs, model_file))
+    digest = Digest(warms_up=stream.learns)
     for outcome in replay(stream):
         digest.add(outcome)
     with progress("Drawing"):
         html = page(stream, digest).encode()
     try:
-        # It quotes the log, which other users of this machine may not be allowed to read.
-        with open(out, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            file.write(html)
+        _write_privately(out, html)
     except OSError as error:
         raise Failure(f"Cannot write {out}: {error.strerror}. Give --out another path.") from None
     log.info("Wrote %s: %s anomalies and %s incidents.", out, f"{digest.anomalies:,}", f"{digest.incident_count:,}")
+
+
+def _write_privately(path: Path, data: bytes) -> None:
+    """The page quotes the log, which other users of this machine may not be allowed to read."""
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+        if stat.S_ISREG(os.fstat(file.fileno()).st_mode):  # and not, say, /dev/stdout
+            os.fchmod(file.fileno(), 0o600)
+            file.truncate()
+        file.write(data)

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from monitor.core.arrays import Flags, Floats
+from monitor.core.arrays import Flags, Floats, Indices
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,9 +30,9 @@ class Confusion(msgspec.Struct, frozen=True, kw_only=True):
     true_negatives: int
 
     @classmethod
-    def of(cls, flagged: Flags, anomalous: Flags) -> "Confusion":
-        """Counts the verdicts against the labels."""
-        quiet, missed, false, caught = np.bincount(2 * flagged + anomalous, minlength=4).tolist()
+    def of(cls, flagged: Flags, anomalous: Flags, counts: Indices | None = None) -> "Confusion":
+        """Counts the verdicts against the labels. `counts` says how many samples each stands for, if not one."""
+        quiet, missed, false, caught = np.bincount(2 * flagged + anomalous, counts, 4).astype(int).tolist()
         return cls(
             precision=caught / max(1, caught + false),
             recall=caught / max(1, caught + missed),

@@ -16,7 +16,7 @@ from tests.web.made_up import incident
 
 def digested(score, label=None, cuts=()):
     number = np.arange(len(score))
-    verdicts = pl.DataFrame({"time": 60.0 * number, "score": score, "anomaly": score > 3})
+    verdicts = pl.DataFrame({"time": 60.0 * number, "score": score, "log_p": -(score**3), "anomaly": score > 3})
     samples = pl.DataFrame({"x": number} | ({} if label is None else {LABEL: label}))
     digest = Digest()
     for start, end in itertools.pairwise([0, *sorted(cuts), len(score)]):
@@ -57,9 +57,23 @@ def test_rates_are_scikit_learns():
     def theirs(flagged):
         return pytest.approx([rate(label, flagged) for rate in (precision_score, recall_score, f1_score)])
 
-    assert list(hits.actual().values()) == theirs(score > 3)
-    for threshold, *rates in hits.curves().gather_every(100).iter_rows():
+    actual = hits.actual()
+    assert [actual.precision, actual.recall, actual.f1] == theirs(score > 3)
+    for threshold, *rates in hits.curves().drop("low", "high").gather_every(100).iter_rows():
         assert rates == theirs(score >= threshold)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_best_threshold_is_short_and_gives_its_f1(seed):
+    score, label = labelled(500 + 3_000 * seed)
+    best = digested(score, label).hits.best()
+    assert f1_score(label, -(score**3) < best.log_epsilon) == pytest.approx(best.f1)
+    assert len(str(best.log_epsilon)) < 10
+
+
+def test_anomalies_that_are_all_extreme_do_not_give_a_blind_threshold():
+    score = np.append(np.linspace(0, 2, 100), [100.0] * 5)
+    assert -5_000 < digested(score, score > 50).hits.best().log_epsilon < -8
 
 
 def test_highest_incidents_are_kept_and_all_are_counted():

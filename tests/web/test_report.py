@@ -1,15 +1,19 @@
 """The `report` command, from the input to what Chromium shows."""
 
+import json
+import re
 import stat
 
 import numpy as np
 import polars as pl
 import pytest
+import yaml
 
 from tests.harness import call, results
 from tests.web.made_up import access_log
 
 ODD_NAME = "<b>$x$</b>"
+SETS = "--set=model.kind=multivariate", "--set=model.clusters=2", "--set=model.transform.latency=log"
 
 
 def write_rows(path, n, faults=0):
@@ -21,7 +25,7 @@ def write_rows(path, n, faults=0):
         ODD_NAME: 2 * cpu + random.normal(0, 2, n),
         "latency": random.lognormal(0, 1, n),
         "cores": np.full(n, 8),
-        "label": label.astype(int),
+        "label": [1 if each else None for each in label],  # a sample with no label is normal
     }
     pl.DataFrame(columns).write_csv(path)
     return path
@@ -30,14 +34,16 @@ def write_rows(path, n, faults=0):
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fit")
-    sets = "--set=model.kind=multivariate", "--set=model.clusters=2", "--set=model.transform.latency=log"
-    call("fit", write_rows(folder / "train.csv", 2_000), "--model", folder / "model", *sets)
+    call("fit", write_rows(folder / "train.csv", 2_000), "--model", folder / "model", *SETS)
     return folder / "model"
 
 
 def test_report_on_a_fit_has_every_plot_and_the_figures_of_evaluate(browser, tmp_path, model):
     rows, out = write_rows(tmp_path / "rows.csv", 1_000, faults=40), tmp_path / "fit.html"
+    out.write_text("an older and longer report " * 50_000)
+    out.chmod(0o644)
     assert call("report", rows, "--model", model, "--out", out).stdout == ""
+    assert "older and longer" not in out.read_text()
     assert stat.S_IMODE(out.stat().st_mode) == 0o600
     browser.open(out.as_uri(), 360)
     browser.open(out.as_uri())
@@ -58,6 +64,35 @@ def test_report_on_a_fit_has_every_plot_and_the_figures_of_evaluate(browser, tmp
     [theirs], ours = results("evaluate", rows, "--model", model, "--json"), browser.facts("#labels")
     for name in "Precision", "Recall", "F1":
         assert ours[name] == f"{theirs[name.lower()]:.3f}"
+    assert theirs["precision"] < 1
+
+
+def test_the_recommended_threshold_gives_the_promised_f1(browser, tmp_path, model):
+    rows, out = write_rows(tmp_path / "rows.csv", 1_000, faults=40), tmp_path / "fit.html"
+    call("report", rows, "--model", model, "--out", out)
+    browser.open(out.as_uri())
+    [pasted], promised = browser.texts("#labels .command"), browser.facts("#labels")["Best F1 in hindsight"]
+    call("fit", model.with_name("train.csv"), "--model", tmp_path / "better", *SETS, *pasted.split())
+    [figures] = results("evaluate", rows, "--model", tmp_path / "better", "--json")
+    assert f"{figures['f1']:.3f}" == promised != browser.facts("#labels")["F1"]
+
+
+def test_skewed_features_among_many_come_first_with_a_setting_that_works(browser, tmp_path):
+    random, rows, model = np.random.default_rng(0), tmp_path / "rows.csv", tmp_path / "model"
+    columns = {f"f{number}": random.normal(50, 3, 1_500) for number in range(97)}
+    skewed = {"on": random.lognormal(0, 1, 1_500), "a: b": random.normal(9, 2, 1_500) ** 3}
+    pl.DataFrame(columns | skewed).write_csv(rows)
+    call("fit", rows, "--model", model, "--set=model.kind=gaussian", "--set=model.pca=90")
+    call("report", rows, "--model", model, "--out", tmp_path / "out.html")
+    browser.open((tmp_path / "out.html").as_uri())
+    assert browser.plots("#features")[:4:2] == ["Histogram of on", "Histogram of a: b"]
+    assert re.fullmatch(r"9\d\.\d% by 90 of 99 components", browser.facts("#model")["Variance kept"])
+    pasted = yaml.safe_load(browser.all("#features .command")[0].text)
+    assert pasted == {"model": {"transform": {"on": "log", "a: b": 0.333}}}
+    pasted["model"]["kind"] = "gaussian"
+    (tmp_path / "config.yaml").write_text(json.dumps({"streams": {"rows": pasted}}))
+    [fitted] = results("fit", rows, "--model", model, "--config", tmp_path / "config.yaml", "--json")
+    assert list(fitted["transforms"]) == ["on", "a: b"]
 
 
 def test_report_on_many_rows_stays_small(tmp_path, model):
@@ -72,8 +107,8 @@ def test_backtest_of_a_log_shows_the_incidents_of_score_without_secrets(browser,
     browser.open(out.as_uri())
     starts = [each["start"][:19].replace("T", " ") for each in results("score", "--incidents", log)]
     assert [when[:19] for when in browser.texts(".row .when")] == starts
+    browser.open(out.as_uri(), look="print")
     [fault] = [each for each in browser.all("details") if "status 5xx" in each.text]
-    fault.click()
     assert 'GET /pay?card=*** HTTP/1.1" 502' in fault.text
     assert "status 5xx against its expected range" in browser.plots("details[open]")
     assert "hunter2" not in out.read_text()

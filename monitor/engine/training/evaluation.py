@@ -52,6 +52,17 @@ def require_labels(samples: Samples, settings: Settings) -> None:
         )
 
 
+def compared(samples: Samples, verdicts: Verdicts) -> pl.DataFrame:
+    """Returns `label`, `flagged`, `score` and `log_p` for each sample. `evaluate` and `report` both count these.
+
+    A sample with no label is normal, and one that could not be scored is not flagged.
+    """
+    label = samples[LABEL].fill_null(False) if LABEL in samples else pl.repeat(False, len(samples), eager=True)
+    return verdicts.select(
+        label.alias("label"), pl.col("anomaly").fill_null(False).alias("flagged"), pl.col("score").fill_null(0), "log_p"
+    )
+
+
 def evaluate(model: Model, settings: Settings, parts: Iterable[Samples], *, explain: bool = False) -> Evaluation:
     """Samples that a series cannot score yet count as not flagged. With `explain`, the misses get reasons."""
     judge, explainer = Judge("evaluation", settings), _explainer(model, settings) if explain else None
@@ -61,9 +72,8 @@ def evaluate(model: Model, settings: Settings, parts: Iterable[Samples], *, expl
     for samples in parts:
         require_labels(samples, settings)
         verdicts = judge.judge(samples, None).verdicts
-        truth, flagged = samples[LABEL].fill_null(False), verdicts["anomaly"].fill_null(False)
-        score = verdicts["score"].fill_null(0)
-        results.append(pl.DataFrame([truth, flagged, score]))
+        results.append(compared(samples, verdicts).drop("log_p"))
+        truth, flagged, score = results[-1]
         false_alarms = _worst(false_alarms, verdicts.filter(flagged & ~truth), descending=True)
         missed = (truth & ~flagged).arg_true()
         missed = missed[score[missed].arg_sort()].head(WORST).sort()
