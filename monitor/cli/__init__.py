@@ -22,6 +22,7 @@ COMMANDS = (
     "report",
     "check",
     "incidents",
+    "explain",
     "label",
     "pause",
     "models",
