@@ -12,6 +12,8 @@ try:
 except ImportError:
     raise unittest.SkipTest("confluent-kafka is not installed") from None
 
+FIND_COORDINATOR, INIT_PRODUCER_ID = 10, 22  # kinds of request
+
 
 def _library():
     """The copy that confluent-kafka has loaded. Its Python side cannot take a mock broker down."""
@@ -54,6 +56,27 @@ class Cluster:
         finally:
             for broker in 1, 2, 3:
                 self.mock("broker_set_up", broker)
+
+    @contextlib.contextmanager
+    def refusing(self, request, error):
+        """Answers every request of one kind with an error, as a broker does when an ACL is missing."""
+        errors = (ctypes.c_int * 1000)(*[error] * 1000)
+        self.mock("push_request_errors_array", ctypes.c_int16(request), ctypes.c_size_t(len(errors)), errors)
+        try:
+            yield
+        finally:
+            self.mock("clear_request_errors", ctypes.c_int16(request))
+
+    @contextlib.contextmanager
+    def frozen(self):
+        """The brokers keep their connections, and answer nothing."""
+        for broker in 1, 2, 3:
+            self.mock("broker_set_rtt", broker, 600_000)
+        try:
+            yield
+        finally:
+            for broker in 1, 2, 3:
+                self.mock("broker_set_rtt", broker, 0)
 
     def topic(self, partitions=4):
         name = f"anomaly-monitor-test-{uuid.uuid4().hex[:8]}"

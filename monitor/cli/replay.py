@@ -12,7 +12,7 @@ from monitor.core.outcome import Outcome
 from monitor.core.records import DROPPED_ON_PURPOSE
 from monitor.engine.stream import Stream
 from monitor.outputs.rejections import Rejections
-from monitor.sources.gathering import gathered
+from monitor.sources.scheduling import gathered
 from monitor.state.model_file import Job, Model
 
 log = logging.getLogger(__name__)
@@ -70,6 +70,6 @@ def replay(stream: Stream) -> Iterator[Outcome]:
 
 def _outcomes(stream: Stream) -> Iterator[Outcome]:
     read = chunks(stream.settings.input, stream.settings, lambda: stream.pipeline.reached, "Scoring")
-    while some := gathered(lambda: next(read, None), stream.batch_chunks):
+    while some := gathered(read, stream.batch_chunks):
         yield from map(stream.feed, some)
     yield stream.finish()

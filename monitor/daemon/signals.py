@@ -1,4 +1,4 @@
-"""Signals as flags, and a sleep that a signal, a thread or an input can cut short."""
+"""Turns signals into flags, and gives the loop a sleep that a signal, a thread or an input can cut short."""
 
 import contextlib
 import os
@@ -8,6 +8,8 @@ from collections.abc import Iterable
 
 
 class Signals:
+    """Uses the self-pipe trick, so that no signal is missed between a check and the sleep."""
+
     def __init__(self) -> None:
         self.stop = False
         self.reload = False
@@ -23,10 +25,12 @@ class Signals:
             self.stop = True
 
     def wake(self) -> None:
+        """Ends the present or the next sleep. Any thread may call it."""
         with contextlib.suppress(BlockingIOError):
             os.write(self._waker, b"\0")
 
     def sleep(self, seconds: float, descriptors: Iterable[int] = ()) -> None:
+        """Sleeps until the time is up, it is woken, or one of the descriptors can be read."""
         watched = select.poll()
         for descriptor in self._woken, *descriptors:
             watched.register(descriptor, select.POLLIN)

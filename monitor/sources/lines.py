@@ -1,70 +1,102 @@
-"""Cuts an origin's bytes into whole, numbered lines of UTF-8."""
+"""Cuts an origin's bytes into whole, numbered lines of UTF-8, and tells text from what is not."""
 
 import codecs
+import re
 from typing import Any, Self
-
-import msgspec
 
 from monitor.core import limits
 from monitor.core.errors import Failure, Misuse
 from monitor.core.records import Chunk
+from monitor.sources.state import LinePosition
 
 WINDOW = limits.LINE_BYTES + 1
 """The most that is cut at once. No whole line in it can be too long, so none has to be measured."""
 
-_PACKED = {
-    b"\x1f\x8b": "gzip",
-    b"BZh91AY": "bzip2",
-    b"\xfd7zXZ": "xz",
-    b"\x28\xb5\x2f\xfd": "zstd",
-    b"PK\x03\x04": "zip",
-}
+_SIGNATURES = re.compile(
+    rb"(?P<gzip>\x1f\x8b)|(?P<bzip2>BZh[1-9](?:1AY&SY|\x17rE8P))|(?P<xz>\xfd7zXZ)|(?P<zip>PK\x03\x04)"
+    rb"|(?P<zstd>\x28\xb5\x2f\xfd|\x50\x2a\x4d\x18)|(?P<lz4>\x04\x22\x4d\x18)"
+)
+_CONTROLS = re.compile(rb"\0+|[\x01-\x07\x0e-\x1a\x1c-\x1f]")
+_HEAD_BYTES = 4096
 
 
-class Lines(msgspec.Struct):
+class NotText(Failure):
+    """An origin holds no lines. That is an error where it was named, and expected in a directory such as /var/log."""
+
+
+def compression_of(head: bytes) -> str | None:
+    """Returns the name of the compression that a file's first bytes announce."""
+    match = _SIGNATURES.match(head)
+    return match.lastgroup if match else None
+
+
+def is_binary(head: bytes) -> bool:
+    """Returns whether a file's first bytes are not text.
+
+    A run of NULs counts as one control character, since a crash or a truncation can leave one in a log.
+    """
+    head = head.lstrip(b"\0")[:_HEAD_BYTES]
+    if not (nuls := head.count(0)):
+        return False
+    controls = len(_CONTROLS.findall(head))
+    return controls > max(1, 2 * head.count(b"\n"), (len(head) - nuls) // 50)
+
+
+def _is_utf16(head: bytes) -> bool:
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return True
+    return re.match(rb"\0?(?:[\t\n\r -~]\0){16}", head) is not None
+
+
+class Lines:
     """It holds no text: what `cut` leaves unused is offered again, with more behind it."""
 
-    encoding: str
-    count: int = 0
-    newline: str = "\n"
-    skipping: bool = False  # inside a line that was too long
+    def __init__(self, position: LinePosition) -> None:
+        self.position = position
 
     @classmethod
-    def of(cls, encoding: str) -> Self:
+    def of(cls, encoding: str, count: int = 0) -> Self:
+        """Returns a cutter for a new origin, or raises Misuse if the encoding is unknown."""
         try:
             "\n".encode(encoding)
         except (LookupError, UnicodeError):
             raise Misuse(f"encoding is {encoding!r}, which is unknown. Give one such as latin-1 or utf-16.") from None
-        return cls(codecs.lookup(encoding).name.removesuffix("-sig"))
+        return cls(LinePosition(codecs.lookup(encoding).name.removesuffix("-sig"), count))
 
     def recode(self, encoding: str) -> None:
-        """The setting may have changed. A byte order that was found stays."""
-        if self.encoding.removesuffix("-be").removesuffix("-le") != (name := self.of(encoding).encoding):
-            self.encoding = name
+        """Follows a change of the setting. A byte order that was found stays."""
+        name = self.of(encoding).position.encoding
+        if self.position.encoding.removesuffix("-be").removesuffix("-le") != name:
+            self.position.encoding = name
 
     def check(self, source: str, head: bytes) -> None:
-        """Refuses an origin whose first bytes show that no line of it could be read."""
-        for signature, name in _PACKED.items():
-            if head.startswith(signature):
-                raise Failure(f"{source} is packed with {name}. Unpack it first, or give it as a gzip file.")
-        if self.encoding == "utf-8" and head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise Failure(f"{source} is in UTF-16, not UTF-8. Set encoding to utf-16.")
+        """Raises Failure if an origin's first bytes show that no line of it could be read."""
+        if name := compression_of(head):
+            raise NotText(f"{source} is packed with {name}. Unpack it first, or give a gzip, xz, bzip2 or zstd file.")
+        if self.position.encoding.startswith(("utf-16", "utf-32")):
+            return
+        if _is_utf16(head):
+            name = "utf-16-be" if head[0] == 0 else "utf-16"
+            raise Failure(f"{source} is in UTF-16, not {self.position.encoding.upper()}. Set encoding to {name}.")
+        if is_binary(head):
+            raise NotText(f"{source} is a binary file, not text. Give a log or a table.")
 
     def cut(self, raw: bytes | bytearray, span: range, *, final: bool) -> tuple[bytes, int]:
-        """The whole lines in a span of at most WINDOW bytes, and how many of those bytes are done with."""
+        """Returns the whole lines in a span of at most WINDOW bytes, and how many of those bytes are done with."""
+        state = self.position
         view = memoryview(raw)[span.start : span.stop]  # so that the lines are copied only once
-        if self.encoding in ("utf-16", "utf-32"):
+        if state.encoding in ("utf-16", "utf-32"):
             if len(view) < 4 and not final:
                 return b"", 0
-            self.encoding += "-be" if bytes(view[:4]).startswith("\ufeff".encode(f"{self.encoding}-be")) else "-le"
-        newline = self.newline.encode(self.encoding)
+            state.encoding += "-be" if bytes(view[:4]).startswith("\ufeff".encode(f"{state.encoding}-be")) else "-le"
+        newline = state.newline.encode(state.encoding)
         width = len(newline)
         aligned = len(view) if final else len(view) - len(view) % width
-        if self.skipping:
+        if state.skipping:
             end = _end_of_line(raw, span, newline, last=False)
-            self.skipping = not end
+            state.skipping = not end
             return b"", end or aligned
-        if not self.count and width == 1 and bytes(view[:1]) == b"\0":
+        if not state.count and width == 1 and bytes(view[:1]) == b"\0":
             # A writer that does not append leaves a hole where its file was truncated.
             return b"", len(view) - len(bytes(view).lstrip(b"\0"))
 
@@ -72,21 +104,23 @@ class Lines(msgspec.Struct):
             return self._utf8(bytes(view[:end])), end
         if not view or (len(view) < WINDOW and not final):
             return b"", 0
-        if not self.count and _end_of_line(raw, span, "\r".encode(self.encoding), last=False):
-            self.newline = "\r"  # as spreadsheets on a Mac save it
+        if not state.count and _end_of_line(raw, span, "\r".encode(state.encoding), last=False):
+            state.newline = "\r"  # as spreadsheets on a Mac save it
             return self.cut(raw, span, final=final)
-        data, self.skipping = self._utf8(bytes(view)), len(view) == WINDOW
-        return (data[:WINDOW].ljust(WINDOW) if self.skipping else data) + b"\n", aligned
+        data, state.skipping = self._utf8(bytes(view)), len(view) == WINDOW
+        return (data[:WINDOW].ljust(WINDOW) if state.skipping else data) + b"\n", aligned
 
     def chunk(self, source: str, origin: str, data: bytes, **more: Any) -> Chunk:
-        """Numbers the lines that `cut` gave."""
-        chunk = Chunk(source, origin, self.count + 1, data, **more)
-        self.count += chunk.lines
+        """Numbers the lines that `cut` gave, and returns them as a chunk."""
+        state = self.position
+        chunk = Chunk(source, origin, state.count + 1, data, **more)
+        state.count += chunk.lines
         return chunk
 
     def _utf8(self, raw: bytes) -> bytes:
-        data = raw if self.encoding == "utf-8" else raw.decode(self.encoding, "replace").encode(errors="replace")
-        return data if self.newline == "\n" else data.replace(b"\r", b"\n")
+        state = self.position
+        data = raw if state.encoding == "utf-8" else raw.decode(state.encoding, "replace").encode(errors="replace")
+        return data if state.newline == "\n" else data.replace(b"\r", b"\n")
 
 
 def _end_of_line(raw: bytes | bytearray, span: range, newline: bytes, *, last: bool) -> int:

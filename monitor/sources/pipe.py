@@ -1,4 +1,4 @@
-"""Standard input, and named pipes. What has been read of them cannot be read again."""
+"""Reads standard input and named pipes. What has been read of them cannot be read again."""
 
 import contextlib
 import fcntl
@@ -12,11 +12,12 @@ import time
 from collections.abc import Iterator
 
 from monitor.core import limits
-from monitor.core.arrays import State
 from monitor.core.errors import Failure
 from monitor.core.records import Chunk
-from monitor.sources import names
+from monitor.sources.files import names
 from monitor.sources.lines import WINDOW, Lines
+from monitor.sources.source import STDIN
+from monitor.sources.state import PipePosition
 
 log = logging.getLogger(__name__)
 
@@ -24,10 +25,15 @@ HALF_LINE_WAIT = 0.5
 REFILL_WAIT = 0.005  # a writer that had filled the pipe needs a moment to fill it again
 
 
-class Pipe:
-    """Ends when its writers have closed it. It owns its descriptor."""
+def is_anonymous(spec: str) -> bool:
+    """Returns whether an input is a pipe that can have no other writer later, such as the shell's <(command)."""
+    return spec in (STDIN, "/dev/stdin") or (spec.startswith("/dev/fd/") and not os.path.isfile(spec))
 
-    def __init__(self, source: str, fd: int, encoding: str, saved: State | None = None) -> None:
+
+class Pipe:
+    """A pipe that ends when its writers have closed it. It owns its descriptor."""
+
+    def __init__(self, source: str, fd: int, encoding: str, saved: PipePosition | None = None) -> None:
         self.origin = source
         self.fd = fd
         self.unread = 0
@@ -38,23 +44,25 @@ class Pipe:
         self._closed = self._flooded = False
         status = os.fstat(fd)
         self.inode = status.st_ino if stat.S_ISFIFO(status.st_mode) else None
-        if saved and self.inode and saved["inode"] == self.inode:
-            self.lines.count, self.lines.skipping = saved["lines"], saved["skipping"]
+        if saved and self.inode and saved.inode == self.inode:
+            self.lines.position.count, self.lines.position.skipping = saved.lines, saved.skipping
         # A larger pipe gives larger chunks, and keeps its writer going while we are busy.
         with contextlib.suppress(OSError, AttributeError):
             if fcntl.fcntl(fd, fcntl.F_GETPIPE_SZ) < limits.CHUNK_BYTES:
                 fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, limits.CHUNK_BYTES)
 
     @staticmethod
-    def open(spec: str, encoding: str, saved: State | None = None) -> "Pipe":
+    def open(spec: str, encoding: str, saved: PipePosition | None = None) -> "Pipe":
+        """Opens standard input or a path, or raises Failure."""
         try:
-            if spec in (names.STDIN, "/dev/stdin"):
+            if spec in (STDIN, "/dev/stdin"):
                 return Pipe("stdin", os.dup(0), encoding, saved)
             return Pipe(names.shown(spec), os.open(spec, os.O_RDONLY), encoding, saved)
         except OSError as error:
             raise Failure(names.cannot_read(spec, error)) from None
 
     def look(self) -> None:
+        """Updates `unread`."""
         if not self.ended and not self.unread and self._ready(0):
             self.unread = max(1, self._buffered())
 
@@ -65,6 +73,7 @@ class Pipe:
         self._fill(WINDOW, seconds)
 
     def read(self, now: float | None) -> Chunk | None:
+        """Returns the whole lines that have come, without waiting for more."""
         self._fill(WINDOW, REFILL_WAIT * self._flooded)
         chunk = self._cut(now, final=self._closed)
         self._flooded = bool(chunk and chunk.is_full and not self.ended)
@@ -72,7 +81,7 @@ class Pipe:
         return chunk
 
     def drain(self, now: float) -> Iterator[Chunk]:
-        """What the pipe holds now, and the rest of a line that is under way."""
+        """Yields what the pipe holds now, and the rest of a line that is under way."""
         left = self._buffered() if self.inode else 0
         while not self.ended:
             left -= (taken := self._fill(left, 0))
@@ -87,14 +96,17 @@ class Pipe:
             if chunk := self._cut(now, final=self._closed):
                 yield chunk
         if self._held and not self._put_back():
-            log.warning("%s: line %d was only half written when we stopped.", self.origin, self.lines.count + 1)
+            line = self.lines.position.count + 1
+            log.warning("%s: line %d was only half written when we stopped.", self.origin, line)
             if chunk := self._cut(now, final=True):
                 yield chunk
 
-    def snapshot(self) -> State:
-        return {"inode": self.inode, "lines": self.lines.count, "skipping": self.lines.skipping}
+    def position(self) -> PipePosition:
+        """Returns what lets its line numbers go on after a restart."""
+        return PipePosition(inode=self.inode, lines=self.lines.position.count, skipping=self.lines.position.skipping)
 
     def close(self) -> None:
+        """Closes its descriptor."""
         os.close(self.fd)
 
     def _writers_left(self) -> None:
@@ -148,9 +160,9 @@ class Pipe:
 
 
 class NamedPipe(Pipe):
-    """Outlives its writers."""
+    """A pipe that outlives its writers."""
 
-    def __init__(self, path: str, encoding: str, saved: State | None = None) -> None:
+    def __init__(self, path: str, encoding: str, saved: PipePosition | None = None) -> None:
         super().__init__(names.shown(path), os.open(path, os.O_RDONLY | os.O_NONBLOCK), encoding, saved)
         self._path = path
 

@@ -142,9 +142,9 @@ class Source(Protocol):
     def close(self) -> None:
         """Lets go of all that it holds, within seconds."""
 
-    def past(self, reached: Reached) -> Iterator[Payload]:
-        """Yields what a new stream learns before it goes live. It is asked for more only while `status.rest` is 0."""
-        return iter(())
+    def past(self, reached: Reached) -> Iterator[Payload] | None:
+        """Returns what a new stream learns before it goes live, if anything. It is read while `status.rest` is 0."""
+        return None
 
     def commit(self, shard: Shard, checkpoint: Mapping[str, object], *, delivered: bool) -> None:
         """Keeps the checkpoint of a shard that was assigned with `stored`, for its next owner.

@@ -58,6 +58,7 @@ class PrometheusPosition(Struct, frozen=True, kw_only=True):
 
     time: float
     lines: int = 0  # the records handed out
+    key: str | None = None  # the label whose values are the stream's keys
 
 
 class SourcePosition(Struct, frozen=True, kw_only=True):
@@ -66,7 +67,8 @@ class SourcePosition(Struct, frozen=True, kw_only=True):
     files: list[FilePosition] = []
     followed_since: dict[str, float] = {}  # by input: files that were rotated before then are not read
     files_opened: int = 0  # numbers the origins
+    archives: dict[str, str] = {}  # by the path of a log: the other directory that it is rotated into
     pipes: dict[str, PipePosition] = {}  # by input, or by path
-    journals: dict[str, JournalPosition] = {}  # by input
+    journals: dict[str, JournalPosition] = {}  # by input, and for a directory also by input and writer
     kafka: KafkaPosition | None = None
     prometheus: PrometheusPosition | None = None

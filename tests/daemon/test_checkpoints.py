@@ -19,4 +19,4 @@ def test_label_given_while_its_incident_is_open_does_not_cover_all_that_follows(
             checkpoints.note([incident])
             checkpoints.save({"s": runner}, 0)
             store.label("i", "normal", 1)
-    assert runner.teach.call_args.args[0]["i"].incident.end == 2.0
+    assert runner.set_feedback.call_args.args[0]["i"].incident.end == 2.0

@@ -142,11 +142,13 @@ def test_kafka_worker_that_joins_takes_partitions_with_their_state(fleet, unbrok
 
 
 def test_kafka_worker_that_leaves_hands_over_with_no_repeat(fleet, unbroken):
-    first, second = fleet.start(), fleet.start()
+    first, second = fleet.start("--state-dir", state := fleet.folder / "state"), fleet.start()
     until(lambda: holds(first) == holds(second) == 2)
     fleet.send(0, HALF)
     judged(first, HALF * 2)
     assert (first.reach("incident_open", 2), first.stop()) == (2, 0)
+    outcomes = [incident["outcome"] for incident in results("incidents", "--state-dir", state)]
+    assert (outcomes.count("ended"), outcomes.count(None)) == (2, 0)
     second.reach("incident_open", 4)
     fleet.send(HALF, MINUTES)
     finish(fleet, unbroken)
@@ -178,6 +180,20 @@ def test_kafka_broker_that_goes_away_and_comes_back_loses_nothing(fleet, unbroke
     fleet.send(HALF, MINUTES)
     finish(fleet, unbroken)
     until(lambda: worker.metric("unreadable_inputs") == 0)
+
+
+def test_kafka_worker_reloads_and_stops_while_its_brokers_are_frozen(tmp_path):
+    with contextlib.closing(Cluster()) as cluster, contextlib.ExitStack() as stack:
+        fleet = Fleet(cluster, tmp_path, stack)
+        fleet.send(0, 10)
+        worker = fleet.start()
+        worker.reach("records_total", 10 * HOSTS)
+        with cluster.frozen():
+            fleet.options["client.id"] = "renamed"
+            fleet.configure()
+            worker.process.send_signal(signal.SIGHUP)
+            until(lambda: "Reloaded" in worker.err.read_text(), 60)
+            assert worker.stop() == 0
 
 
 def test_kafka_offsets_wait_for_incidents_that_cannot_be_delivered(fleet, unbroken):

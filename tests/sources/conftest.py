@@ -4,7 +4,9 @@ import pytest
 
 from monitor.config import Settings
 from monitor.core import codec
-from monitor.sources.inputs import Inputs
+from monitor.sources.local import Inputs
+from monitor.sources.source import Context
+from monitor.sources.state import SourcePosition
 
 
 class Tail:
@@ -19,11 +21,11 @@ class Tail:
         self.start()
 
     def start(self):
-        positions = self.positions and codec.loads(self.positions)
-        self.inputs = Inputs(self.settings, exclude=self.exclude, saved=positions, wake=self.wake)
+        positions = codec.typed(codec.loads(self.positions), SourcePosition) if self.positions else SourcePosition()
+        self.inputs = Inputs(self.settings, Context(wake=self.wake, exclude=tuple(self.exclude)), positions)
 
     def stop(self):
-        self.positions = codec.dumps(self.inputs.snapshot())
+        self.positions = codec.dumps(self.inputs.position())
         self.close()
 
     def close(self):
@@ -33,7 +35,7 @@ class Tail:
 
     def one(self, reached=None):
         if chunk := self.inputs.read(self.now, reached):
-            self.chunks.append(chunk)
+            self.chunks += chunk, *chunk.others
         return chunk
 
     def read(self, after=3):
@@ -59,4 +61,4 @@ def follow():
 @pytest.fixture
 def no_events(monkeypatch):
     """Every file event is lost, which also leaves the test in charge of when the files are surveyed."""
-    monkeypatch.setattr("monitor.sources.watch.Watch.cover", lambda self, directories: None)
+    monkeypatch.setattr("monitor.sources.files.watch.Watch.cover", lambda self, directories: None)

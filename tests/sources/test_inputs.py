@@ -1,5 +1,6 @@
 import gzip
 import os
+import random
 import resource
 import tracemalloc
 
@@ -8,6 +9,8 @@ import pytest
 from monitor.config import Settings
 from monitor.core.errors import Failure
 from monitor.core.limits import LINE_BYTES
+
+LOGIN = b"\7\0\0\0pts/0".ljust(384, b"\0")
 
 
 def append(path, text):
@@ -54,11 +57,11 @@ def test_write_is_seen_at_the_next_read_and_a_new_file_on_the_timer_without_even
 def test_missing_path_is_reported_once_and_read_when_it_comes(follow, tmp_path, caplog):
     tail = follow(log := tmp_path / "later/app.log")
     assert tail.read() + tail.read() == []
-    assert (tail.inputs.unreadable, tail.inputs.ended) == (1, False)
+    assert (len(tail.inputs.problems), tail.inputs.ended) == (1, False)
     assert caplog.messages == [f"{log} cannot be read: No such file or directory. Check the path."]
     log.parent.mkdir()
     append(log, "one\n")
-    assert (tail.read(), tail.inputs.unreadable) == (["one"], 0)
+    assert (tail.read(), len(tail.inputs.problems)) == (["one"], 0)
 
 
 def test_unreadable_file_is_reported_and_read_once_it_may_be(follow, tmp_path, monkeypatch, caplog):
@@ -76,10 +79,10 @@ def test_unreadable_file_is_reported_and_read_once_it_may_be(follow, tmp_path, m
     finally:
         if root:
             os.seteuid(0)
-    assert tail.inputs.unreadable == 1
+    assert len(tail.inputs.problems) == 1
     assert "app.log cannot be read: Permission denied" in caplog.text
     os.chmod("app.log", 0o644)
-    assert (tail.read() + tail.read(), tail.inputs.unreadable) == (["one"], 0)
+    assert (tail.read() + tail.read(), len(tail.inputs.problems)) == (["one"], 0)
 
 
 def test_own_state_and_output_are_never_read(follow, tmp_path):
@@ -165,7 +168,7 @@ def test_file_in_another_encoding_is_read_once_the_setting_is_right(follow, tmp_
     assert tail.read() + tail.read() + tail.read() == []
     assert "Set encoding to utf-16" in caplog.text
     tail.inputs.reconfigure(Settings(input=(str(log),), encoding="utf-16"))
-    assert (tail.read(), tail.inputs.unreadable) == (["\ufeffé"], 0)
+    assert (tail.read(), len(tail.inputs.problems)) == (["\ufeffé"], 0)
 
 
 @pytest.mark.usefixtures("no_events")
@@ -201,7 +204,7 @@ def test_gzip_file_that_arrives_slowly_is_read_as_it_comes(follow, tmp_path):
             file.write(packed[start : start + 20_000])
         tail.read(after=0.3)
     tail.read()
-    assert (tail.lines(), tail.inputs.ended, tail.inputs.unreadable) == (lines, False, 0)
+    assert (tail.lines(), tail.inputs.ended, len(tail.inputs.problems)) == (lines, False, 0)
 
 
 def test_gzip_input_that_is_cut_short_fails_instead_of_waiting(follow, tmp_path):
@@ -212,12 +215,70 @@ def test_gzip_input_that_is_cut_short_fails_instead_of_waiting(follow, tmp_path)
         tail.read(after=10)
 
 
-def test_file_that_cannot_be_text_is_counted_and_its_neighbours_are_read(follow, tmp_path, caplog):
+def test_binary_files_in_a_folder_are_no_problem_and_their_neighbours_are_read(follow, tmp_path, caplog):
+    caplog.set_level("INFO")
     (tmp_path / "old.zip").write_bytes(b"PK\x03\x04\n")
-    append(tmp_path / "app.log", "one\n")
+    (tmp_path / "btmp").write_bytes(LOGIN * 40)
+    (tmp_path / "noise").write_bytes(random.Random(0).randbytes(9000))
+    with open(tmp_path / "lastlog", "wb") as file:
+        file.seek(1 << 40)
+        file.write(LOGIN)
+    append(tmp_path / "app.log", "one\n\0\0\0\0two\n")
     tail = follow(tmp_path)
-    assert tail.read() + tail.read() + tail.read() + tail.read() == ["one"]
-    assert (tail.inputs.unreadable, caplog.text.count("old.zip is packed with zip")) == (1, 1)
+    tail.read()
+    (tmp_path / "btmp").write_bytes(b"\6" + LOGIN * 80)
+    (tmp_path / "noise").unlink()
+    tail.read(), tail.read(), tail.read(after=20)
+    assert (tail.lines(), tail.inputs.problems, tail.inputs.gaps) == (["one", "\0\0\0\0two"], (), 0)
+    assert sorted(caplog.messages) == [
+        f"{tmp_path / name} is not text, so it is left out." for name in ("btmp", "lastlog", "noise", "old.zip")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "problem"),
+    [
+        ("btmp", LOGIN * 40, "is a binary file, not text. Give a log or a table."),
+        ("app.log", "one\n".encode("utf-16"), "is in UTF-16, not UTF-8. Set encoding to utf-16."),
+        ("ap.log", None, "cannot be read: No such file or directory. Check the path."),
+        ("*.lgo", None, "matches no file. Check the path."),
+    ],
+    ids=["binary", "utf-16", "path", "glob"],
+)
+def test_problem_gives_the_path_the_cause_and_the_remedy_as_the_log_does(
+    follow, tmp_path, caplog, name, content, problem
+):
+    if content:
+        (tmp_path / name).write_bytes(content)
+    tail = follow(tmp_path / name)
+    assert tail.read() + tail.read() + tail.read() == []
+    assert list(tail.inputs.problems) == caplog.messages == [f"{tmp_path / name} {problem}"]
+
+
+def test_glob_whose_files_have_been_cleared_away_is_no_problem(follow, tmp_path):
+    append(tmp_path / "a.csv", "one\n")
+    tail = follow(tmp_path / "*.csv")
+    tail.read()
+    (tmp_path / "a.csv").unlink()
+    for _ in range(3):
+        tail.read(after=20)
+    assert (tail.inputs.problems, tail.inputs.gaps) == ((), 0)
+
+
+def test_few_new_lines_of_many_live_files_come_as_one_chunk(follow, tmp_path):
+    logs = [tmp_path / f"{number}.log" for number in range(50)]
+    for log in logs:
+        append(log, "the first line\n")
+    tail = follow(tmp_path)
+    while chunk := tail.one():
+        assert not chunk.others  # a backlog may span days, so it is read in order
+    for log in logs:
+        append(log, f"{log.name}\n")
+    chunk = tail.one()
+    assert sorted((each.source, each.first_line, each.data.decode()) for each in (chunk, *chunk.others)) == sorted(
+        (str(log), 2, f"{log.name}\n") for log in logs
+    )
+    assert (chunk.waiting, tail.one()) == ((), None)
 
 
 def test_endless_line_takes_bounded_memory(follow, tmp_path):

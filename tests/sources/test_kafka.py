@@ -1,6 +1,9 @@
 import contextlib
+import json
 import random
 import sys
+import time
+from unittest.mock import MagicMock, Mock
 
 import pytest
 
@@ -8,15 +11,14 @@ from monitor.config import Kafka, Settings
 from monitor.core import codec
 from monitor.core.errors import Failure, Misuse
 from monitor.core.limits import LINE_BYTES
-from monitor.sources.checks import check_inputs
-from monitor.sources.once import read_once
+from monitor.sources.source import Assigned, Context, Data, Demand, Idle, check_inputs, follow, read_to_end
+from monitor.sources.state import KafkaPosition, SourcePosition
 from tests.harness import call, results, until
-from tests.kafka_cluster import Cluster
+from tests.kafka_cluster import FIND_COORDINATOR, INIT_PRODUCER_ID, Cluster, kafka
 
 from monitor.sources.kafka.clients import Clients  # isort: skip  (after the import that skips without the extra)
-from monitor.sources.kafka.group import Group  # isort: skip
 from monitor.sources.kafka.scanner import Scanner  # isort: skip
-from monitor.sources.kafka.snapshots import SnapshotTopic  # isort: skip
+from monitor.sources.kafka.snapshots import VERSION, SnapshotTopic, ensure_compacted  # isort: skip
 from monitor.sources.kafka.writer import Writer  # isort: skip
 
 
@@ -27,7 +29,7 @@ def cluster():
 
 
 def read(cluster, topic, reached=None, **more):
-    return read_once([f"kafka://{topic}"], Settings(kafka=Kafka(brokers=cluster.brokers), **more), lambda: reached)
+    return read_to_end([f"kafka://{topic}"], Settings(kafka=Kafka(brokers=cluster.brokers), **more), lambda: reached)
 
 
 @pytest.mark.parametrize("reached", [None, {}], ids=["in order", "by turns"])
@@ -72,21 +74,131 @@ def test_kafka_topic_that_does_not_exist_is_named(cluster):
         list(read(cluster, "absent"))
 
 
+def test_kafka_json_is_read_behind_a_schema_registry_prefix_or_indented(cluster):
+    topic = cluster.topic(1)
+    cluster.send(topic, [(0, b'\0\0\0\0\n{"a": 1}'), (0, b'{\n "a": 2\n}\n'), (0, b'{"a": 3}')])
+    lines = b"".join(chunk.data for chunk in read(cluster, topic)).splitlines()
+    assert list(map(json.loads, lines)) == [{"a": 1}, {"a": 2}, {"a": 3}]
+
+
+def test_kafka_one_off_read_needs_no_right_to_a_group(cluster):
+    topic = cluster.topic(1)
+    cluster.send(topic, [(0, "a"), (0, "b")])
+    with cluster.refusing(FIND_COORDINATOR, kafka.KafkaError.GROUP_AUTHORIZATION_FAILED):
+        assert b"".join(chunk.data for chunk in read(cluster, topic)) == b"a\nb\n"
+
+
+class Worker:
+    """The source of a topic with one partition, polled as the runner would."""
+
+    def __init__(self, cluster, topic, position=None, **options):
+        settings = Settings(
+            input=(f"kafka://{topic}",), kafka=Kafka(brokers=cluster.brokers, group=topic, options=options)
+        )
+        check_inputs({"default": settings})
+        self.source = follow(settings, Context())
+        assert until(lambda: self.source.poll(time.time(), {})) == [Assigned(0, {})]
+        self.source.start(0, SourcePosition(kafka=position))
+        self.chunks = []
+
+    def idle(self):
+        events = self.source.poll(time.time(), {0: Demand()})
+        self.chunks += [event.payload for event in events if isinstance(event, Data)]
+        return Idle(0) in events
+
+    def lines(self):
+        until(self.idle)
+        return b"".join(chunk.data for chunk in self.chunks).decode().split()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.source.stop(0)
+        self.source.close()
+
+
 def test_kafka_outage_is_not_taken_for_a_topic_with_nothing_to_read(cluster, monkeypatch):
     monkeypatch.setattr("monitor.sources.kafka.scanner.TIMEOUT", 2.0)
     topic = cluster.topic(1)
     cluster.send(topic, [(0, "a"), (0, "b")])
-    clients = Clients(f"kafka://{topic}", Kafka(brokers=cluster.brokers, group=topic))
-    with contextlib.closing(Group(clients, lambda *_: None, lambda: None)) as group:
-        until(lambda: group.serve() or group.loaded())
-        group.start(0, None)
-        until(group.ends_renewed)
-        assert group.lag(0) == 2
-        until(lambda: group.fetch() and group.lag(0) == 0)
+    with Worker(cluster, topic, **{"message.max.bytes": "5000000"}) as worker:
+        assert worker.source.status.lag_records == 2
+        assert (worker.lines(), worker.source.status.lag_records) == (["a", "b"], 0)
         with cluster.outage():
-            until(lambda: not group.ends_renewed() and group.troubled)
-        until(group.ends_renewed)
-        assert not group.troubled
+            until(lambda: not worker.idle() and worker.source.status.problems)
+            assert not worker.idle()
+        until(worker.idle)
+        assert worker.source.status.problems == ()
+
+
+@pytest.mark.parametrize("when", ["before the start", "while it waits"])
+def test_kafka_offset_that_has_expired_resumes_at_the_oldest_and_says_what_was_lost(cluster, caplog, when):
+    def overflow():  # 8 MB, where the mock cluster keeps 5
+        for start in range(1, 81, 2):
+            cluster.send(topic, [(0, f"{number:100000}") for number in (start, start + 1)])
+
+    topic = cluster.topic(1)
+    cluster.send(topic, [(0, "0")])
+    if when == "before the start":
+        overflow()
+    options = {"auto.offset.reset": "latest", "queued.min.messages": "1"}
+    with Worker(cluster, topic, KafkaPosition(offset=1, lines=1), **options) as worker:
+        if when == "while it waits":
+            overflow()
+        until(lambda: worker.lines()[-1:] == ["80"])
+        lines, kept = worker.lines(), [message.value().decode().strip() for message in cluster.read(topic)]
+        assert (lines[-len(kept) :], worker.source.status.gaps) == (kept, 1)
+    assert f"the {80 - len(lines)} messages from offset {len(lines) - len(kept) + 1} on expired" in caplog.text
+
+
+def test_kafka_new_group_starts_at_the_end_if_asked_and_a_restart_skips_nothing(cluster):
+    topic = cluster.topic(1)
+    cluster.send(topic, [(0, "old")])
+    options = {"auto.offset.reset": "latest", "session.timeout.ms": "3000", "heartbeat.interval.ms": "500"}
+    with Worker(cluster, topic, **options) as worker:
+        assert worker.lines() == []
+    cluster.send(topic, [(0, "new")])
+    with Worker(cluster, topic, **options) as worker:
+        assert worker.lines() == ["new"]
+
+
+def test_kafka_write_that_is_denied_is_a_problem_until_it_is_allowed(cluster, monkeypatch):
+    monkeypatch.setattr("monitor.sources.kafka.writer.RETRY_SECONDS", 0.2)
+    topic = cluster.topic(1)
+    with cluster.refusing(INIT_PRODUCER_ID, kafka.KafkaError.CLUSTER_AUTHORIZATION_FAILED):
+        writer = Writer(Clients("kafka://logs", Kafka(brokers=cluster.brokers)))
+        for value in b"opened", b"closed":
+            writer.send(topic, "id", value)
+        assert f"cannot write to {topic}" in until(lambda: writer.serve() or writer.problem)
+    with contextlib.closing(writer):
+        until(lambda: writer.serve() or not writer.problem)
+    assert [message.value() for message in cluster.read(topic)] == [b"opened", b"closed"]
+
+
+def scanner_of(brokers, partitions, policy=None):
+    """The mock cluster can neither create nor describe a topic, so a stand-in records what is asked."""
+    admin = MagicMock()
+    admin.list_topics.return_value = Mock(controller_id=0, brokers=dict.fromkeys(range(brokers)))
+    admin.describe_configs.return_value.__getitem__.return_value.result.return_value = {
+        "cleanup.policy": Mock(value=policy)
+    }
+    return Mock(clients=Mock(admin=lambda: admin, compacted=set()), partitions=Mock(side_effect=partitions)), admin
+
+
+@pytest.mark.parametrize(("brokers", "replicas"), [(1, 1), (2, 2), (6, 3)])
+def test_kafka_state_topic_is_created_with_up_to_three_replicas_as_confluent_cloud_allows(brokers, replicas):
+    scanner, admin = scanner_of(brokers, [[], [0, 1]])
+    assert ensure_compacted(scanner, "state", 2) == 2
+    [created] = admin.create_topics.call_args.args[0]
+    assert created.replication_factor == replicas
+    assert created.config == {"cleanup.policy": "compact", "segment.bytes": "52428800"}
+
+
+def test_kafka_state_topic_that_is_not_compacted_is_an_error():
+    assert ensure_compacted(scanner_of(3, [[0]], "compact")[0], "state", 1) == 1
+    with pytest.raises(Failure, match=r"state has cleanup.policy=delete.*Give it cleanup.policy=compact"):
+        ensure_compacted(scanner_of(3, [[0]], "delete")[0], "state", 1)
 
 
 class Owner:
@@ -161,7 +273,9 @@ def test_kafka_part_that_never_changes_outlasts_the_topics_retention(owner):
     assert owner().found == {"state": noise(400_000, 19), "model": "old"}
 
 
-@pytest.mark.parametrize(("manifest", "message"), [(b'{"version": 2}', "is in format 2"), (b"?", "is damaged")])
+@pytest.mark.parametrize(
+    ("manifest", "message"), [(b'{"version": %d}' % (VERSION + 1), f"is in format {VERSION + 1}"), (b"?", "is damaged")]
+)
 def test_kafka_state_that_is_newer_or_damaged_is_named(cluster, owner, manifest, message):
     cluster.producer.produce(owner.topic, manifest, "anomaly-monitor/logs/0/owner/manifest")
     cluster.producer.flush()

@@ -14,7 +14,7 @@ def cut_up(raw, encoding, sizes=(WINDOW,)):
         held, raw, turn = held + raw[:size], raw[size:], turn + 1
         data, used = lines.cut(b"\n" + held + b"\n", range(1, 1 + len(held)), final=not raw)
         held, out = held[used:], out + lines.chunk("input", "input", data).data
-    assert lines.count == out.count(b"\n")
+    assert lines.position.count == out.count(b"\n")
     return out
 
 

@@ -1,17 +1,19 @@
+import bz2
 import gzip
 import lzma
 import os
 import threading
 
 import pytest
+from backports import zstd
 
 from monitor.config import Settings
 from monitor.core.errors import Failure
-from monitor.sources.once import read_once
+from monitor.sources.once import read
 
 
 def chunks(*specs, **more):
-    return list(read_once(list(map(str, specs)), Settings(), **more))
+    return list(read(list(map(str, specs)), Settings(), **more))
 
 
 def text(*specs, **more):
@@ -26,15 +28,19 @@ def save(folder, files):
         os.utime(folder / name, (1e9 + age, 1e9 + age))
 
 
-@pytest.mark.parametrize("pack", [bytes, gzip.compress, lambda data: gzip.compress(data[:7]) + gzip.compress(data[7:])])
+@pytest.mark.parametrize(
+    "pack",
+    [bytes, gzip.compress, bz2.compress, zstd.compress, lambda data: lzma.compress(data, preset=0)],
+    ids=["plain", "gzip", "bzip2", "zstd", "xz"],
+)
 def test_large_file_comes_in_numbered_chunks_with_progress(tmp_path, pack):
     data = b"".join(b"%d\n" % number for number in range(1, 400_001))
-    (path := tmp_path / "numbers").write_bytes(pack(data[:-1]))
+    (path := tmp_path / "numbers").write_bytes(pack(data[:7]) + pack(data[7:-1]))
     seen = []
-    read = chunks(path, progress=lambda *pair: seen.append(pair))
-    assert b"".join(chunk.data for chunk in read) == data
-    assert all(chunk.data.startswith(b"%d\n" % chunk.first_line) for chunk in read)
-    assert [chunk.last for chunk in read] == [False] * (len(read) - 1) + [True]
+    given = chunks(path, progress=lambda *pair: seen.append(pair))
+    assert b"".join(chunk.data for chunk in given) == data
+    assert all(chunk.data.startswith(b"%d\n" % chunk.first_line) for chunk in given)
+    assert [chunk.last for chunk in given] == [False] * (len(given) - 1) + [True]
     assert seen == sorted(seen)
     assert seen[-1] == (path.stat().st_size,) * 2
 
@@ -64,7 +70,13 @@ def test_copied_rotations_are_ordered_by_name_whatever_their_times(tmp_path, nam
     assert text(tmp_path / "*").split() == names
 
 
-def test_file_beside_its_own_compressed_copy_is_read_once(tmp_path):
+def test_binary_file_in_a_folder_is_left_out(tmp_path):
+    (tmp_path / "btmp").write_bytes(b"\7\0\0\0pts/0".ljust(384, b"\0") * 40)
+    save(tmp_path, ["syslog"])
+    assert text(tmp_path) == text(tmp_path / "btmp", tmp_path / "syslog") == "syslog\n"
+
+
+def test_file_beside_its_own_compressed_copy_is_read(tmp_path):
     (tmp_path / "a.csv").write_text("1\n")
     (tmp_path / "a.csv.gz").write_bytes(gzip.compress(b"1\n"))
     assert text(tmp_path) == "1\n"
@@ -82,7 +94,7 @@ def test_with_windows_the_origin_furthest_behind_goes_next(tmp_path):
     for name, step in ("dense", 1), ("sparse", 3):
         (tmp_path / name).write_text("".join(f"{second * step:1023}\n" for second in range(9000 // step)))
     reached = {}
-    for chunk in read_once([str(tmp_path)], Settings(), lambda: reached):
+    for chunk in read([str(tmp_path)], Settings(), lambda: reached):
         others = [reached[origin] for origin in chunk.waiting if origin in reached]
         assert reached.get(chunk.origin, 0) <= min(others, default=9000)
         reached[chunk.origin] = int(chunk.data.split()[-1])
@@ -107,10 +119,13 @@ def test_named_pipe_is_read_until_its_writer_closes_it(tmp_path):
     [
         (gzip.compress(b"line\n" * 1000)[:-12], "cut short"),
         (gzip.compress(b"line\n" * 1000)[:-8] + bytes(8), "damaged"),
-        (lzma.compress(b"line\n"), "packed with xz"),
+        (lzma.compress(b"line\n" * 1000)[:-12], "xz data is cut short"),
+        (b"PK\x03\x04\n", "packed with zip"),
+        (b"\7\0\0\0pts/0".ljust(384, b"\0") * 40, "is a binary file"),
+        ("time,cpu,requests,io\n".encode("utf-16-be"), "Set encoding to utf-16-be"),
         ("a,b\n".encode("utf-16"), "Set encoding to utf-16"),
     ],
-    ids=range(4),
+    ids=range(7),
 )
 def test_unreadable_content_is_an_error_that_names_the_file_and_the_cause(tmp_path, data, message):
     (tmp_path / "input").write_bytes(data)

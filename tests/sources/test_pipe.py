@@ -33,7 +33,7 @@ def test_stdin_waits_for_half_a_line_and_ends_with_its_last(follow, writer):
     tail.inputs.reconfigure(tail.settings)
     writer.write(b"o\nthree")
     writer.close()
-    assert (tail.read(), tail.inputs.ended, tail.inputs.fds()) == (["two", "three"], True, [])
+    assert (tail.read(), tail.inputs.ended, tail.inputs.descriptors()) == (["two", "three"], True, [])
     assert tail.chunks[-1].last
 
 
@@ -91,8 +91,8 @@ def test_named_pipe_outlives_its_writers_and_is_quiet_between_them(follow, tmp_p
         for text, lines in ("one\ntw", ["one"]), ("o\n", ["two"]):
             path.write_text(text)
             assert (tail.read(), tail.inputs.ended) == (lines, False)
-            assert len(tail.inputs.fds()) == 1
-            assert select.select(tail.inputs.fds(), [], [], 0)[0] == []
+            assert len(tail.inputs.descriptors()) == 1
+            assert select.select(tail.inputs.descriptors(), [], [], 0)[0] == []
         path.unlink()
         tail.read()
 

@@ -33,7 +33,9 @@ def log(tmp_path):
 
 def logrotate(log, options):
     conf = log.parent.with_name("logrotate.conf")
-    conf.write_text(f"{log} {{\nrotate 50\n" + "\n".join(options.split()) + "\n}\n")
+    if "olddir" in options:
+        (log.parent / options.partition("olddir=")[2].split()[0]).mkdir(parents=True, exist_ok=True)
+    conf.write_text(f"{log} {{\nrotate 50\n" + "\n".join(options.split()).replace("=", " ") + "\n}\n")
     subprocess.run([program("logrotate"), "-f", "-s", conf.with_suffix(".state"), conf], check=True)
 
 
@@ -45,11 +47,19 @@ WAYS = [
     "create compress delaycompress",
     "copytruncate compress delaycompress",
 ]
+OTHER_WAYS = [
+    "create compress compresscmd=xz compressext=.xz",
+    "create compress compresscmd=bzip2 compressext=.bz2",
+    "copytruncate compress compresscmd=zstd compressext=.zst",
+    "create olddir=old",
+    "create olddir=../archive compress",
+    "copytruncate olddir=../archive/logs compress delaycompress compresscmd=xz compressext=.xz",
+]
 
 
 @pytest.mark.parametrize("glob", ["", "*"])
 @pytest.mark.parametrize("stopped", [False, True])
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", WAYS + OTHER_WAYS)
 def test_lines_not_yet_read_at_three_logrotates_are_read_once_in_order(follow, log, way, stopped, glob, caplog):
     tail = follow(f"{log}{glob}")
     written = append(log, *numbered("seen", 3))
@@ -238,7 +248,7 @@ def test_file_deleted_while_we_are_behind_is_read_to_its_end_and_released(follow
     tail.read(after=6)
     assert tail.chunks[-1].last
     tail.read(after=20)
-    assert tail.inputs.snapshot()["files"]["positions"] == []
+    assert tail.inputs.position().files == []
     assert not [fd for fd in os.scandir("/proc/self/fd") if str(log) in os.path.realpath(fd)]
 
 
@@ -260,10 +270,79 @@ def test_unread_lines_that_are_gone_for_good_are_reported(follow, log, caplog):
     log.write_text("new\n")
     assert tail.read() + tail.read(after=20) == ["new"]
     assert f"{log}: {476 * 1024} bytes were not read" in caplog.text
+    assert tail.inputs.gaps == 1
+
+
+def test_log_that_was_rotated_out_of_sight_while_we_were_stopped_is_a_gap(follow, log, caplog):
+    tail = follow(log)
+    assert append(log, "one") == tail.read()
+    tail.stop()
+    append(log, "lost")
+    log.unlink()
+    append(log, "three")
+    tail.start()
+    assert tail.read() + tail.read() + tail.read(after=20) == ["three"]
+    assert (tail.inputs.gaps, caplog.text.count("any lines after line 1 are lost")) == (1, 1)
+
+
+@pytest.mark.parametrize("hint", ["logrotate", "history", "open file"])
+def test_log_that_is_rotated_far_away_is_found(follow, log, tmp_path, monkeypatch, hint):
+    far = tmp_path / "srv/backup/2026"
+    if hint == "logrotate":
+        monkeypatch.setattr("monitor.sources.files.rotation.LOGROTATE", [str(tmp_path / "logrotate.conf")])
+    tail = follow(log, history=(f"{far}/*",) if hint == "history" else ())
+    written = append(log, "one")
+    tail.read()
+    if hint == "open file":
+        logrotate(log, f"create olddir={far}")
+        tail.read()
+    tail.stop()
+    for line in "two", "three":
+        written += append(log, line)
+        logrotate(log, f"create compress olddir={far}")
+    tail.start()
+    tail.read()
+    assert tail.lines() == written
+
+
+def test_log_that_was_empty_at_the_stop_is_found_in_its_olddir(follow, log):
+    tail = follow(log)
+    tail.read()
+    tail.stop()
+    append(log, "one")
+    os.utime(log, (tail.now, tail.now))
+    logrotate(log, "create compress olddir=old")
+    tail.start()
+    assert tail.read() == ["one"]
+
+
+def test_rotated_files_of_a_namesake_in_the_next_folder_are_not_ours(follow, log, tmp_path):
+    tail = follow(log)
+    assert append(log, "header") == tail.read()
+    (tmp_path / "other").mkdir()
+    for name in "app.log", "app.log.1":
+        append(tmp_path / "other" / name, "header", "theirs")
+    log.write_text("ours\n")
+    assert tail.read() + tail.read() == ["ours"]
+
+
+def test_files_with_the_date_before_the_extension_are_all_read_after_a_stop(follow, log):
+    tail = follow(log)
+    written = append(log, "zero")
+    tail.read()
+    tail.stop()
+    for day in 1, 2, 3:
+        written += append(log, f"day {day}")
+        os.utime(log, (tail.now + day, tail.now + day))
+        log.rename(log.with_name(f"app-2026-01-0{day}T00-00-00.000.log"))
+    written += append(log, "today")
+    tail.start()
+    tail.read()
+    assert tail.lines() == written
 
 
 def test_place_deep_in_a_gzip_file_is_found_without_blocking(follow, log, monkeypatch):
-    monkeypatch.setattr("monitor.sources.file.SKIP_BYTES", 1 << 20)
+    monkeypatch.setattr("monitor.sources.files.file.SKIP_BYTES", 1 << 20)
     woken = []
     tail = follow(log, wake=lambda: woken.append(1))
     append(log, *numbered("line", 600_000))
@@ -278,7 +357,7 @@ def test_place_deep_in_a_gzip_file_is_found_without_blocking(follow, log, monkey
 
 
 def test_large_file_that_was_read_whole_is_not_unpacked(follow, log, monkeypatch):
-    monkeypatch.setattr("monitor.sources.cursor.SKIP_BYTES", 1 << 20)
+    monkeypatch.setattr("monitor.sources.files.cursor.SKIP_BYTES", 1 << 20)
     tail = follow(log)
     append(log, *numbered("line", 200_000))
     tail.read()
@@ -288,7 +367,7 @@ def test_large_file_that_was_read_whole_is_not_unpacked(follow, log, monkeypatch
     log.write_text("")
     assert tail.read() + tail.read() + tail.read() == []
     assert tail.chunks[-1].last
-    assert tail.inputs.unreadable == 0
+    assert len(tail.inputs.problems) == 0
 
 
 def test_new_file_wakes_the_loop_before_the_timer(follow, log):
@@ -382,7 +461,7 @@ class Disk:
 @pytest.mark.parametrize("seed", range(int(os.environ.get("ROTATION_SEEDS", 150))))
 def test_random_writes_rotations_truncations_and_restarts_give_each_line_once(follow, log, seed, monkeypatch):
     chance = random.Random(seed)
-    monkeypatch.setattr("monitor.sources.file.OPEN_FILES", chance.choice([2, 256]))
+    monkeypatch.setattr("monitor.sources.files.file.most_open_files", chance.choice([lambda: 2, lambda: 256]))
     disk = Disk(log, chance)
     tail = follow(chance.choice([log, f"{log}*", log.parent]))
     tail.stop()

@@ -1,24 +1,36 @@
-"""Reads a topic up to its present end, outside any group."""
+"""Reads topics up to their present end, outside any group."""
 
 import contextlib
 from collections import deque
+from collections.abc import Iterator, Sequence
 
 from monitor.config import Settings
 from monitor.core.errors import Failure
 from monitor.core.records import Chunk
-from monitor.sources.kafka.clients import Clients
+from monitor.sources.kafka.clients import CLOSE_SECONDS, Clients, in_background
 from monitor.sources.kafka.messages import FULL, Messages
 from monitor.sources.kafka.scanner import Scanner
+from monitor.sources.once import interleaved
+from monitor.sources.source import Progress, Reached
 
 
-class Extent:
-    """One partition, as far as it went when we began."""
+def read(specs: Sequence[str], settings: Settings, reached: Reached, progress: Progress) -> Iterator[Chunk]:
+    """Yields every partition of these topics, as far as it went when we began."""
+    with contextlib.ExitStack() as stack:
+        partitions = [each for spec in dict.fromkeys(specs) for each in _partitions(spec, settings, stack)]
+        yield from interleaved(partitions, reached, progress)
 
-    def __init__(self, scanner: Scanner, partition: int, left: range, encoding: str) -> None:
+
+class _WholePartition:
+    def __init__(self, scanner: Scanner, partition: int, extent: range, encoding: str) -> None:
         self.origin = f"{scanner.clients.spec}/{partition}"
-        self._scanner, self._partition, self._left = scanner, partition, left
+        self._scanner, self._partition, self._left = scanner, partition, extent
         self._messages = Messages(self.origin, encoding)
         self._chunks: deque[Chunk] = deque()
+
+    @property
+    def left(self) -> int:
+        return len(self._left)
 
     def read(self) -> Chunk:
         while self._left and not self._chunks:
@@ -31,11 +43,12 @@ class Extent:
         return self._chunks.popleft() if self._chunks else self._messages.last()
 
 
-def extents(spec: str, settings: Settings, stack: contextlib.ExitStack) -> list[Extent]:
+def _partitions(spec: str, settings: Settings, stack: contextlib.ExitStack) -> list[_WholePartition]:
     clients = Clients(spec, settings.kafka)
-    scanner = stack.enter_context(contextlib.closing(Scanner(clients)))
+    scanner = Scanner(clients)
+    stack.callback(lambda: in_background(scanner.close).join(CLOSE_SECONDS))
     with clients.explained("find the topic"):
         if not (partitions := scanner.partitions(clients.topic)):
             raise Failure(f"{spec}: there is no such topic. Check its name, and kafka.brokers.")
         found = scanner.extents(clients.topic, partitions)
-    return [Extent(scanner, number, left, settings.encoding) for number, left in found.items()]
+    return [_WholePartition(scanner, number, extent, settings.encoding) for number, extent in found.items()]

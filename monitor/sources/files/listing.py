@@ -4,27 +4,30 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from monitor.sources import names
-from monitor.sources.cursor import Position
-from monitor.sources.file import Inode, inode_of
+from monitor.sources.files import names
+from monitor.sources.files.file import Inode, inode_of
+from monitor.sources.state import FilePosition
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(NamedTuple):
+    """A regular file, as it was when it was listed."""
+
     path: str  # with no symbolic link in it
     source: str
     spec: str
     home: str  # the path that it was written under, as far as we can tell
+    family: str  # the same for all of one log's files, whichever directory they are in
     named: bool  # by an input; if not, it only lies beside a file that is
     inode: Inode
-    stamp: tuple[int, float]
+    stamp: tuple[int, float]  # its size, and its time of change
 
     @property
     def stale(self) -> bool:
+        """Whether another file has taken its path since."""
         with contextlib.suppress(OSError):
             status = os.stat(self.path)
             # A compressed file is given the time of its original once it is whole.
@@ -45,16 +48,23 @@ class Excluded:
         self._roots = tuple(root + "/" for root in roots)
 
     def covers(self, path: str, status: os.stat_result) -> bool:
+        """Returns whether a file is one of ours, or was rotated from one."""
         rotated_from = home if path.startswith(home := names.family(path)) else path
         return inode_of(status) in self._inodes or f"{rotated_from}/".startswith(self._roots)
 
 
 class Listing:
-    def __init__(self, specs: Sequence[str], known: Iterable[Position], excluded: Excluded) -> None:
+    """One pass over the directories. `archives` gives, by a log's path, another directory that it is rotated into."""
+
+    def __init__(
+        self, specs: Sequence[str], known: Iterable[FilePosition], excluded: Excluded, archives: Mapping[str, str]
+    ) -> None:
         self.entries: dict[Inode, Entry] = {}
         self.pipes: dict[str, Inode] = {}
         self.problems: dict[str, str] = {}
+        self.unmatched: list[str] = []  # the globs that match nothing
         self.directories: set[str] = set()  # where changes are to be expected
+        self._archived = {os.path.join(folder, os.path.basename(home)): home for home, folder in archives.items()}
         self._excluded = excluded
         self._real: dict[str, str] = {}
         self._homes: dict[str, tuple[str, str]] = {}  # the source and the spec
@@ -67,6 +77,7 @@ class Listing:
 
     @property
     def named(self) -> list[Inode]:
+        """The files that the inputs themselves name."""
         return [inode for inode, entry in self.entries.items() if entry.named]
 
     def _add_named(self, spec: str) -> None:
@@ -81,6 +92,8 @@ class Listing:
         except OSError as error:
             self.problems[spec] = names.cannot_read(root, error)
             return
+        if not sources and root != spec:
+            self.unmatched.append(spec)
         for source in sources:
             directory, name = os.path.split(source)
             if directory not in self._real:
@@ -96,7 +109,7 @@ class Listing:
 
     def _add_relatives(self, inodes: dict[int, str]) -> None:
         listed = {entry.path for entry in self.entries.values()}
-        for directory in {os.path.dirname(home) for home in self._homes}:
+        for directory in {os.path.dirname(home) for home in (*self._homes, *self._archived)}:
             self.directories.add(directory)
             try:
                 found = list(os.scandir(directory))
@@ -105,10 +118,13 @@ class Listing:
             for item in found:
                 if item.path in listed:
                     continue
-                homes = (item.path, item.path.removesuffix(".gz"), names.family(item.path), inodes.get(item.inode()))
+                homes = (item.path, names.uncompressed(item.path), self._family(item.path), inodes.get(item.inode()))
                 if home := next((home for home in homes if home in self._homes), None):
                     with contextlib.suppress(OSError):
                         self._add(item.path, home, named=False)
+
+    def _family(self, path: str) -> str:
+        return self._archived.get(family := names.family(path), family)
 
     def _add(self, path: str, home: str, *, named: bool) -> None:
         status = os.stat(path)
@@ -117,7 +133,8 @@ class Listing:
             if named and source == spec:
                 self.problems[source] = f"{source} is not read, since it is our own output or state."
         elif stat.S_ISREG(status.st_mode):
-            entry = Entry(path, source, spec, home, named, inode_of(status), (status.st_size, status.st_mtime))
+            stamp = status.st_size, status.st_mtime
+            entry = Entry(path, source, spec, home, self._family(path), named, inode_of(status), stamp)
             self.entries.setdefault(entry.inode, entry)
         elif named and stat.S_ISFIFO(status.st_mode):
             self.pipes[source] = inode_of(status)

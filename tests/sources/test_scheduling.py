@@ -4,7 +4,7 @@ import pytest
 
 from monitor.core import limits
 from monitor.core.records import Chunk
-from monitor.sources.gathering import gathered
+from monitor.sources.scheduling import gathered
 
 FULL = b"a line\n" * (limits.CHUNK_BYTES // 7)
 LINES = FULL.count(b"\n")
@@ -15,8 +15,7 @@ def full(place, origin="a", **more):
 
 
 def reader(*chunks):
-    left = iter(chunks)
-    return lambda: next(left, None)
+    return iter(chunks)
 
 
 def test_a_flood_comes_in_as_many_chunks_at_once_as_asked_for():

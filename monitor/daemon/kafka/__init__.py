@@ -1,1 +1,0 @@
-"""Runs a stream whose input is a Kafka topic, as one worker of a consumer group."""
