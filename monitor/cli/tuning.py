@@ -1,12 +1,15 @@
-"""Sets up the libraries' threads and the allocators, which must be done before they are first used."""
+"""Sets up the process: the libraries' threads, the allocators and the limit on descriptors."""
 
 import ctypes
 import os
+import resource
 
 _M_ARENA_MAX = -8
+_DESCRIPTORS = 16_384
 
 
 def tune() -> None:
+    """Applies the settings. It must be called before the libraries are first imported."""
     # Batches are small enough that more threads cost more CPU and memory than they save in time.
     for pool in "POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS":
         os.environ.setdefault(pool, "1")
@@ -16,3 +19,6 @@ def tune() -> None:
         mallopt(_M_ARENA_MAX, 1)
     # Freeing one large block teaches glibc to reuse memory of that size, and not to map it anew for each batch.
     bytes(8 << 20)
+    # The usual soft limit, 1,024, is only there for select(). A file that stays open is still read after it is deleted.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))

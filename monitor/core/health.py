@@ -1,4 +1,4 @@
-"""How each stream, and the daemon as a whole, stands now."""
+"""Describes how each stream, and the daemon as a whole, stands now."""
 
 from dataclasses import dataclass
 
@@ -27,6 +27,7 @@ class Health:
     fit_failures: int = 0  # in this process
     last_fit_failed: bool = False
     paused_until: float = 0.0
+    last_time: float | None = None  # the latest record's own time, if records have one
 
 
 @dataclass(slots=True)

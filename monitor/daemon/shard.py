@@ -128,5 +128,6 @@ def combined(shards: Mapping[Shard, ShardStream], *, ready_if_unused: bool) -> H
         skew=max((health.skew for health in healths), key=abs, default=0.0),
         series=sum(health.series for health in healths),
         fit_failures=sum(health.fit_failures for health in healths),
+        last_time=max((health.last_time for health in healths if health.last_time is not None), default=None),
         last_fit_failed=any(health.last_fit_failed for health in healths),
     )

@@ -47,7 +47,7 @@ LOOK_SECONDS = 0.05
 # Between surveys, on the timer and after an event. Past a hundred files they grow, to keep their share of a core.
 SURVEY_SECONDS = 2.0, 0.05
 EMPTY_READS = 64
-TRICKLE_BYTES = 64 << 10  # a live file with no more than this to read is handed on together with the others
+TRICKLE_BYTES = 16 << 10  # a live file with no more than this to read is handed on together with the others
 
 
 def check(streams: Mapping[str, Settings]) -> None:
