@@ -129,7 +129,8 @@ class Store:
                 self._db.executescript(_SCHEMA)
             self._check(thorough=not guest)
             # What a new `redact` pattern takes out must not linger in the file, and a sort must need no disk.
-            self._db.executescript("PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY; PRAGMA foreign_keys = ON")
+            for setting in "secure_delete = ON", "temp_store = MEMORY", "foreign_keys = ON", "cache_size = -1024":
+                self._db.execute(f"PRAGMA {setting}")
             self._seen = self._pragma("data_version")
             self._stack = stack.pop_all()
 

@@ -13,7 +13,7 @@ import logging
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -155,24 +155,24 @@ class Timeline:
             query = "SELECT max(width) FROM tiles WHERE stream = ? AND last >= ? AND first <= ?"
             width = db.execute(query, (stream, at - _WIDTHS[-1], at + _WIDTHS[-1])).fetchone()[0] or 1
             start, end = (at - within) // width * width, ((at + within) // width + 1) * width
-            rows = _read(db, stream, start, end, wanted)
-            if not len(rows) and len(rows := _read(db, stream, start - _WIDTHS[-1], end, wanted)):
-                start = float(rows["time"].max()) // width * width
-                rows = rows[rows["time"] >= start]
-            rows = rows[_strongest(rows["series"], rows["strength"])]
-            nearest = rows[np.lexsort((rows["series"], -np.nan_to_num(np.abs(rows["strength"]), nan=-1)))[:limit]]
+            nearest, count = _nearest(_read(db, stream, start, end, wanted), limit)
+            if not count:
+                earlier = (rows["time"].max() for rows in _read(db, stream, start - _WIDTHS[-1], end, wanted))
+                start = float(max(earlier, default=start)) // width * width
+                nearest, count = _nearest(_read(db, stream, start, end, wanted), limit)
             query = "SELECT id, nullif(key, ''), feature, kind FROM series WHERE id = ?"
             points = [
                 Point(Name(*name), when, *(float(f"{each:.7g}") if np.isfinite(each) else None for each in measures))
                 for when, series, *measures in nearest.tolist()
                 for name in db.execute(query, (series,))
             ]
-        return Moment(start, end, len(rows), points)
+        return Moment(start, end, count, points)
 
     def rows(self, stream: str, series: Sequence[int], start: float, end: float) -> list[Rows]:
         """Returns the kept points of each of some series, in order of time."""
         with self._connected() as db:
-            rows = np.sort(_read(db, stream, start, end, np.unique(series)), order="time")
+            rows = np.concatenate([np.empty(0, ROW), *_read(db, stream, start, end, np.unique(series))])
+        rows = rows[np.argsort(rows["time"])]
         return [rows[rows["series"] == id] for id in series]
 
     def _save(self, head: "_Head", now: float) -> None:
@@ -375,8 +375,8 @@ def _matching(db: sqlite3.Connection, stream: str, key: str, find: str) -> Indic
     return np.sort(np.fromiter((id for (id,) in found), np.intp))
 
 
-def _read(db: sqlite3.Connection, stream: str, start: float, end: float, wanted: Indices | None) -> Rows:
-    """Returns the rows from `start` up to `end`, reading only the tiles that may hold a wanted series."""
+def _read(db: sqlite3.Connection, stream: str, start: float, end: float, wanted: Indices | None) -> Iterator[Rows]:
+    """Yields the rows from `start` up to `end` in small runs, from only the tiles that may hold a wanted series."""
     query = "SELECT id, lowest, highest FROM tiles WHERE stream = ? AND last >= ? AND first < ?"
     ids, lowest, highest = np.array(db.execute(query, (stream, start, end)).fetchall(), np.intp).reshape(-1, 3).T
     if wanted is not None:
@@ -384,11 +384,23 @@ def _read(db: sqlite3.Connection, stream: str, start: float, end: float, wanted:
     tiles = db.execute(
         "SELECT data FROM tiles WHERE id IN (SELECT value FROM json_each(?))", [json.dumps(ids.tolist())]
     )
-    found = [np.empty(0, ROW)]
-    while data := b"".join(tile for (tile,) in tiles.fetchmany(32)):
+    while data := b"".join(tile for (tile,) in tiles.fetchmany(8)):
         if len(data) % ROW.itemsize:
             raise sqlite3.DatabaseError("a tile is cut short")
         rows = np.frombuffer(data, ROW)
         rows = rows if wanted is None else rows[np.isin(rows["series"], wanted)]
-        found.append(rows[(rows["time"] >= start) & (rows["time"] < end)])
-    return np.concatenate(found)
+        if len(rows := rows[(rows["time"] >= start) & (rows["time"] < end)]):
+            yield rows
+
+
+def _nearest(runs: Iterable[Rows], limit: int) -> tuple[Rows, int]:
+    """Returns the strongest row of each of the `limit` strongest series, and how many series there are in all."""
+    best, seen = np.empty(0, ROW), [np.empty(0, np.uint32)]
+    for run in runs:
+        rows = np.concatenate([best, run])
+        order = np.argsort(-np.fmax(np.abs(rows["strength"]), -1), kind="stable")
+        series, firsts = np.unique(rows["series"][order], return_index=True)
+        best = rows[order[np.sort(firsts)[:limit]]]
+        seen.append(series)
+    ids = np.sort(np.concatenate(seen))
+    return best, int(np.count_nonzero(ids[1:] != ids[:-1])) + bool(len(ids))

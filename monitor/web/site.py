@@ -31,7 +31,7 @@ LANES = 50  # of the week's chart
 SERIES = 20  # on a stream's page
 PLOTTED = 4  # of those
 _LATEST = 8
-_MARKS = 1_000  # with more incidents than this in the week, the chart joins those of the same few hours
+_MARKS = 1_000  # with more incidents than this in the week, the chart joins those of the same half day
 _SPANS = {"1h": HOUR, "6h": 6 * HOUR, "1d": DAY, "4d": 4 * DAY}
 _LABELS: dict[str, Label | None] = {"normal": "normal", "anomaly": "anomaly", "none": None}
 _Page = tuple[str, dict[str, Any]]  # a template, and its values
@@ -157,7 +157,7 @@ class Site:
             end = last + DAY / 4
         axis = plots.Axis(end - WEEK, end)
         query = replace(query, since=max(query.since or 0, axis.first))
-        spells = self._store.spells(query, 600 if self._store.count(query) <= _MARKS else 6 * HOUR, LANES)
+        spells = self._store.spells(query, 600 if self._store.count(query) <= _MARKS else DAY / 2, LANES)
         spells.sort(key=lambda spell: (spell.stream, spell.key or "", spell.shared, spell.critical))
         lanes = [
             Lane(stream, key, shared, [(*axis.span(spell.start, spell.until or end), spell) for spell in its])

@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import math
+import subprocess
 import time
 from datetime import UTC, datetime
 from pathlib import Path
@@ -19,6 +20,7 @@ from monitor.state.store import Change, Store
 from monitor.state.timeline import Timeline
 from monitor.web.server import Server
 from monitor.web.status import Daemon
+from tests import harness
 
 START = 1_767_323_045.0  # 2026-01-02 03:04:05 UTC
 NOW = 1_767_326_400.0  # 2026-01-02 04:00:00 UTC
@@ -64,11 +66,12 @@ def incident(**changes):
     return Incident(**(usual | changes))
 
 
-def access_log():
-    """Twelve hours, in which most requests fail from 10:00 to 10:30."""
+def access_log(until=None):
+    """Twelve hours, in which most requests fail from 10:00 to 10:30. With `until`, it stops at 10:30, moved to then."""
     random, lines = np.random.default_rng(0), []
-    for minute in range(720):
-        at = datetime(2026, 1, 2, *divmod(minute, 60), tzinfo=UTC).strftime("%d/%b/%Y:%H:%M:%S +0000")
+    midnight = until - 630 * 60 if until else datetime(2026, 1, 2, tzinfo=UTC).timestamp()
+    for minute in range(630 if until else 720):
+        at = datetime.fromtimestamp(midnight + 60 * minute, UTC).strftime("%d/%b/%Y:%H:%M:%S +0000")
         for _ in range(random.poisson(30)):
             status = 502 if 600 <= minute < 630 and random.random() < 0.7 else 200
             lines.append(f'192.0.2.1 - - [{at}] "GET /pay?card=hunter2 HTTP/1.1" {status} 512 "-" "curl"\n')
@@ -150,6 +153,23 @@ def serving(meters=(), stored=(), points=None, vitals=None, scrape=lambda: b"up 
         server = Server(Daemon(lambda: config, lambda: meters, vitals or Vitals(), store, store, timeline), scrape)
         server.store = store
         yield stack.enter_context(contextlib.closing(server))
+
+
+@contextlib.contextmanager
+def nginx(folder, front, location):
+    """Runs the real nginx at `front`, with one `location` block."""
+    folders = " ".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    (folder / "nginx.conf").write_text(
+        f"daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {folders}"
+        f"server {{ listen {front}; proxy_http_version 1.0; {location} }} }}"
+    )
+    process = subprocess.Popen([harness.program("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "stderr"])
+    try:
+        harness.until((folder / "pid").exists)
+        yield
+    finally:
+        process.terminate()
+        process.wait()
 
 
 def get(address, path, headers=None, method="GET", body=None):

@@ -1,13 +1,11 @@
-import contextlib
 import re
-import subprocess
 
 import pytest
 
 from monitor.config import Config
 from monitor.web.access import Request, refusal
-from tests.harness import free_port, program, until
-from tests.web.made_up import get, incident, serving
+from tests.harness import free_port
+from tests.web.made_up import get, incident, nginx, serving
 
 PUBLIC = {"public_pages": True}
 NAMED = {"external_url": "https://Monitor.example/anomalies"}
@@ -68,22 +66,6 @@ def test_only_our_own_form_changes_anything_and_only_once_that_is_turned_on():
         assert post(server, token, **{"Sec-Fetch-Site": "cross-site"}) == (403, {})
         assert post(server, token, Host="other.example") == (403, {})
         assert post(server, token) == (303, {"3f9a61c2": "normal"})
-
-
-@contextlib.contextmanager
-def nginx(folder, front, location):
-    folders = " ".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-    (folder / "nginx.conf").write_text(
-        f"daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {folders}"
-        f"server {{ listen {front}; proxy_http_version 1.0; {location} }} }}"
-    )
-    process = subprocess.Popen([program("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "stderr"])
-    try:
-        until((folder / "pid").exists)
-        yield
-    finally:
-        process.terminate()
-        process.wait()
 
 
 @pytest.mark.parametrize(("settings", "status"), [({}, 403), (PUBLIC, 200)])
