@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from monitor.core.arrays import Floats, Indices
-from monitor.web.plots import Plot, Tick, dots, path, vertical
+from monitor.web.plots import Axis, Plot, Tick, dots, path, vertical
 
 _BINS = 36
 _COLOURS = 7  # for groups, in report.css
@@ -82,8 +82,10 @@ def _by_count(counts: Floats, values: Floats, chosen: int | None) -> Plot:
 
 def rates(curves: pl.DataFrame, threshold: float, best: float) -> Plot:
     """Lays out precision, recall and F1 along the score, since a few wild samples would fill all of log ε's range."""
-    scores = curves["score"].to_numpy()
-    x, across = _horizontal(0, 1.1 * max(threshold, min(scores[-1], 3 * max(threshold, best)), 1))
+    end = 1.1 * max(threshold, min(curves["score"][-1], 3 * max(threshold, best)), 1)
+    curves = curves.head((curves["score"] < end).arg_true().len() + 1)
+    scores, axis = curves["score"].to_numpy(), Axis(0, max(end, 2), dated=False)
+    x, across = axis.x, axis.ticks()
     y, up = vertical(0, 1.03)
     # A threshold between two scores flags all from the higher one on.
     steps = x(np.r_[0, scores]).repeat(2)[1:-1]
