@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 from monitor.config import Config
 from monitor.core.errors import Failure
@@ -29,19 +28,14 @@ class Sink:
     """Passes each outcome on, and keeps what the pages show of it."""
 
     def __init__(
-        self,
-        stdout: Stdout,
-        selection: Selection,
-        config: Callable[[], Config],
-        vitals: Vitals,
-        store: Store | None = None,
+        self, stdout: Stdout, selection: Selection, config: Callable[[], Config], vitals: Vitals, store: Store | None
     ) -> None:
         self.stdout = stdout
         self.meters: dict[str, Meter] = {}  # request threads read it, so it is replaced and never changed in place
         # The state gets an incident only with a checkpoint, but an alert's link must work at once, and on a full disk.
         self.recent = Store(None)
         self.store = store or self.recent
-        self.timeline = Timeline(Path(state_dir) if (state_dir := config().state_dir) else None)
+        self.timeline = Timeline(self.store.directory)
         self._selection = selection
         self._rejections: dict[str, Rejections] = {}
         self._redact: dict[str, tuple[str, ...]] = {}

@@ -93,7 +93,7 @@ class Daemon:
             ends = [until for start, until in pauses if start <= now]
             if health.paused_until > now:  # another Kafka worker may have been told
                 ends.append(health.paused_until)
-            last = getattr(health, "last_time", None) or meter.last_record or None
+            last = health.last_time or meter.last_record or None
             incidents = [incident for incident in health.open_incidents if labels.get(incident.id) != "normal"]
             problems = _problems(meter, now - (last or self.started))
             streams.append(StreamStatus(meter, incidents, problems, pauses, max(ends, default=None), last))

@@ -33,11 +33,10 @@ class Browser:
         self.check(width)
 
     def check(self, width=1200):
-        """The console is silent, nothing is fetched, every plot is drawn, and nothing is wider than the screen."""
+        """The console is silent, nothing is fetched, and nothing is wider than the screen."""
         run = self.driver.execute_script
         assert self.driver.get_log("browser") == []
         assert run("return performance.getEntriesByType('resource').length") == 0
-        assert run("return [...document.images].filter(image => !image.naturalWidth).length") == 0
         assert run("return document.documentElement.scrollWidth") <= width
 
     def all(self, selector):
@@ -50,8 +49,7 @@ class Browser:
         return dict(zip(self.texts(f"{within} dt"), self.texts(f"{within} dd"), strict=True))
 
     def plots(self, within="main"):
-        plots = self.all(f"{within} :is(img, [role=img])")
-        return [plot.get_attribute("alt") or plot.get_attribute("aria-label") for plot in plots]
+        return [plot.get_attribute("aria-label") for plot in self.all(f"{within} [role=img]")]
 
     def follow(self, element):
         """Clicks a link or a button, given by itself or by its text, and waits for the next page."""
