@@ -25,8 +25,14 @@ def command(inputs: tuple[str, ...], model_file: Path | None, as_json: bool, cho
     from monitor.cli.inspection.summary import Summary
     from monitor.cli.sections import show
     from monitor.cli.setup import one_stream
+    from monitor.config.addresses import is_url
 
     chosen = one_stream(choice, inputs, model_file)
+    if chosen.settings.input and is_url(chosen.settings.input[0]):
+        from monitor.cli.inspection.prometheus import inspect_server
+
+        inspect_server(chosen, as_json)
+        return
     if as_json:
         sys.stdout.buffer.writelines(record_lines(chosen))
         sys.stdout.flush()
