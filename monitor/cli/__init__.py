@@ -14,6 +14,7 @@ from monitor.core.errors import Failure, Misuse
 
 COMMANDS = (
     "demo",
+    "init",
     "run",
     "fit",
     "score",
