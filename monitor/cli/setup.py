@@ -20,7 +20,7 @@ from monitor.core.errors import Misuse
 from monitor.core.masking import Redactor, check_pattern
 from monitor.engine.pipeline import Pipeline
 from monitor.features.derive import derived
-from monitor.sources.checks import check_inputs
+from monitor.sources.source import check_inputs
 from monitor.state import model_file as stored
 from monitor.state.model_file import Model
 

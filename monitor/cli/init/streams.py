@@ -24,7 +24,9 @@ _POD_LOGS = (
         r"(?P<root>.*)/(?P<namespace>[a-z0-9-]+)_(?P<pod>[a-z0-9.-]+)_[0-9a-f-]{8,}/(?P<container>[a-z0-9-]+)"
         r"/\d+\.log(?P<rotated>\..+)?"
     ),
-    re.compile(r"(?P<root>.*)/(?P<pod>[a-z0-9.-]+)_(?P<namespace>[a-z0-9-]+)_(?P<container>[a-z0-9-]+)-[0-9a-f]{64}\.log"),
+    re.compile(
+        r"(?P<root>.*)/(?P<pod>[a-z0-9.-]+)_(?P<namespace>[a-z0-9-]+)_(?P<container>[a-z0-9-]+)-[0-9a-f]{64}\.log"
+    ),
 )
 _DOCKER_LOG = re.compile(r"(?P<root>.*)/(?P<id>[0-9a-f]{12,64})/(?P=id)-json\.log(?P<rotated>\..+)?")
 
@@ -109,7 +111,8 @@ def of_family(home: str, paths: list[str], root: str) -> Stream | None:
         return Stream(name, [home], [glob.escape(home)], _globs(home, set(paths) - {home}))
     # Some programs open a new file each day, and have no name for the current one.
     live = [path for path in paths if path == uncompressed(path) and not re.search(r"\.(\d{1,4}|old)$", path)]
-    return Stream(name, live, _globs(home, live), _globs(home, set(paths) - set(live))) if live else None
+    inputs = _globs(home, live)
+    return Stream(name, live, inputs, [each for each in _globs(home, paths) if each not in inputs]) if live else None
 
 
 def _globs(home: str, paths: Iterable[str]) -> list[str]:
@@ -118,15 +121,14 @@ def _globs(home: str, paths: Iterable[str]) -> list[str]:
     for path in sorted(paths):
         head, digit, tail = re.split(r"(\d|$)", path[(start := _mark_at(home, path)) :], maxsplit=1)
         ending = "" if path.startswith(home) else os.path.splitext(home)[1]
-        ending += "*" if ending and tail != uncompressed(tail) else ""
+        ending += ".*" if ending and tail != uncompressed(tail) else ""
         pattern = glob.escape(path[:start] + head) + (f"[0-9]*{ending}" if digit else "")
         by_glob.setdefault(pattern, []).append(path)
-    globs = []
-    for pattern, its_paths in by_glob.items():
-        if f"{pattern}*" not in by_glob:
-            fits = all(family(path) == home for path in glob.glob(pattern))
-            globs += [pattern] if fits else list(map(glob.escape, its_paths + by_glob.get(pattern[:-1], [])))
-    return globs
+    return [
+        each
+        for pattern, its_paths in by_glob.items()
+        for each in ([pattern] if {*map(family, glob.glob(pattern))} == {home} else map(glob.escape, its_paths))
+    ]
 
 
 def _mark_at(home: str, path: str) -> int:

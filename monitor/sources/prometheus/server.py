@@ -24,10 +24,10 @@ from monitor.sources.prometheus.catalogue import Catalogue
 from monitor.sources.prometheus.client import ANSWER_BYTES, Client, TooLarge
 from monitor.sources.prometheus.queries import Query
 
-SLICE_POINTS = 3_000_000  # held at once, at 8 bytes each
+SLICE_POINTS = 2_000_000  # held at once, at 8 bytes each
 REQUEST_POINTS = 100_000
 REQUEST_BYTES = 16 << 20  # several times what that many points take
-RECORDS_POINTS = 500_000
+RECORDS_POINTS = 250_000
 SLICE_STEPS = 2_000
 KEY_LABELS = ("instance", "service", "job")
 
