@@ -113,7 +113,7 @@ class Site:
         count = self._store.count(query)
         group = {each.incident.id: each.incident for each in self._store.find(query, LISTED, max(count - LISTED, 0))}
         group |= {each.id: each for each in self._daemon.open_incidents().values() if each.group == query.group}
-        members = sorted((group | {id: incident}).values(), key=lambda each: (each.start or 0, -each.score))
+        members = sorted((group | {id: incident}).values(), key=lambda each: (each.start or 0, -each.score, each.id))
         return "incident.html", {
             "incident": incident,
             "label": labels.get(id),

@@ -1,8 +1,6 @@
 """Whatever the numbers, a plot is drawn, without a warning."""
 
 import re
-from urllib.parse import unquote
-from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -16,11 +14,6 @@ from tests.web.made_up import START, incident, trace
 pytestmark = pytest.mark.filterwarnings("error")
 finite = st.floats(allow_nan=False, allow_infinity=False)
 anything = st.none() | st.floats()
-
-
-def words(plot):
-    svg = ElementTree.fromstring(unquote(plot.url.partition(",")[2]))
-    return [text.text for text in svg.iter("{http://www.w3.org/2000/svg}text")]
 
 
 def places(path):
@@ -66,7 +59,7 @@ def test_any_scores_are_drawn_within_their_plot(scores, threshold, dated):
 @settings(max_examples=60)
 @given(st.lists(finite, min_size=1, max_size=30), finite, st.floats(0, 1e300))
 def test_any_histogram_is_drawn(values, mean, deviation):
-    assert words(diagnostics.histogram(np.array(values), mean, deviation))
+    assert diagnostics.histogram(np.array(values), mean, deviation).across
 
 
 def test_histogram_of_counts_has_no_empty_bins_between_them():

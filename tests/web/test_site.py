@@ -237,6 +237,8 @@ def test_every_page_fits_and_is_dark_only_on_a_dark_screen(browser, site, width,
         browser.open(site + path, width, look)
         ink = browser.all("h1")[0].value_of_css_property("color")
         assert (int(re.findall(r"\d+", ink)[0]) > 128) == (look == "dark")
+        paper = browser.all("body")[0].value_of_css_property("background-color")
+        assert (int(re.findall(r"\d+", paper)[0]) > 128) == (look != "dark")
     assert any(form.is_displayed() for form in browser.all("form")) == (look != "print")
     if look == "print":
         assert base64.b64decode(browser.driver.print_page()).startswith(b"%PDF")
