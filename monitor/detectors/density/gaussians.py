@@ -5,8 +5,10 @@ the pooled one. With `components`, the groups differ only along the principal ax
 history are first filled by stochastic EM.
 """
 
+import functools
 import warnings
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -53,12 +55,11 @@ def kmeans(z: Floats, k: int) -> tuple[Indices, float]:
         return np.zeros(len(z), np.intp), float(z.var(axis=0).sum())
     from sklearn.cluster import KMeans
     from sklearn.exceptions import ConvergenceWarning
-    from threadpoolctl import threadpool_limits
 
     sample = z[np.random.default_rng(0).permutation(len(z))[: max(_KMEANS_ROWS, _ROWS_PER_GROUP * k)]]
     starts = min(10, max(2, 64 // k))  # among many groups, one start is about as good as another
     # Threads would add up their parts in any order, and a fit must be repeatable.
-    with warnings.catch_warnings(), threadpool_limits(1, "openmp"):
+    with warnings.catch_warnings(), _thread_pools().limit(limits=1, user_api="openmp"):
         warnings.simplefilter("ignore", ConvergenceWarning)  # fewer distinct rows than k, which gives fewer groups
         fitted = KMeans(min(k, len(sample)), n_init=starts, max_iter=50, random_state=0).fit(sample)
         # In blocks, since scikit-learn copies what it is given.
@@ -66,6 +67,14 @@ def kmeans(z: Floats, k: int) -> tuple[Indices, float]:
         group = np.concatenate([fitted.predict(part) for part in parts])
         distortion = -sum(map(fitted.score, parts)) / len(z)
     return (np.cumsum(np.bincount(group) > 0) - 1)[group], float(distortion)
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    """Finding the libraries' thread pools takes longer than a small k-means."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def fit_mixture(z: Floats, config: MixtureConfig, group: Indices | None = None) -> Mixture:

@@ -16,6 +16,7 @@ from monitor.core.errors import Misuse
 from monitor.detectors.density.gaussians import MixtureConfig, fit_mixture, kmeans, principal_axes, project
 
 _CLUSTERS = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 48, 64)
+_EVERY_SIZE_UP_TO = 8
 _SHRINKAGES = (1.0, 0.1, 0.01, 1e-4)
 WIDEST = 1024  # with more features than this, we use a full covariance only when asked to
 _COVARIANCE_CELLS = WIDEST**2  # k·d² of a model that we choose ourselves, which bounds its memory and its cost a row
@@ -46,24 +47,24 @@ def choose_config(z: Floats, fold: Indices, model: ModelSettings) -> tuple[Mixtu
     if isinstance(model.clusters, int):
         sizes = sorted({*sizes, model.clusters})
 
-    configs: dict[tuple[int, int], MixtureConfig] = {}
-    held_out: dict[tuple[int, int], list[Floats]] = {}
-    distortions: dict[int, list[float]] = {}
     parts = np.unique(fold)
-    for part in parts[: math.ceil(_HELD_OUT_ROWS * len(parts) / len(z))]:
-        train, test = z[fold != part], z[fold == part]
-        projected = project(train, base.components)
-        for k in sizes:
-            group, distortion = kmeans(projected, k)
-            distortions.setdefault(k, []).append(distortion)
-            if model.clusters in (None, "auto", k):
-                for index, config in enumerate(_variants(replace(base, clusters=k), auto)):
-                    configs[k, index] = config
-                    held_out.setdefault((k, index), []).append(fit_mixture(train, config, group).log_density(test)[0])
-    likelihood = {key: _likelihood(np.concatenate(parts)) for key, parts in held_out.items()}
-    enough = max(likelihood.values()) - _WORTHWHILE
-    chosen = min(key for key, value in likelihood.items() if value >= enough)
-    return configs[chosen], {k: float(np.mean(values)) for k, values in distortions.items()}
+    parts = parts[: math.ceil(_HELD_OUT_ROWS * len(parts) / len(z))]
+    splits = [(z[fold != part], z[fold == part]) for part in parts]
+    projected = [project(train, base.components) for train, _ in splits]
+    tried: list[tuple[MixtureConfig, float]] = []  # the simplest first
+    distortions: dict[int, float] = {}
+    for k in sizes:
+        groups, its_distortions = zip(*(kmeans(train, k) for train in projected), strict=True)
+        distortions[k] = float(np.mean(its_distortions))
+        for config in _variants(replace(base, clusters=k), auto) if model.clusters in (None, "auto", k) else ():
+            fits = zip(splits, groups, strict=True)
+            log_p = [fit_mixture(train, config, group).log_density(test)[0] for (train, test), group in fits]
+            tried.append((config, _likelihood(np.concatenate(log_p))))
+        # Large models take most of the time, and are not tried where the last few sizes have only done worse.
+        if tried and k >= _EVERY_SIZE_UP_TO and k >= 2 * max(tried, key=lambda each: each[1])[0].clusters:
+            break
+    enough = max(likelihood for _, likelihood in tried) - _WORTHWHILE
+    return next(config for config, likelihood in tried if likelihood >= enough), distortions
 
 
 def _variants(config: MixtureConfig, auto: bool) -> Iterator[MixtureConfig]:
