@@ -1,4 +1,6 @@
 import json
+import random
+from string import ascii_letters, ascii_lowercase, ascii_uppercase, digits
 
 import polars as pl
 import pytest
@@ -48,6 +50,26 @@ SECRETS = [
     ('"GET /a?q=cats&page=2 HTTP/1.1" 200', '"GET /a?q=***&page=*** HTTP/1.1" 200'),
     ('"GET /reset?0f3a9c HTTP/1.1" "http://h/?a=b"', '"GET /reset?*** HTTP/1.1" "http://h/?a=***"'),
     ('"GET /a?token=abc&page=2 HTTP/1.1"', '"GET /a?token=*** HTTP/1.1"'),
+    ("AccountName=a;AccountKey=abc==", "AccountName=a;AccountKey=***"),
+    ("RAILS_MASTER_KEY=abc set", "RAILS_MASTER_KEY=*** set"),
+    ("Invalid API key: abc", "Invalid API key: ***"),
+    ('{"passwordConfirmation":"abc"}', '{"passwordConfirmation":"***"}'),
+    ("[('Authorization', 'Basic X'), ('Host', 'h')]", "[('Authorization', '***'), ('Host', 'h')]"),
+    ('{"name":"DB_PASSWORD","value":"abc"}', '{"name":"DB_PASSWORD","value":"***"}'),
+    ("['mysqldump', '--password', 'abc', 'shop']", "['mysqldump', '--password', '***', 'shop']"),
+    ("redis-cli -h db -a abc ping", "redis-cli -h db -a *** ping"),
+    ('["redis-cli","-a","abc","ping"]', '["redis-cli","-a","***","ping"]'),
+    ("docker login -u ann -p abc hub", "docker login -u ann -p *** hub"),
+    ("dial app:a/b@tcp(db:3306)/shop", "dial app:***@tcp(db:3306)/shop"),
+    ("dsn=app:abc@db:5432/shop", "dsn=app:***@db:5432/shop"),
+    ("jdbc:oracle:thin:ann/abc@db", "jdbc:oracle:thin:ann/***@db"),
+    ("clone https://" + "0f3a" * 10 + "@git.example/a.git", "clone https://***@git.example/a.git"),
+    ("tried password hunter2 twice", "tried password *** twice"),
+    ("GET /reset/" + "0f3a" * 8 + " 200", "GET /reset/*** 200"),
+    ("POST /services/T00/B00/q7Rk2ZxV9mWb4JtY8nLp3XcD failed", "POST /services/T00/B00/*** failed"),
+    ("signed with q7Rk2Zx/V9mWb+4JtY8nL/p3XcD0aQ== today", "signed with *** today"),
+    ("card 4111111111111111, or 3782 822463 10005.", "card ***, or ***."),
+    ("paid by 5555-5555-5555-4444 today", "paid by *** today"),
 ]
 
 
@@ -67,10 +89,32 @@ def test_secret_is_masked_and_the_rest_is_kept(line, masked):
         "author=ann bypass=true",
         "GET http://host:8080/users/ann@example.org",
         "is it up? yes",
+        '{"type":"password","user":"ann"} duplicate key=42 mailto:ann@example.org',
+        "request 550e8400-e29b-41d4-a716-446655440000 trace 4bf92f3577b34da6a3ce929d0e0e4736",
+        'request_id=q7Rk2ZxV9mWb4JtY8nLp3XcD "requestId":"Zx9Qk2Vb7Jw4Xm8Kp3Yt" req_q7Rk2ZxV9mWb4JtY8nLp',
+        "job 01ARZ3NDEKTSV4RRFFQ69G5FAV failed",
+        "GET /blobs/sha256/9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08/app.3f9aB2cD.js",
+        "pull shop:v2@sha256:9f86d081884c7d659a2feaa0c55ad015",
+        "pod checkout-api-7d9f8b6c5d-x2k4p on ip-10-0-12-7.eu-west-1.compute.internal",
+        "dial q7rk2zxv9mwb4jty8nlp3xcd.gateway.example.org",
+        "at AbstractAutowireCapableBeanFactory.doCreateBean(XMLHttpRequestV2JsonHandler.java:517)",
+        "TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256 /usr/lib/x86_64-linux-gnu/libQt5XcbQpa.so",
+        "order 4111111111111112 at 1700000000000 in blk_-4111111111111111 took 0.4111111111111111",
     ],
 )
 def test_harmless_line_is_left_alone(line):
     assert mask(line) == line
+
+
+@pytest.mark.parametrize(
+    "alphabet",
+    [ascii_letters + digits, ascii_letters + digits + "-_", ascii_lowercase + digits, ascii_uppercase + "234567"],
+)
+def test_nearly_every_random_token_is_masked(alphabet):
+    chance = random.Random(0)
+    secrets = ["".join(chance.choices(alphabet, k=32)) for _ in range(1000)]
+    masked = Redactor().column(pl.Series([f"refused {secret} again" for secret in secrets]))
+    assert sum(secret in line for secret, line in zip(secrets, masked, strict=True)) <= 10
 
 
 def test_users_patterns_are_masked_beside_the_usual():
