@@ -1,4 +1,5 @@
-# Every setting is in docs/configuration.md. `anomaly-monitor check --config config.yaml` validates this file.
+# Every setting is in docs/configuration.md. `anomaly-monitor check --config config.yaml` validates this file, and
+# `anomaly-monitor init` prints one for this host's logs.
 
 # /metrics, /healthz and the status page. To scrape from another host, use 0.0.0.0:10477.
 listen: 127.0.0.1:10477
@@ -18,3 +19,6 @@ streams:
 
   # system:
   #   input: ["journal://"]
+
+  # metrics:
+  #   input: [http://localhost:9090]

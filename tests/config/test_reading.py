@@ -136,5 +136,5 @@ def test_every_setting_is_in_the_docs():
             value = getattr(struct, name)
             yield from paths(value, f"{prefix}{name}.") if hasattr(value, "__struct_fields__") else [prefix + name]
 
-    page = (ROOT / "docs/configuration.md").read_text()
+    page = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("configuration", "kafka", "prometheus"))
     assert [path for path in (*paths(Config()), *paths(Settings())) if f"`{path}" not in page] == []

@@ -160,7 +160,9 @@ class Client:
         ways = [settings.token, settings.token_file, login != b":"]
         if sum(map(bool, ways)) > 1:
             raise Misuse("prometheus has more than one way to log in. Give a password, or a token, or a token_file.")
-        headers = urllib3.HTTPHeaderDict({"User-Agent": f"anomaly-monitor/{__version__}", "Accept-Encoding": "gzip"})
+        headers = urllib3.HTTPHeaderDict({"User-Agent": f"anomaly-monitor/{__version__}"})
+        # Compressing doubles the CPU time of both sides, so it is asked only of a server that is likely to be far away.
+        headers["Accept-Encoding"] = "gzip" if self.url.startswith("https:") else "identity"
         if any(ways):
             headers["Authorization"] = f"Bearer {token}" if token else f"Basic {base64.b64encode(login).decode()}"
         for name, value in settings.headers.items():

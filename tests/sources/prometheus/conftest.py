@@ -1,5 +1,6 @@
 """A real Prometheus and a real VictoriaMetrics that hold the same made-up hour, and a stand-in that can misbehave."""
 
+import gzip
 import json
 import subprocess
 import threading
@@ -158,10 +159,13 @@ class _Handler(BaseHTTPRequestHandler):
         whole = 200, {"status": "success", "data": self.server.data(path, form)}, {}
         status, body, headers = self.server.fault(path, form) or whole
         self.send_response(status)
+        body = body if isinstance(body, bytes) else json.dumps(body, indent=1).encode()
+        if self.headers["Accept-Encoding"] == "gzip":
+            body, headers = gzip.compress(body), headers | {"Content-Encoding": "gzip"}
         for header in headers.items():
             self.send_header(*header)
         self.end_headers()
-        self.wfile.write(body if isinstance(body, bytes) else json.dumps(body, indent=1).encode())
+        self.wfile.write(body)
 
     do_POST = do_GET
 
