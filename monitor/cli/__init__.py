@@ -41,8 +41,10 @@ def commands() -> None:
     """Learns what normal logs and measurements look like, flags what is not, and says why.
 
     \b
-    Example:
+    Examples:
       tail -F /var/log/nginx/access.log | anomaly-monitor run
+      anomaly-monitor run http://prometheus:9090
+      anomaly-monitor init > config.yaml
     """
 
 
@@ -65,6 +67,7 @@ class _Stderr(logging.Handler):
 
 
 def main() -> None:
+    """Runs a command, and turns an error that is meant for users into a message and an exit status."""
     tune()
     log = logging.getLogger("monitor")
     log.addHandler(_Stderr())

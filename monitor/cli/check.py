@@ -1,3 +1,5 @@
+"""`check`: validates a configuration without opening its inputs."""
+
 import glob
 import logging
 import os

@@ -22,6 +22,7 @@ show_incidents = click.option("--incidents", "show_incidents", is_flag=True, hel
 def model(
     help: str = "A model that `fit` wrote. Without one, learn from the input.", required: bool = False
 ) -> Callable[[Command], Command]:
+    """Returns the --model option, with a command's own words for it."""
     return click.option("--model", "model_file", type=FILE, required=required, help=help)
 
 
@@ -34,7 +35,7 @@ class Choice:
     sets: tuple[str, ...]
 
     def or_installed(self) -> "Choice":
-        """For the commands that are about the installed daemon."""
+        """Falls back to the installed configuration file, for the commands that are about the daemon."""
         return replace(self, config=self.config or INSTALLED)
 
 

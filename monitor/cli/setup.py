@@ -27,6 +27,8 @@ from monitor.state.model_file import Model
 
 @dataclass(frozen=True)
 class Chosen:
+    """One stream, with the model that it names if it names one."""
+
     name: str
     settings: Settings
     model: Model | None
@@ -120,11 +122,17 @@ def _usable(name: str, settings: Settings, terminal: bool) -> Settings:
     return msgspec.structs.replace(settings, input=settings.input or ("-",))
 
 
-def runnable(config: Config, terminal: bool = False) -> Config:
-    """Checks that a daemon can run this configuration, and fills in its inputs. `terminal` says that stdin is one."""
+def usable(config: Config, terminal: bool = False) -> dict[str, Settings]:
+    """Returns the streams with their inputs filled in and their settings checked. `terminal` says that stdin is one."""
     streams = {name: _usable(name, settings, terminal) for name, settings in config.streams.items()}
     if len(readers := [name for name, settings in streams.items() if "-" in settings.input]) > 1:
         raise Misuse(f"Streams {' and '.join(readers)} would share stdin. Give all but one an `input` of its own.")
+    return streams
+
+
+def runnable(config: Config, terminal: bool = False) -> Config:
+    """Checks that a daemon can run this configuration, and fills in its inputs."""
+    streams = usable(config, terminal)
     check_inputs(streams)
     if not int(config.listen.rpartition(":")[2]) < 1 << 16:
         raise Misuse(f"listen is {config.listen}. Give a port up to 65535.")
