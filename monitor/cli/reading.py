@@ -1,11 +1,13 @@
-"""Reading input to its end, for the commands that do not follow it."""
+"""Reads input to its end, for the commands that do not follow it."""
 
+import functools
 import os
 import stat
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from monitor.config import Settings
 from monitor.core.masking import Redactor
@@ -15,20 +17,35 @@ from monitor.engine.stream import batches
 from monitor.outputs.rejections import Rejections
 from monitor.sources.source import Payload, Reached, read_to_end
 
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
 
 @contextmanager
 def progress(doing: str) -> Iterator[Callable[[int, int | None], None]]:
-    """A bar on a terminal, which goes away afterwards. It pulses until it is told a total."""
+    """Shows a bar on a terminal, which goes away afterwards. It pulses until it is told a total."""
     # A program that we are piped into may be writing to the same terminal.
     if not sys.stderr.isatty() or stat.S_ISFIFO(os.fstat(1).st_mode):
         yield lambda done, total: None
         return
+    bars = _bars()
+    task = bars.add_task(doing, total=None)
+    bars.start()
+    try:
+        yield lambda done, total: bars.update(task, completed=done, total=total)
+    finally:
+        bars.remove_task(task)
+        if not bars.tasks:
+            bars.stop()
+
+
+@functools.cache
+def _bars() -> "Progress":
+    """One display for all, since streams that are replayed side by side each have a bar."""
     from rich.console import Console
     from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
-        task = bar.add_task(doing, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+    return Progress(console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty())
 
 
 def chunks(specs: Sequence[str], settings: Settings, reached: Reached, doing: str = "Reading") -> Iterator[Payload]:
@@ -38,7 +55,7 @@ def chunks(specs: Sequence[str], settings: Settings, reached: Reached, doing: st
 
 
 class Reading:
-    """The samples of some input, unscored, a batch at a time. Afterwards it knows what was read and rejected."""
+    """Yields the samples of some input, unscored, a batch at a time. Afterwards it knows what was read and rejected."""
 
     def __init__(self, specs: Sequence[str], pipeline: Pipeline) -> None:
         self.specs, self.pipeline = specs, pipeline
@@ -47,6 +64,7 @@ class Reading:
 
     @property
     def rejected(self) -> Counter[str]:
+        """How many records were rejected, by reason."""
         return self._rejections.counts
 
     def __iter__(self) -> Iterator[Samples]:

@@ -1,10 +1,14 @@
-"""A stream, driven to the end of its input, for `score` and `report`."""
+"""Drives streams to the end of their input, for `score` and `report`."""
 
+import dataclasses
+import heapq
 import logging
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 
-from monitor.cli.reading import chunks
+from monitor.cli.reading import chunks, progress
 from monitor.cli.setup import Chosen
 from monitor.core.errors import Failure
 from monitor.core.masking import Redactor
@@ -12,6 +16,8 @@ from monitor.core.outcome import Outcome
 from monitor.core.records import DROPPED_ON_PURPOSE
 from monitor.engine.stream import Stream
 from monitor.outputs.rejections import Rejections
+from monitor.outputs.selection import Selection
+from monitor.sources.once import read_history
 from monitor.sources.scheduling import gathered
 from monitor.state.model_file import Job, Model
 
@@ -20,7 +26,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class FitWhenNeeded:
-    """In this process, and only if the input lasts until the model would take effect."""
+    """A fit that runs in this process, and only if the input lasts until the model would take effect."""
 
     job: Job
 
@@ -37,18 +43,18 @@ class FitWhenNeeded:
 
 
 def open_stream(chosen: Chosen) -> Stream:
+    """Returns a stream that fits in this process."""
     return Stream(chosen.name, chosen.settings, FitWhenNeeded, chosen.model)
 
 
 def replay(stream: Stream) -> Iterator[Outcome]:
-    """What `run` would have made of the stream's input."""
+    """Yields what `run` would have made of the stream's input."""
     settings = stream.settings
     rejections = Rejections(Redactor(settings.redact))
     if stream.learns and settings.history:
-        for batch in stream.load_history(
-            lambda past: chunks(settings.history, settings, lambda: past.reached, "Reading history")
-        ):
-            rejections.add(batch.rejected)
+        with progress("Reading history") as advance:
+            for batch in stream.load_history(lambda past: read_history(settings, lambda: past.reached, advance)):
+                rejections.add(batch.rejected)
     records = samples = 0
     for outcome in _outcomes(stream):
         records += outcome.records
@@ -62,14 +68,71 @@ def replay(stream: Stream) -> Iterator[Outcome]:
         )
     if stream.model is None:
         log.warning(
-            "Nothing was scored: the input ended after %s samples, %d%% of the warm-up. Give more input, or a --model.",
+            "%sNothing was scored: the input ended after %s samples, %d%% of the warm-up."
+            " Give more input, or a --model.",
+            "" if stream.name == "default" else f"{stream.name}: ",
             f"{samples:,}",
             100 * stream.health.warmup_ratio,
         )
 
 
+def printed(streams: Sequence[Stream], selection: Selection) -> Iterator[bytes]:
+    """Yields what `score` prints. Several streams are replayed side by side, by a k-way merge on event time.
+
+    A stream that fails does not stop the others. Failure is then raised at the end.
+    """
+    if len(streams) == 1:
+        for outcome in _with_closed_incidents(streams[0]):
+            yield from selection.lines(streams[0].name, outcome)
+        return
+    failed: list[str] = []
+    texts: list[bytes] = []
+    for _, text in heapq.merge(*(_timed(stream, selection, failed) for stream in streams), key=itemgetter(0)):
+        if text:
+            texts.append(text)
+        elif texts:
+            yield b"".join(texts)
+            texts.clear()
+    if failed:
+        raise Failure(f"Of {len(streams)} streams, these could not be replayed: {', '.join(failed)}.")
+
+
+def _timed(stream: Stream, selection: Selection, failed: list[str]) -> Iterator[tuple[float, bytes]]:
+    """Each result with its time, and after each step an empty text with the time that the stream has come to."""
+    reached = -math.inf  # so a stream with no times goes first
+    try:
+        for outcome in _with_closed_incidents(stream):
+            for time, text in _results(stream.name, outcome, selection):
+                yield reached if time is None else time, text
+            if (times := outcome.verdicts["time"].drop_nulls()).len():
+                reached = times[-1]
+            yield reached, b""
+    except Failure as failure:
+        log.error("%s: %s", stream.name, failure)
+        failed.append(stream.name)
+
+
+def _results(name: str, outcome: Outcome, selection: Selection) -> Iterator[tuple[float | None, bytes]]:
+    if selection.show_incidents:
+        for incident in outcome.incidents:
+            yield incident.end, b"".join(selection.lines(name, Outcome(incidents=(incident,))))
+        return
+    shown = outcome.verdicts if selection.show_all else outcome.verdicts.filter("anomaly")
+    if selection.readable:  # a sample then takes several lines
+        texts = [b"".join(selection.lines(name, Outcome(verdicts=row))) for row in shown.iter_slices(1)]
+    else:
+        texts = b"".join(selection.lines(name, Outcome(verdicts=shown))).splitlines(keepends=True)
+    yield from zip(shown["time"], texts, strict=True)
+
+
+def _with_closed_incidents(stream: Stream) -> Iterator[Outcome]:
+    """In a replay an incident is printed once, when all is known of it."""
+    for outcome in replay(stream):
+        yield dataclasses.replace(outcome, incidents=tuple(each for each in outcome.incidents if each.outcome))
+
+
 def _outcomes(stream: Stream) -> Iterator[Outcome]:
-    read = chunks(stream.settings.input, stream.settings, lambda: stream.pipeline.reached, "Scoring")
+    read = chunks(stream.settings.input, stream.settings, lambda: stream.pipeline.reached, f"Scoring {stream.name}")
     while some := gathered(read, stream.batch_chunks):
         yield from map(stream.feed, some)
     yield stream.finish()

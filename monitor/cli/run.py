@@ -1,3 +1,5 @@
+"""The command `run`."""
+
 import os
 from contextlib import ExitStack
 from pathlib import Path
@@ -26,8 +28,8 @@ def command(
 ) -> None:
     """Follow the inputs, print anomalies and serve metrics.
 
-    INPUT is a file, a glob, a directory, a named pipe, journal://[UNIT,...], kafka://TOPIC, or - for stdin,
-    which is the default. Nothing is stored unless there is a state directory.
+    INPUT is a file, a glob, a directory, a named pipe, journal://[UNIT,...], kafka://TOPIC, the URL of a
+    Prometheus server, or - for stdin, which is the default. Nothing is stored unless there is a state directory.
 
     \b
     Examples:

@@ -1,4 +1,6 @@
-import dataclasses
+"""The command `score`."""
+
+import os
 import sys
 from pathlib import Path
 
@@ -18,19 +20,22 @@ def command(
 ) -> None:
     """Print what `run` would have printed for this input, then exit.
 
+    With --config, and no INPUT or --stream, it replays all the streams side by side, in time order.
+
     \b
     Examples:
       anomaly-monitor score --incidents /var/log/nginx/access.log*
       anomaly-monitor score today.csv --model server.model
+      anomaly-monitor score --incidents --config config.yaml
     """
-    from monitor.cli.replay import open_stream, replay
-    from monitor.cli.setup import one_stream
+    from monitor.cli import setup
+    from monitor.cli.replay import open_stream, printed
     from monitor.outputs.selection import Selection
 
     selection = Selection(show_all, show_incidents, readable=sys.stdout.isatty())
-    stream = open_stream(one_stream(choice, inputs, model_file))
-    for outcome in replay(stream):
-        closed = tuple(incident for incident in outcome.incidents if incident.outcome)
-        for lines in selection.lines(stream.name, dataclasses.replace(outcome, incidents=closed)):
-            # As text, a terminal's lines pass above the progress bar.
-            click.echo(lines.decode() if selection.readable else lines, nl=False)
+    config, models = setup.load(choice, inputs, model_file)
+    usable = setup.usable(config, terminal=os.isatty(0))
+    streams = [open_stream(setup.Chosen(name, settings, models.get(name))) for name, settings in usable.items()]
+    for lines in printed(streams, selection):
+        # As text, a terminal's lines pass above the progress bar.
+        click.echo(lines.decode() if selection.readable else lines, nl=False)

@@ -20,7 +20,7 @@ from monitor.sources.files.listing import Excluded, Listing
 from monitor.sources.files.watch import Watch
 from monitor.sources.journal import Journal, JournalReader
 from monitor.sources.lines import Lines
-from monitor.sources.once import read
+from monitor.sources.once import read, read_history
 from monitor.sources.pipe import NamedPipe, Pipe, is_anonymous
 from monitor.sources.scheduling import Pace, Turns, gathered
 from monitor.sources.source import (
@@ -32,6 +32,7 @@ from monitor.sources.source import (
     Demand,
     Event,
     Idle,
+    Payload,
     Reached,
     Shard,
     Source,
@@ -105,9 +106,8 @@ class LocalSource(Source):
         assert self._inputs
         return self._inputs.position()
 
-    def past(self, reached: Reached) -> Iterator[Chunk] | None:
-        settings = self._settings
-        return read(settings.history, settings, reached, skip=settings.input) if settings.history else None
+    def past(self, reached: Reached) -> Iterator[Payload] | None:
+        return read_history(self._settings, reached) if self._settings.history else None
 
     def reconfigure(self, settings: Settings) -> bool:
         old, self._settings = self._settings, settings

@@ -5,7 +5,7 @@ import dataclasses
 import logging
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 from monitor.config import Settings
@@ -20,7 +20,7 @@ from monitor.sources.journal import Journalctl
 from monitor.sources.lines import Lines, NotText
 from monitor.sources.pipe import Pipe
 from monitor.sources.scheduling import Turns
-from monitor.sources.source import JOURNAL, STDIN, Progress, Reached, is_path
+from monitor.sources.source import JOURNAL, STDIN, Payload, Progress, Reached, is_path, read_to_end, scheme_of
 from monitor.sources.state import FilePosition
 
 log = logging.getLogger(__name__)
@@ -64,40 +64,73 @@ def read(
     settings: Settings,
     reached: Reached = lambda: None,
     progress: Progress = lambda done, total: None,
-    skip: Sequence[str] = (),
 ) -> Iterator[Chunk]:
-    """Yields local inputs, the oldest file first. It leaves out the files of `skip`, which are about to be followed."""
-    with contextlib.ExitStack() as stack:
-        yield from interleaved(_open(specs, skip, settings, stack), reached, progress)
+    """Yields local inputs, the oldest file first."""
+    with _Opener(settings, _fail) as opener:
+        yield from interleaved(opener.open(specs), reached, progress)
 
 
-def _open(
-    specs: Sequence[str], skip: Sequence[str], settings: Settings, stack: contextlib.ExitStack
-) -> list[FiniteOrigin]:
-    seen = set(Listing(list(filter(is_path, skip)), (), Excluded(()), {}).named)
-    places: dict[_WholeFile, int] = {}
-    pipes: list[Pipe] = []
-    for place, spec in enumerate(dict.fromkeys(specs)):
-        if spec.startswith(JOURNAL):
-            pipes.append(stack.enter_context(contextlib.closing(Journalctl.of_all(spec))))
-            continue
-        with _naming(spec):
-            paths, binary = _paths(spec), 0
-            for path in paths:
-                if path == STDIN or not stat.S_ISREG((status := os.stat(path)).st_mode):
-                    pipes.append(stack.enter_context(contextlib.closing(Pipe.open(path, settings.encoding))))
-                elif inode_of(status) not in seen:
-                    seen.add(inode_of(status))
-                    file = stack.enter_context(contextlib.closing(File(path, inode_of(status))))
-                    try:
-                        places[_WholeFile(file, settings)] = place
-                    except NotText:
-                        # A shell expands a glob into several inputs, so one of several is treated like a match.
-                        if (binary := binary + 1) == len(paths) and len(specs) == 1:
-                            raise
-                        log.info("%s is not text, so it is left out.", names.shown(path))
-    files = names.oldest_first(list(places), lambda each: (each.path, places[each], each.modified))
-    return [*files, *map(_WholePipe, pipes)]
+def read_history(
+    settings: Settings, reached: Reached = lambda: None, progress: Progress = lambda done, total: None
+) -> Iterator[Payload]:
+    """Yields a stream's `history`, without the files that its `input` names.
+
+    A file that cannot be read costs only itself. It raises Failure only if there is no other.
+    """
+    local = [spec for spec in settings.history if scheme_of(spec) is scheme_of(STDIN)]
+    failures: list[Failure] = []
+    with _Opener(settings, failures.append, skip=settings.input) as opener:
+        origins = opener.open(local)
+        if failures and not origins and len(local) == len(settings.history):
+            raise failures[0]
+        for chunk in interleaved(origins, reached, progress):
+            while failures:
+                log.warning("history: %s The rest is learnt without it.", failures.pop(0))
+            yield chunk
+    yield from read_to_end([spec for spec in settings.history if spec not in local], settings, reached, progress)
+
+
+def _fail(failure: Failure) -> None:
+    raise failure from None
+
+
+class _Opener(contextlib.ExitStack):
+    """Opens each file once, however many inputs name it, and closes all at its exit."""
+
+    def __init__(self, settings: Settings, on_failure: Callable[[Failure], None], skip: Sequence[str] = ()) -> None:
+        super().__init__()
+        self._settings, self._on_failure = settings, on_failure
+        self._seen = set(Listing(list(filter(is_path, skip)), (), Excluded(()), {}).named)
+        self._places: dict[_WholeFile, int] = {}  # that of the input which names it
+        self._pipes: list[Pipe] = []
+        self._not_text: list[tuple[str, NotText]] = []
+
+    def open(self, specs: Sequence[str]) -> list[FiniteOrigin]:
+        for place, spec in enumerate(dict.fromkeys(specs)):
+            with _reported(spec, self._on_failure):
+                for path in [spec] if spec.startswith(JOURNAL) else _paths(spec):
+                    with _reported(path, self._on_failure):
+                        self._add(path, place)
+        # A shell expands a glob into several inputs, so even a binary file that is named is only left out.
+        for path, failure in self._not_text:
+            if not (self._places or self._pipes):
+                self._on_failure(failure)
+            log.info("%s is not text, so it is left out.", names.shown(path))
+        files = names.oldest_first(list(self._places), lambda each: (each.path, self._places[each], each.modified))
+        return [*files, *map(_WholePipe, self._pipes)]
+
+    def _add(self, path: str, place: int) -> None:
+        if path.startswith(JOURNAL):
+            self._pipes.append(self.enter_context(contextlib.closing(Journalctl.of_all(path))))
+        elif path == STDIN or not stat.S_ISREG((status := os.stat(path)).st_mode):
+            self._pipes.append(self.enter_context(contextlib.closing(Pipe.open(path, self._settings.encoding))))
+        elif (inode := inode_of(status)) not in self._seen:
+            self._seen.add(inode)
+            file = self.enter_context(contextlib.closing(File(path, inode)))
+            try:
+                self._places[_WholeFile(file, self._settings.encoding, self._on_failure)] = place
+            except NotText as failure:
+                self._not_text.append((path, failure))
 
 
 def _paths(spec: str) -> list[str]:
@@ -114,9 +147,10 @@ def _paths(spec: str) -> list[str]:
 
 
 class _WholeFile:
-    def __init__(self, file: File, settings: Settings) -> None:
+    def __init__(self, file: File, encoding: str, on_failure: Callable[[Failure], None]) -> None:
         self.origin, self.path = names.shown(file.path), file.path
-        lines = Lines.of(settings.encoding)
+        self._on_failure = on_failure
+        lines = Lines.of(encoding)
         # Now, and not after an hour spent on the other files.
         hole = file.end_of_hole(0)
         lines.check(self.origin, file.read(hole, 8192) if hole else file.head(8192))
@@ -130,11 +164,13 @@ class _WholeFile:
         return self._cursor.unread
 
     def read(self) -> Chunk | None:
-        with _naming(self.origin):
-            chunk = self._cursor.read(None)
-        if self._cursor.unfinished:
-            raise Failure(self._cursor.cut_short)
-        return chunk
+        cursor, chunk = self._cursor, None
+        with _reported(self.origin, self._on_failure):
+            chunk = cursor.read(None)
+            if cursor.unfinished:
+                raise Failure(cursor.cut_short)
+            return chunk
+        return dataclasses.replace(chunk or cursor.lines.chunk(self.origin, self.origin, b""), last=True)
 
 
 class _WholePipe:
@@ -145,7 +181,7 @@ class _WholePipe:
 
     def read(self) -> Chunk | None:
         pipe = self._pipe
-        with _naming(pipe.origin):
+        with _reported(pipe.origin, _fail):
             pipe.gather(GATHER_SECONDS)
             chunk = pipe.read(None)
         if chunk and chunk.first_line == 1:
@@ -156,8 +192,10 @@ class _WholePipe:
 
 
 @contextlib.contextmanager
-def _naming(source: str) -> Iterator[None]:
+def _reported(source: str, on_failure: Callable[[Failure], None]) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise Failure(names.cannot_read(error.filename or source, error)) from None
+        on_failure(Failure(names.cannot_read(error.filename or source, error)))
+    except Failure as failure:
+        on_failure(failure)

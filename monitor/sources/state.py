@@ -58,7 +58,6 @@ class PrometheusPosition(Struct, frozen=True, kw_only=True):
 
     time: float
     lines: int = 0  # the records handed out
-    key: str | None = None  # the label whose values are the stream's keys
 
 
 class SourcePosition(Struct, frozen=True, kw_only=True):

@@ -5,11 +5,11 @@ import os
 import threading
 
 import pytest
-from backports import zstd
 
 from monitor.config import Settings
 from monitor.core.errors import Failure
-from monitor.sources.once import read
+from monitor.sources.files.file import zstd
+from monitor.sources.once import read, read_history
 
 
 def chunks(*specs, **more):
@@ -84,10 +84,18 @@ def test_file_beside_its_own_compressed_copy_is_read(tmp_path):
 
 def test_history_leaves_out_what_will_be_followed(tmp_path):
     save(tmp_path, ["access.log.2.gz", "access.log.1", "access.log"])
-    assert text(tmp_path / "access*", skip=[str(tmp_path / "*.log"), "-"]).split() == [
-        "access.log.2.gz",
-        "access.log.1",
-    ]
+    settings = Settings(input=(f"{tmp_path}/*.log", "-"), history=(f"{tmp_path}/access*",))
+    assert b"".join(chunk.data for chunk in read_history(settings)) == b"access.log.2.gz\naccess.log.1\n"
+
+
+def test_history_file_that_cannot_be_read_costs_only_itself(tmp_path, caplog):
+    save(tmp_path, ["app.log.1"])
+    (tmp_path / "app.log.2.xz").write_bytes(lzma.compress(b"two\n"))
+    (tmp_path / "app.log.3.gz").write_bytes(gzip.compress(b"three\n" * 9)[:-9])
+    (tmp_path / "app.log.4").write_text("four\n", "utf-16")
+    read = list(read_history(Settings(history=(f"{tmp_path}/app.log.*", f"{tmp_path}/*.lgo"))))
+    assert b"".join(chunk.data for chunk in read).split()[-2:] == [b"two", b"app.log.1"]
+    assert (sum(chunk.last for chunk in read), len(caplog.messages)) == (3, 3)
 
 
 def test_with_windows_the_origin_furthest_behind_goes_next(tmp_path):

@@ -5,14 +5,18 @@ import errno
 import lzma
 import os
 import resource
+import sys
 import zlib
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Protocol, TypeAlias
 
-from backports import zstd
-
 from monitor.sources.lines import compression_of
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 Inode: TypeAlias = tuple[int, int]
 
