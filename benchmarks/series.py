@@ -103,7 +103,7 @@ def labelling(train, test, faults, *, anomalies):
         line += text.count(b"\n")
         closed = [each for each in incidents.values() if each.outcome and each.start >= seconds(test[0, 0])]
         real = near([each.start for each in closed], faults).any(axis=1)
-        stream.judge.feedback = Feedback(
+        stream.scoring.feedback = Feedback(
             normal=list(compress(closed, ~real)), anomalous=list(compress(closed, real & anomalies))
         )
     return [each.start for each in incidents.values()]

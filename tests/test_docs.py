@@ -27,7 +27,7 @@ COMMANDS = [
     line
     for block in blocks("sh")
     for line in block.splitlines()
-    if re.search(r"(^|\| )anomaly-monitor ", line) and not re.search("kafka://|/etc/|check$", line)
+    if re.search(r"(^|\| )anomaly-monitor ", line) and not re.search("kafka://|http://|/etc/|check$", line)
 ]
 
 

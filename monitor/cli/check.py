@@ -26,10 +26,12 @@ def command(state_dir: str | None, choice: options.Choice) -> None:
     """
     from monitor.cli import setup
     from monitor.config.edits import shown
+    from monitor.core import codec
     from monitor.core.errors import Failure
     from monitor.core.masking import printable
     from monitor.engine.reloader import edits_since
     from monitor.sources.source import STDIN, is_path
+    from monitor.state.schema import STATE, Checkpoint
     from monitor.state.store import Store
 
     choice = choice.or_installed()
@@ -50,8 +52,8 @@ def command(state_dir: str | None, choice: options.Choice) -> None:
         log.info("What an edit would cost is not known: %s", error)
         return
     for name, settings in config.streams.items():
-        if state := store.part(name, "state"):
-            changes = list(edits_since(state, settings))
+        if tree := store.part(name, STATE):
+            changes = list(edits_since(codec.typed(tree, Checkpoint).stream, settings))
             for path, old, new, cost in changes:
                 click.echo(printable(f"{name}: {path} from {shown(old)} to {shown(new)} {cost.value}."))
             if not changes:

@@ -29,8 +29,8 @@ def command(inputs: tuple[str, ...], model_file: Path, as_json: bool, choice: op
 
     from monitor.cli.reading import Reading
     from monitor.cli.setup import one_stream
+    from monitor.engine.evaluation import evaluate
     from monitor.engine.pipeline import Pipeline
-    from monitor.engine.training.evaluation import evaluate
     from monitor.outputs.printing import sample_lines
 
     chosen = one_stream(choice, inputs, model_file)

@@ -39,14 +39,16 @@ def command(
     from monitor.cli.setup import one_stream
     from monitor.config.edits import portable
     from monitor.core.records import LABEL, TIME
-    from monitor.engine.judge.advice import warn_of_idle_settings
+    from monitor.engine.advice import warn_of_idle_settings
+    from monitor.engine.evaluation import evaluate, require_labels
+    from monitor.engine.gathering import gather, split
+    from monitor.engine.observing import online_detector
     from monitor.engine.pipeline import Pipeline
     from monitor.engine.training import train
-    from monitor.engine.training.evaluation import evaluate, require_labels
-    from monitor.engine.training.gathering import gather, split
     from monitor.features.samples import slim
     from monitor.outputs.words import duration
     from monitor.state import model_file as stored
+    from monitor.state.schema import Job
 
     chosen = one_stream(choice, inputs, read_model=False)
     settings = chosen.settings
@@ -73,15 +75,13 @@ def command(
         if labelled is None:
             raise Failure(f"{validation} has no samples. `anomaly-monitor inspect` shows how it is read.")
         require_labels(labelled, settings)
-        if stored.is_series(settings, samples) and labelled[TIME].has_nulls():
+        if online_detector(settings, samples) and labelled[TIME].has_nulls():
             raise Failure(f"The history has times, and {validation} lacks them. Add them, or use --set time=none.")
     parts = split(samples, labelled, settings)
     with progress("Fitting"):
-        history = slim(parts.train)
+        history = parts.train if online_detector(settings, samples) else slim(parts.train)
         model = train(
-            stored.Job(
-                settings=portable(settings), schema=schema, plan=plan, history=history, validation=parts.validation
-            )
+            Job(settings=portable(settings), schema=schema, plan=plan, history=history, validation=parts.validation)
         )
         tested = labelled if parts.test is None else parts.test
         if tested is not None and not tested[LABEL].any():
@@ -89,11 +89,10 @@ def command(
             tested = None
         figures = None if tested is None else msgspec.to_builtins(evaluate(model, settings, [tested]).confusion)
     if figures is None:  # or the test has said it
-        warn_of_idle_settings(chosen.name, settings, model)
+        warn_of_idle_settings(chosen.name, settings, model.summary["features"], online=model.detector.online)
     stored.save(model, model_file)
 
     summary: dict[str, Any] = {
-        "features": model.columns.names,
         "log_epsilon": None,
         "components": None,
         "clusters": None,

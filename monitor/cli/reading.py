@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING
 from monitor.config import Settings
 from monitor.core.masking import Redactor
 from monitor.core.records import Samples
-from monitor.engine.pipeline import Pipeline
-from monitor.engine.stream import batches
+from monitor.engine.pipeline import Pipeline, batches
 from monitor.outputs.rejections import Rejections
 from monitor.sources.source import Payload, Reached, read_to_end
 

@@ -5,7 +5,6 @@ import heapq
 import logging
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from operator import itemgetter
 
 from monitor.cli.reading import chunks, progress
@@ -15,36 +14,19 @@ from monitor.core.masking import Redactor
 from monitor.core.outcome import Outcome
 from monitor.core.records import DROPPED_ON_PURPOSE
 from monitor.engine.stream import Stream
+from monitor.engine.training import FitWhenNeeded
+from monitor.incidents.groups import Groups
 from monitor.outputs.rejections import Rejections
 from monitor.outputs.selection import Selection
 from monitor.sources.once import read_history
 from monitor.sources.scheduling import gathered
-from monitor.state.model_file import Job, Model
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class FitWhenNeeded:
-    """A fit that runs in this process, and only if the input lasts until the model would take effect."""
-
-    job: Job
-
-    def done(self) -> bool:
-        return True
-
-    def cancel(self) -> bool:
-        return True
-
-    def result(self) -> Model:
-        from monitor.engine.training import train
-
-        return train(self.job)
-
-
-def open_stream(chosen: Chosen) -> Stream:
+def open_stream(chosen: Chosen, groups: Groups | None = None) -> Stream:
     """Returns a stream that fits in this process."""
-    return Stream(chosen.name, chosen.settings, FitWhenNeeded, chosen.model)
+    return Stream(chosen.name, chosen.settings, FitWhenNeeded, chosen.model, groups)
 
 
 def replay(stream: Stream) -> Iterator[Outcome]:

@@ -44,7 +44,7 @@ def command(
     from monitor.config import Config
     from monitor.daemon.loop import Daemon
     from monitor.outputs.selection import Selection
-    from monitor.state.model_file import Model
+    from monitor.state.schema import Model
 
     def load() -> tuple[Config, dict[str, Model]]:
         config, models = setup.load(choice, inputs, model_file, listen=listen, state_dir=state_dir)

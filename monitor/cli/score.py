@@ -30,12 +30,14 @@ def command(
     """
     from monitor.cli import setup
     from monitor.cli.replay import open_stream, printed
+    from monitor.incidents.groups import Groups
     from monitor.outputs.selection import Selection
 
     selection = Selection(show_all, show_incidents, readable=sys.stdout.isatty())
     config, models = setup.load(choice, inputs, model_file)
     usable = setup.usable(config, terminal=os.isatty(0))
-    streams = [open_stream(setup.Chosen(name, settings, models.get(name))) for name, settings in usable.items()]
+    groups = Groups()
+    streams = [open_stream(setup.Chosen(name, settings, models.get(name)), groups) for name, settings in usable.items()]
     for lines in printed(streams, selection):
         # As text, a terminal's lines pass above the progress bar.
         click.echo(lines.decode() if selection.readable else lines, nl=False)

@@ -22,7 +22,7 @@ from monitor.engine.pipeline import Pipeline
 from monitor.features.derive import derived
 from monitor.sources.source import check_inputs
 from monitor.state import model_file as stored
-from monitor.state.model_file import Model
+from monitor.state.schema import Model
 
 
 @dataclass(frozen=True)
@@ -91,11 +91,11 @@ def _file(choice: Choice) -> Iterator[Tree]:
 
 def _check_masked(model: Model, settings: Settings) -> None:
     """A template that a new pattern matches would still be shown, and its lines would all seem new."""
-    if settings.redact == model.settings.redact or model.columns.catalogue is None:
+    if settings.redact == model.settings.redact or not model.schema.is_log:
         return
     old, new = Redactor(model.settings.redact), Redactor(settings.redact)
-    for name, label in zip(model.columns.names, model.columns.labels, strict=True):
-        if name != label and new.text(name) != old.text(name):
+    for name in model.summary.get("features", ()):
+        if name not in model.schema.numeric and new.text(name) != old.text(name):
             raise Misuse(f"redact matches a template that {settings.model.file} holds unmasked. Fit again with it.")
 
 

@@ -6,7 +6,6 @@ import msgspec
 
 from monitor.core.arrays import Floats
 
-
 Severity: TypeAlias = Literal["warning", "critical"]
 Ending: TypeAlias = Literal["recovered", "adopted", "dismissed", "ended"]
 
@@ -26,6 +25,8 @@ class Place(msgspec.Struct, frozen=True):
     field: str
     value: str  # masked, and of bounded length
     share: float | None = None  # the part of the change that it explains
+    seen: float | None = None  # the leading measure there, in the worst sample
+    expected: float | None = None
 
 
 class Reading(msgspec.Struct, frozen=True):

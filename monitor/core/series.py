@@ -60,3 +60,4 @@ class ScoredPoints:
     low: Singles  # a value that stays outside this band pages
     high: Singles
     strength: Singles  # how near it came to paging by itself, which happens at 1; negative for a fall
+    taken: Singles | Floats | None = None  # as the SVM is shown it

@@ -15,7 +15,7 @@ from monitor.daemon.runner import Runner
 from monitor.daemon.shard import Cadence
 from monitor.engine.remasking import remasked_incidents
 from monitor.outputs.stdout import Stdout
-from monitor.state.model_file import Model
+from monitor.state.schema import Model
 from monitor.state.store import Change, Store
 
 log = logging.getLogger(__name__)
@@ -104,7 +104,7 @@ class Checkpoints:
         )
 
     def _has_templates(self, stream: str, id: str) -> bool:
-        return codec.typed(self._store.model(stream, id), Model).schema.has_messages
+        return codec.typed(self._store.model(stream, id), Model).schema.is_log
 
 
 def _is_news(change: Change, masked_with: tuple[str, ...] | None) -> bool:

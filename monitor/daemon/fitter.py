@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from monitor.core import codec
 from monitor.core.errors import Failure
-from monitor.state.model_file import Job, Model
+from monitor.state.schema import Job, Model
 
 # Starting a child costs more than most fits, and in a backlog they follow one another closely.
 LINGER = 10.0

@@ -19,11 +19,12 @@ from monitor.daemon.runner import Runner, Services
 from monitor.daemon.serving import serve
 from monitor.daemon.signals import Signals
 from monitor.daemon.sink import Sink
+from monitor.incidents.groups import Groups
 from monitor.outputs.selection import Selection
 from monitor.outputs.stdout import Stdout
 from monitor.sources.source import POLL_SECONDS, scheme_of
 from monitor.state import incidents
-from monitor.state.model_file import Model
+from monitor.state.schema import Model
 from monitor.state.store import Change, Store
 
 log = logging.getLogger(__name__)
@@ -56,7 +57,7 @@ class Daemon:
         self._asked_store = 0.0
         self._checkpoints = Checkpoints(store, stdout, vitals) if store else None
         fitter = stack.enter_context(closing(ChildFitter(signals.wake)))
-        self._services = Services(sink, fitter, store, signals.wake, (Path(state_dir),) if state_dir else ())
+        self._services = Services(sink, fitter, store, signals.wake, (Path(state_dir),) if state_dir else (), Groups())
         stack.callback(self._close_runners)
         self._apply(self._config, models)
         server = stack.enter_context(closing(serve(lambda: self._config, sink, vitals)))

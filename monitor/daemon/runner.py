@@ -21,10 +21,11 @@ from monitor.daemon.sink import Sink
 from monitor.engine.pipeline import Pipeline
 from monitor.engine.reloader import Reloader
 from monitor.engine.stream import Fitter
+from monitor.incidents.groups import Groups
 from monitor.outputs.printing import incident_lines
 from monitor.sources.source import POLL_SECONDS, Assigned, Context, Data, Event, Idle, Payload, Revoked, Shard, follow
 from monitor.sources.state import SourcePosition
-from monitor.state.model_file import Model
+from monitor.state.schema import Model
 from monitor.state.store import Change, FeedbackEntry, KeptModel, Store, feedback
 
 log = logging.getLogger(__name__)
@@ -40,6 +41,7 @@ class Services:
     store: Store | None
     wake: Callable[[], None]  # from any thread: look at the inputs now
     exclude: tuple[Path, ...]  # our own files, which are never input
+    groups: Groups
 
 
 class Runner:
@@ -143,7 +145,7 @@ class Runner:
         shard = self._shards.get(None)
         if not shard or self._learning_past or not shard.reloader.changed:
             return Change()
-        model, id = shard.stream.model, shard.stream.model_id
+        model, id = shard.stream.model_to_keep(), shard.stream.model_id
         learnt = model and id and shard.stream.learns and {KeptModel(id, time.time(), model.summary["samples"]): model}
         return Change(snapshot=shard.reloader.snapshot(self._source.position(None)), models=learnt or {})
 
@@ -192,7 +194,7 @@ class Runner:
             if stored is None:
                 stored = store.snapshot(self.name) if store else {}
             reloader = self._reloader(stored)
-            position = codec.typed(reloader.position or {}, SourcePosition)
+            position = reloader.position or SourcePosition()
         except codec.Damaged as error:
             if assigned.stored is None:
                 whose, remedy = f"stream {self.name}", "Restore the state directory, or move it away."
@@ -211,7 +213,7 @@ class Runner:
             self._learn_past(shard)
 
     def _reloader(self, stored: Mapping[str, bytes]) -> Reloader:
-        return Reloader(self.name, self.settings, self._services.fitter, self._model, stored)
+        return Reloader(self.name, self.settings, self._services.fitter, self._model, stored, self._services.groups)
 
     def _learn_past(self, shard: ShardStream) -> None:
         pipelines: list[Pipeline] = []

@@ -1,109 +1,145 @@
-"""The values and expected ranges that an incident's page plots."""
+"""Keeps, for each open incident, the values and bands that its page plots and the samples that a label teaches."""
 
-from collections.abc import Iterable
+import dataclasses
+from collections import deque
 
-import msgspec
 import numpy as np
+import polars as pl
+from msgspec.structs import replace
 
+from monitor.core import limits
 from monitor.core.arrays import Floats, Indices
-from monitor.core.incident import Trace
-from monitor.core.records import KEY, LINE, TIME
-from monitor.incidents.scored import Scored
+from monitor.core.incident import Reading, Trace
+from monitor.core.series import ScoredPoints
+from monitor.incidents.tracker import Progress
 
 _BEFORE = 120  # points before an incident opens
 _DURING = 240  # at most so many from then on
 _KEYED_BEFORE = 1_000  # samples of all keys, among which a key's own are looked for
+_RECENT_POINTS = 40_000
+_PLOTTED = 6
+_READINGS = 12
+_SIGNATURE_FEATURES = 256
 
 
-class Points:
-    """Some samples of a batch, each (4, d): time, value, low and high."""
-
-    def __init__(self, batch: Scored, wanted: Iterable[Indices]) -> None:
-        self._rows = rows = np.unique(np.concatenate(list(wanted)))
-        self._points = np.empty((len(rows), 4, len(batch.names)))
-        if len(rows):
-            times, lines = (batch.samples[name].to_numpy()[rows] for name in (TIME, LINE))
-            self._points[:, 0] = np.where(np.isnan(times), lines, times)[:, None]
-            self._points[:, 1] = batch.x[rows]
-            self._points[:, 2], self._points[:, 3] = batch.band(rows)
-
-    def __getitem__(self, rows: Indices) -> Floats:
-        return self._points[np.searchsorted(self._rows, rows)]
-
-
-def _reach(batch: Scored) -> int:
-    return _KEYED_BEFORE if batch.keyed else _BEFORE
+def rows_wanted(keys: pl.Series, progress: list[Progress]) -> Indices:
+    """Returns the samples of a batch whose points `Traces.update` can use."""
+    count, reach = len(keys), _KEYED_BEFORE if keys.count() else _BEFORE
+    wanted = [np.arange(max(0, count - reach), count)]
+    for each in progress:
+        start, stop = max(0, each.start - reach * each.opened), count if each.stop is None else each.stop
+        own = start + np.flatnonzero(keys[start:stop].eq_missing(each.incident.members[0].key).to_numpy())
+        before = int(np.searchsorted(own, each.start))
+        wanted += [
+            own[:before][-_BEFORE:],
+            own[before :: len(own) // _DURING + 1],
+            own[-1:],
+            np.array(each.first_suspects),
+        ]
+    return np.unique(np.concatenate(wanted)).astype(np.intp)
 
 
-def lead_in(batch: Scored, key: str | None, sample: int) -> Indices:
-    return batch.rows_of(key, max(0, sample - _reach(batch)), sample)[-_BEFORE:]
+class Traces:
+    """It remembers the last points of the stream, so that a plot can begin before its incident. They are not stored."""
+
+    def __init__(self) -> None:
+        self._recent: deque[ScoredPoints] = deque(maxlen=2 * _BEFORE)
+
+    def update(
+        self, series: ScoredPoints, keys: pl.Series, progress: list[Progress], text: pl.Series | None, *, online: bool
+    ) -> None:
+        """Brings the incidents that were open during a batch up to date with its points, under these keys."""
+        series = dataclasses.replace(series, keys=keys)
+        for each in progress:
+            if not each.incident.members[0].silent:
+                self._follow(series, each)
+                if each.first_suspects:
+                    _sign(series, each, text, online)
+        self._recent.append(_tail(series))
+        while sum(len(part.value) for part in self._recent) > _RECENT_POINTS and len(self._recent) > 1:
+            self._recent.popleft()
+
+    def _follow(self, series: ScoredPoints, progress: Progress) -> None:
+        each, stop = progress.incident, len(series.times) if progress.stop is None else progress.stop
+        lead, traces = each.members[0], {trace.feature: trace.points for trace in each.incident.traces}
+        readings = {(reading.key, reading.feature): reading for reading in each.incident.readings}
+        names = list(dict.fromkeys([*each.leading, lead.feature, *traces]))[:_PLOTTED]
+        watched = [(lead, name) for name in names] + [(other, other.feature) for other in each.members[1:_READINGS]]
+        for member, name in watched[:_READINGS]:
+            points = _points_of(series, member.key, name, progress.start, stop)
+            if points.shape[1]:
+                value, low, high, expected = (None if np.isnan(x) else float(f"{x:.7g}") for x in points[1:, -1])
+                readings[member.shown, name] = Reading(member.shown, name, value, expected, low, high)
+                each.latest = value if member is lead and name == lead.feature and value is not None else each.latest
+            if member is lead:
+                before = traces[name] if name in traces else self._lead_in(series, lead.key, name, progress.start)
+                traces[name] = _thinned(np.hstack([before, points[:4]]))
+        each.incident = replace(
+            each.incident,
+            traces=[Trace(name, traces[name]) for name in names if traces[name].shape[1]],
+            readings=[readings[key] for member, name in watched if (key := (member.shown, name)) in readings],
+        )
+
+    def _lead_in(self, series: ScoredPoints, key: str | None, name: str, start: int) -> Floats:
+        parts = [_points_of(series, key, name, 0, start)]
+        for earlier in reversed(self._recent):
+            if sum(part.shape[1] for part in parts) < _BEFORE:
+                parts.append(_points_of(earlier, key, name, 0, len(earlier.times)))
+        return np.hstack(parts[::-1])[:4, -_BEFORE:]
 
 
-def tail(batch: Scored) -> Indices:
-    """What the lead-in of an incident in a later batch may reach back to."""
-    return np.arange(max(0, len(batch.clock) - _reach(batch)), len(batch.clock))
+def _points_of(series: ScoredPoints, key: str | None, name: str, start: int, stop: int) -> Floats:
+    """Gives the time, value, low, high and expected value of one series in some samples, as (5, points)."""
+    points = series.points
+    first, last = np.searchsorted(points.sample, [start, stop])
+    feature = next((place for place, each in enumerate(points.features) if each.name == name), -1)
+    at = first + np.flatnonzero(points.feature[first:last] == feature)
+    if series.keys.count() and len(at):
+        at = at[series.keys.eq_missing(key).to_numpy()[points.sample[at]]]
+    measures = (each[at] for each in (series.value, series.low, series.high, series.expected))
+    return np.array([series.times[points.sample[at]], *measures], np.float64)
 
 
-class Lately(msgspec.Struct):
-    """The last samples before the batch in hand."""
-
-    names: tuple[str, ...] = ()
-    keys: list[str | None] = []
-    points: Floats | None = None
-
-    def after(self, batch: Scored, points: Points) -> "Lately":
-        rows = tail(batch)
-        keys = batch.samples[KEY].tail(len(rows)).to_list() if batch.keyed else [None] * len(rows)
-        earlier_keys, earlier = self._within_reach(batch, len(rows))
-        return Lately(batch.names, earlier_keys + keys, np.concatenate([earlier, points[rows]]))
-
-    def lead_in(self, batch: Scored, key: str | None, sample: int, points: Points) -> Floats:
-        keys, earlier = self._within_reach(batch, sample)
-        own = earlier[np.array([each == key for each in keys], bool)]
-        return np.concatenate([own, points[lead_in(batch, key, sample)]])[-_BEFORE:]
-
-    def _within_reach(self, batch: Scored, sample: int) -> tuple[list[str | None], Floats]:
-        count = _reach(batch) - sample
-        if count <= 0 or self.points is None or self.names != batch.names:
-            return [], np.empty((0, 4, len(batch.names)))
-        return self.keys[-count:], self.points[-count:]
+def _thinned(points: Floats) -> Floats:
+    """Keeps the lead-in whole, and of the rest the point of each stretch of time that is furthest from its band."""
+    during = points[:, _BEFORE:]
+    if during.shape[1] <= _DURING:
+        return points
+    stretch = ((during[0] - during[0].min()) / max(np.ptp(during[0]), 1e-9) * (_DURING // 2)).astype(np.intp)
+    with np.errstate(all="ignore"):
+        order = np.lexsort((-np.nan_to_num(np.fmax(during[1] - during[3], during[2] - during[1])), stretch))
+    return np.hstack([points[:, :_BEFORE], during[:, order[np.diff(stretch[order], prepend=-1) > 0]]])
 
 
-class Plot(msgspec.Struct):
-    """The features of one key. As an incident goes on, it keeps every second point, then every fourth."""
+def _sign(series: ScoredPoints, progress: Progress, text: pl.Series | None, online: bool) -> None:
+    """Adds an incident's first samples to its signature, as the SVM would be shown them."""
+    assert series.taken is not None
+    points, signature = series.points, progress.incident.incident.signature
+    names, rows = signature.features, []
+    for first, last in np.searchsorted(points.sample, np.array(progress.first_suspects)[:, None] + [0, 1]):
+        at = first + np.sort(np.argsort(-np.abs(series.strength[first:last]), kind="stable")[:_SIGNATURE_FEATURES])
+        values = dict(
+            zip((points.features[each].name for each in points.feature[at]), series.taken[at].tolist(), strict=True)
+        )
+        names = names or tuple(values)
+        rows.append([value if np.isfinite(value := values.get(name, np.nan)) else None for name in names])
+    texts: list[str] = []
+    if text is not None:
+        texts = text[progress.first_suspects].fill_null("").str.head(limits.KERNEL_CHARACTERS).to_list()
+    signature = replace(
+        signature, features=names, rows=signature.rows + rows, series=online, texts=[*signature.texts, *texts]
+    )
+    progress.incident.incident = replace(progress.incident.incident, signature=signature)
 
-    names: list[str]
-    before: Floats
-    during: Floats
-    seen: int = 0
-    stride: int = 1
 
-    @classmethod
-    def of(cls, names: list[str]) -> "Plot":
-        return cls(names, *np.empty((2, 0, 4, len(names))))
-
-    def begin(self, batch: Scored, points: Floats) -> None:
-        self.before = self._own(batch, points)
-
-    def thinned(self, batch: Scored, rows: Indices) -> Indices:
-        """Counts these samples in, and gives those that `extend` is to get."""
-        if not set(self.names) <= set(batch.names):
-            return rows[:0]
-        first, self.seen = self.seen, self.seen + len(rows)
-        while self.seen > _DURING * self.stride:
-            self.during, self.stride = self.during[::2], 2 * self.stride
-        return rows[-first % self.stride :: self.stride]
-
-    def extend(self, batch: Scored, points: Floats) -> None:
-        if len(points):
-            self.during = np.concatenate([self.during, self._own(batch, points)])
-
-    def traces(self, shown: list[str]) -> list[Trace]:
-        points = np.concatenate([self.before, self.during])
-        points = points[~np.isnan(points[:, 0, 0])]
-        features = dict(zip(self.names, points.T, strict=True))
-        chosen = [name for name in shown if name in features] or self.names[:1]
-        return [Trace(name, features[name].copy()) for name in chosen if len(points)]
-
-    def _own(self, batch: Scored, points: Floats) -> Floats:
-        return points[:, :, [batch.names.index(name) for name in self.names]]
+def _tail(series: ScoredPoints) -> ScoredPoints:
+    """Copies the last points of a batch, so that the rest of it can be freed."""
+    points, first = series.points, max(0, len(series.value) - _RECENT_POINTS // 2)
+    start = int(points.sample[first]) if len(series.value) else len(series.times)
+    value, expected, low, high = (
+        each[first:].copy() for each in (series.value, series.expected, series.low, series.high)
+    )
+    own = type(points)(points.features, points.sample[first:] - start, points.feature[first:].copy(), np.empty(0))
+    return ScoredPoints(
+        own, series.times[start:].copy(), series.keys[start:] + "", value, expected, low, high, value[:0]
+    )

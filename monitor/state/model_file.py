@@ -1,4 +1,4 @@
-"""A model, what it is fitted from, and its file."""
+"""Reads and writes the file of a model."""
 
 import hashlib
 import os
@@ -6,60 +6,9 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
-from monitor.config import Settings
 from monitor.core import codec
-from monitor.core.arrays import State
 from monitor.core.errors import Failure
-from monitor.core.incident import Feedback
-from monitor.core.records import TIME, Samples, Schema
-from monitor.detectors.density.detector import Detector
-from monitor.detectors.series.detector import SeriesDetector
-from monitor.detectors.series.forecast import Forecast
-from monitor.features.columns import Columns
-from monitor.features.samples import LINES, TEMPLATES
-
-FORMAT = 1
-
-
-class Model(msgspec.Struct, frozen=True, kw_only=True):
-    """All that scoring needs. It never changes, and holds no position and no open window."""
-
-    settings: Settings
-    schema: Schema = msgspec.field(name="layout")
-    plan: State | None
-    columns: Columns
-    detector: Detector | None = None  # for rows and sessions
-    forecast: Forecast | None = None  # for a series, and for rows with keys
-    series: SeriesDetector | None = None
-    summary: dict[str, Any] = {}  # what `fit` tells of it; "samples" is how many it was fitted on
-
-
-class Job(msgspec.Struct, frozen=True, kw_only=True):
-    """All that a fit may depend on."""
-
-    settings: Settings
-    schema: Schema = msgspec.field(name="layout")
-    plan: State | None
-    history: Samples
-    earlier: list[bytes] = []  # more history, before that, from `codec.packed`: only the fit unpacks it
-    longest_cut: float = 0.0  # a gap of up to so many seconds in the history may be where it was thinned
-    validation: Samples | None = None
-    feedback: Feedback = Feedback()
-    previous: Model | None = None
-    keys: int = 1  # that the stream has; its history may hold only some of them
-
-    def model(self, columns: Columns, **learnt: Any) -> Model:
-        return Model(settings=self.settings, schema=self.schema, plan=self.plan, columns=columns, **learnt)
-
-
-def is_series(settings: Settings, samples: Samples) -> bool:
-    """Settings that describe a density of the values themselves ask for each sample to be judged by itself."""
-    model = settings.model
-    of_rows = model.kind != "auto" or model.pca or model.clusters or model.contamination or model.svm.kernel == "string"
-    messages = TEMPLATES in samples and LINES not in samples  # one line says nothing of the next
-    return not (of_rows or messages) and settings.session is None and samples[TIME].null_count() < len(samples)
+from monitor.state.schema import FORMAT, Model
 
 
 def to_bytes(model: Model) -> bytes:

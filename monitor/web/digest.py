@@ -13,7 +13,7 @@ from monitor.core.outcome import Outcome
 from monitor.core.records import Samples
 from monitor.core.series import ScoredPoints
 from monitor.detectors.threshold import Confusion
-from monitor.engine.training.evaluation import compared
+from monitor.engine.evaluation import compared
 from monitor.features.samples import EVIDENCE
 
 POINTS = 1_200

@@ -10,12 +10,12 @@ from msgspec.structs import asdict
 
 from monitor.core.arrays import Floats
 from monitor.core.incident import Incident
-from monitor.detectors.density.detector import Detector
+from monitor.detectors.density.detector import Density, density_of
 from monitor.detectors.density.gaussians import kmeans, principal_axes, project
 from monitor.detectors.density.scaling import Scaler
 from monitor.detectors.density.transforms import fit_scaler
 from monitor.engine.stream import Stream
-from monitor.state.model_file import Model
+from monitor.state.schema import Model
 from monitor.web import diagnostics, pages, plots
 from monitor.web.digest import Digest
 
@@ -35,7 +35,7 @@ class _Sample:
     names: tuple[str, ...]
     normal: Floats
     flagged: Floats
-    detector: Detector | None  # if it has Gaussians of these very values, and not of their distance from a baseline
+    detector: Density | None  # if it has Gaussians of these very values, and not of their distance from a baseline
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,17 +99,17 @@ def _labels(stream: Stream, digest: Digest) -> dict[str, object]:
 
 
 def _sample(model: Model, digest: Digest) -> _Sample:
-    names = tuple(digest.series) or model.columns.names
+    names = model.columns.names if model.columns else tuple(digest.series)
 
     def matrix(rows: pl.DataFrame) -> Floats:
         if rows.is_empty():
             return np.empty((0, len(names)))
-        if not digest.series:
+        if model.columns:
             return model.columns.matrix(rows)
         # The series that came last may be in none of the sampled rows.
         return np.pad(rows.to_numpy(), [(0, 0), (0, len(names) - rows.width)], constant_values=np.nan)
 
-    detector = None if model.forecast else model.detector
+    detector = density_of(model.detector)
     return _Sample(names, matrix(digest.normal.rows), matrix(digest.flagged.rows), detector)
 
 

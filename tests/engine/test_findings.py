@@ -1,9 +1,9 @@
 import numpy as np
 import polars as pl
 import pytest
+from monitor.engine.judge.findings import evidence
 
 from monitor.core.masking import Redactor
-from monitor.engine.judge.findings import evidence
 from monitor.features.columns import Columns
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from monitor.config.settings import ModelSettings, Settings
 from monitor.core.records import INCIDENT, LABEL, LINE, TIME
-from monitor.engine.training import gathering
-from monitor.engine.training.gathering import gather, split
+from monitor.engine import gathering
+from monitor.engine.gathering import gather, split
 
 TEXTBOOK = Settings(model=ModelSettings(kind="gaussian"))
 

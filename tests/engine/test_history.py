@@ -1,13 +1,13 @@
 import numpy as np
 import polars as pl
 import pytest
+from monitor.engine.baselines.keys import EXPIRY, KeyTable
 from polars.testing import assert_frame_equal
 
 from monitor.config import Settings
 from monitor.core import limits
 from monitor.core.records import KEY, LINE, TIME
 from monitor.engine import history
-from monitor.engine.baselines.keys import EXPIRY, KeyTable
 from monitor.engine.history import History
 from tests.replays import DAY, Replay, clock, noise, table
 

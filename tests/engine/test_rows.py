@@ -6,7 +6,7 @@ from monitor.config.settings import ModelSettings, SvmSettings, Threshold
 from monitor.core.incident import Feedback, Incident, Signature
 from monitor.core.records import INCIDENT, LABEL, TIME, Schema
 from monitor.engine.training import train
-from monitor.state.model_file import Job
+from monitor.state.schema import Job
 
 RANDOM = np.random.default_rng(0)
 HISTORY = pl.DataFrame(RANDOM.normal(size=(2000, 2)), schema=["cpu", "io"]).with_columns(

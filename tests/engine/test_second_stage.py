@@ -33,7 +33,7 @@ def taught(before, after, *sets, normal=lambda incident: False, labels=True):
     run = Replay(*sets).feed(before).tick(7 * DAY)
     told = [codec.typed(codec.loads(codec.dumps(each)), Incident) for each in run.incidents(3 * DAY)]
     if labels:
-        run.stream.judge.feedback = Feedback(
+        run.stream.scoring.feedback = Feedback(
             normal=[each for each in told if normal(each)], anomalous=[each for each in told if not normal(each)]
         )
     run.stream.refit()
@@ -132,10 +132,10 @@ def test_string_kernel_learns_the_words_of_labelled_lines_and_keeps_no_secret():
         detector.judge(slow, pl.Series([f"1,53,{text}"] * 100)) for text in ("segfault in worker", "job finished")
     )
     assert bad.anomaly.sum() > good.anomaly.sum() + 5
-    [text, *_] = run.stream.judge.feedback.anomalous[0].signature.texts
+    [text, *_] = run.stream.scoring.feedback.anomalous[0].signature.texts
     assert "segfault" in text and "hunter2" not in text
     private = taught(*data, "model.svm.kernel=string", "examples=false")
-    assert [each.signature.texts for each in private.stream.judge.feedback.anomalous] == [[]] * 3
+    assert [each.signature.texts for each in private.stream.scoring.feedback.anomalous] == [[]] * 3
 
 
 def test_series_with_a_kernel_is_still_forecast_and_learns_from_validation_data(tmp_path):

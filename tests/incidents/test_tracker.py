@@ -110,7 +110,7 @@ def test_dismissed_backup_stays_quiet_while_a_new_fault_at_the_same_hour_pages()
     data = two(t, io=30 * (nights[0] | nights[1] | nights[2]) + 400 * nights[3], cpu=30 * nights[2])
     before, after = split(data, 8 * DAY)
     run = Replay().feed(before)
-    run.stream.judge.feedback = Feedback(normal=run.incidents(7 * DAY))
+    run.stream.scoring.feedback = Feedback(normal=run.incidents(7 * DAY))
     later = run.feed(after).finish().incidents(8 * DAY)
     assert [((each.start - MONDAY) // DAY, each.feature) for each in later] == [(9, "cpu"), (10, "io")]
     assert replay(data).starts(8 * DAY)[0] == 8 * DAY + 2 * HOUR
@@ -120,7 +120,7 @@ def test_change_that_is_labelled_an_anomaly_is_never_adopted():
     t = clock(8)
     before, after = split(two(t, cpu=30 * (t >= 4 * DAY)), 4 * DAY + HOUR)
     run = Replay().feed(before)
-    run.stream.judge.feedback = Feedback(anomalous=run.incidents())
+    run.stream.scoring.feedback = Feedback(anomalous=run.incidents())
     [incident] = run.feed(after).finish().incidents()
     assert (incident.outcome, incident.end - MONDAY) == ("ended", t[-1])
 
@@ -128,7 +128,7 @@ def test_change_that_is_labelled_an_anomaly_is_never_adopted():
 def test_maintenance_neither_pages_nor_is_learnt():
     t = clock(5)
     run = Replay()
-    run.stream.judge.feedback = Feedback(pauses=[(MONDAY + 3 * DAY, MONDAY + 3 * DAY + 10 * HOUR)])
+    run.stream.scoring.feedback = Feedback(pauses=[(MONDAY + 3 * DAY, MONDAY + 3 * DAY + 10 * HOUR)])
     run.feed(two(t, cpu=30 * (during(t, 3 * DAY, 10 * HOUR) | during(t, 4 * DAY + 15 * HOUR, HOUR))))
     assert run.finish().starts() == [4 * DAY + 15 * HOUR]
 

@@ -13,8 +13,8 @@ from monitor.cli.setup import Chosen
 from monitor.core.errors import Failure
 from monitor.core.masking import Redactor
 from monitor.core.records import MESSAGE, OURS, TIME, Chunk, Records, Rejected, Samples, Schema
+from monitor.engine.gathering import gather
 from monitor.engine.history import CELLS
-from monitor.engine.training.gathering import gather
 from monitor.features.columns import fit_columns
 from monitor.features.projection import is_grouped
 from monitor.features.sampler import Sampler
@@ -53,7 +53,7 @@ class Summary:
         yield "Templates", self._templates()
         yield "Samples", [f"{count:,}: one for each {self._unit(schema)}"]
         if samples is not None:
-            columns = self._model.columns if self._model else fit_columns(samples, self._settings, schema)
+            columns = (self._model and self._model.columns) or fit_columns(samples, self._settings, schema)
             templated = [name for name in columns.names if name.startswith("message: ")]
             names = some([name for name in columns.names if name not in templated])
             yield "Features", [", ".join(names + [f"and {len(templated):,} templates"] * bool(templated))]

@@ -16,7 +16,7 @@ from monitor.core.errors import Failure
 from monitor.core.series import Kind
 from monitor.detectors.density import trimming
 from monitor.detectors.density.calibration import ScoreCalibration
-from monitor.detectors.density.detector import Detector
+from monitor.detectors.density.detector import Density
 from monitor.detectors.density.gaussians import MixtureConfig, filled, fit_mixture, principal_axes
 from monitor.detectors.density.mixture import Mixture
 from monitor.detectors.density.scaling import Scaler
@@ -67,7 +67,7 @@ def fit_detector(
     labelled: Labelled | None = None,
     *,
     in_time: bool = False,
-) -> tuple[Detector, Summary]:
+) -> tuple[Density, Summary]:
     """Fits a detector on x (n, d), which has NaN for missing, and returns it with a summary.
 
     `labelled` picks ε. With `in_time`, neighbouring rows are held out together.
@@ -93,10 +93,10 @@ def fit_detector(
         z, log_jacobian = density.scaler.forward(labelled.x)
         log_p = density.mixture.log_density(z)[0] + log_jacobian
         log_epsilon, source = best_log_epsilon(log_p, labelled.anomalous, log_epsilon), "labels"
-    detector = Detector(
+    detector = Density(
         scaler=density.scaler,
         mixture=density.mixture,
-        rarity=calibration,
+        calibration=calibration,
         log_epsilon=log_epsilon,
         score_threshold=float(calibration.score(np.array([log_epsilon]))[0]),
     )

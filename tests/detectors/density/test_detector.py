@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from monitor.config.settings import SvmSettings
 from monitor.core import codec
-from monitor.detectors.density.detector import Detector
+from monitor.detectors.density.detector import Density
 from monitor.detectors.svm import TrainingSet
 from monitor.detectors.svm_fitting import fit_svm
 
@@ -42,7 +42,7 @@ def build(fit, name):
         x[:20, 2] += 9
         faults = np.arange(300) < 20
         lessons = TrainingSet(detector.see(x, None), faults, np.arange(300), ~faults)
-        detector = replace(detector, machine=fit_svm(lessons, SvmSettings(kernel="rbf"), -np.log10(RATE))[0])
+        detector = replace(detector, svm=fit_svm(lessons, SvmSettings(kernel="rbf"), -np.log10(RATE))[0])
     return detector
 
 
@@ -57,7 +57,7 @@ def detector(fit, name):
 
 
 def test_false_alarms_come_at_the_rate_asked_for(detector):
-    found = detector.judge(normal(20_000, 2))
+    found = detector.rate(normal(20_000, 2))
     assert (found.log_p < detector.log_epsilon).mean() == pytest.approx(RATE, rel=0.4)
     assert (found.score > 1).mean() == pytest.approx(0.1, rel=0.2)
     assert detector.score_threshold == pytest.approx(2, abs=0.1)
@@ -68,7 +68,7 @@ def test_a_fault_is_flagged_and_explained_in_the_users_units(detector, feature, 
     healthy = normal(50, 3)
     x = healthy.copy()
     x[:, feature] += change
-    found = detector.judge(x)
+    found = detector.rate(x)
     (expected, weight), (low, high) = detector.explain(x, found.group), detector.band(x, found.group)
     assert found.anomaly.all()
     assert (weight.argmax(axis=1) == feature).all()
@@ -80,9 +80,9 @@ def test_a_fault_is_flagged_and_explained_in_the_users_units(detector, feature, 
 def test_gaps_neither_raise_an_alarm_nor_hide_one(detector, absent):
     x = normal(2000, 4)
     x[:, absent] = np.nan
-    assert detector.judge(x).anomaly.mean() < 2 * RATE
+    assert detector.rate(x).anomaly.mean() < 2 * RATE
     x[:, 2] += 10
-    found = detector.judge(x)
+    found = detector.rate(x)
     assert found.anomaly.all()
     assert not detector.explain(x, found.group)[1][:, absent].any()
 
@@ -90,7 +90,7 @@ def test_gaps_neither_raise_an_alarm_nor_hide_one(detector, absent):
 def test_the_score_rises_strictly_and_has_no_ceiling(detector):
     x = normal(3000, 5)
     x[:90, 2] += np.logspace(0, 45, 90)
-    found = detector.judge(x)
+    found = detector.rate(x)
     assert (np.diff(found.score[np.argsort(found.log_p)]) < 0).all()
     assert found.score.min() > 0
     assert found.score.max() > 100
@@ -100,7 +100,7 @@ def test_the_score_rises_strictly_and_has_no_ceiling(detector):
 @given(arrays(np.float64, (6, 5), elements=st.floats() | st.sampled_from([1e308, -1e308, 0.0, np.nan])))
 @pytest.mark.filterwarnings("error")
 def test_any_values_give_finite_results(detector, x):
-    found = detector.judge(x)
+    found = detector.rate(x)
     assert np.isfinite([found.log_p, found.score]).all()
     assert np.isfinite([*detector.explain(x, found.group), *detector.band(x, found.group)]).all()
     assert found.anomaly[(np.abs(x) > 1e12).any(axis=1)].all()
@@ -109,8 +109,8 @@ def test_any_values_give_finite_results(detector, x):
 def test_results_do_not_depend_on_the_batch(detector):
     x = normal(5000, 6)
     x[np.random.default_rng(0).random(x.shape) < 0.2] = np.nan
-    whole = detector.judge(x)
-    parts = [detector.judge(np.asfortranarray(part)) for part in np.split(x, [0, 1, 2, 9, 700])]
+    whole = detector.rate(x)
+    parts = [detector.rate(np.asfortranarray(part)) for part in np.split(x, [0, 1, 2, 9, 700])]
     assert np.concatenate([part.log_p for part in parts]) == pytest.approx(whole.log_p, rel=1e-9, abs=1e-9)
     assert (np.concatenate([part.anomaly for part in parts]) == whole.anomaly).all()
 
@@ -119,5 +119,5 @@ def test_a_fit_is_repeatable_and_survives_its_file(fit, name, detector):
     data = codec.dumps(detector)
     assert codec.dumps(build(fit, name)) == data
     x = normal(100, 7) * 1.01
-    loaded = codec.typed(codec.loads(data), Detector).judge(x)
-    assert loaded.score == pytest.approx(detector.judge(x).score, rel=1e-12)
+    loaded = codec.typed(codec.loads(data), Density).rate(x)
+    assert loaded.score == pytest.approx(detector.rate(x).score, rel=1e-12)

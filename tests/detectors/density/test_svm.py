@@ -27,7 +27,7 @@ def examples(seed):
 def fit_svm(detector, labelled, settings):
     seen = detector.see(labelled.x, labelled.text if settings.kernel == "string" else None)
     lessons = TrainingSet(seen, labelled.anomalous, np.arange(len(labelled.x)), ~labelled.anomalous)
-    return replace(detector, machine=svm_fitting.fit_svm(lessons, settings, 3)[0])
+    return replace(detector, svm=svm_fitting.fit_svm(lessons, settings, 3)[0])
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +42,7 @@ def taught(request, alone):
 
 def test_it_adds_flags_and_dismisses_what_was_labelled_normal(alone, taught):
     test = examples(2)
-    before, after = alone.judge(test.x).anomaly, taught.judge(test.x, test.text).anomaly
+    before, after = alone.rate(test.x).anomaly, taught.rate(test.x, test.text).anomaly
     assert before[:30].all()
     assert not after[:30].any()
     assert f1_score(test.anomalous, before) < 0.3
@@ -51,7 +51,7 @@ def test_it_adds_flags_and_dismisses_what_was_labelled_normal(alone, taught):
 
 def test_an_anomaly_unlike_anything_shown_is_still_flagged(taught):
     x = np.array([[0, 0, 0, 9.0], [-9, 0, 0, 0], [0, -7, -7, 0], [9, 0, 0, 9], [500, 0, 0, 0]])
-    assert taught.judge(x, pl.Series(["GET /"] * len(x))).anomaly.all()
+    assert taught.rate(x, pl.Series(["GET /"] * len(x))).anomaly.all()
 
 
 @pytest.mark.parametrize(
@@ -66,10 +66,10 @@ def test_an_anomaly_unlike_anything_shown_is_still_flagged(taught):
 )
 def test_the_stored_machine_equals_scikit_learns(alone, kernel, theirs):
     train, test = examples(1), examples(2)
-    machine = fit_svm(alone, train, SvmSettings(kernel=kernel, C=2, sigma=2)).machine
+    machine = fit_svm(alone, train, SvmSettings(kernel=kernel, C=2, sigma=2)).svm
 
     def seen(labelled):
-        depth = (machine.usual_log_p - alone.judge(labelled.x).log_p) / machine.log_p_spread
+        depth = (machine.usual_log_p - alone.rate(labelled.x).log_p) / machine.log_p_spread
         return kernel_inputs(alone.scaler.forward(labelled.x)[0], depth, labelled.text if kernel == "string" else None)
 
     exact = SVC(C=2, class_weight="balanced", **theirs).fit(seen(train), train.anomalous).decision_function(seen(test))
@@ -89,5 +89,5 @@ def test_the_string_kernel_tells_records_apart_by_their_text_alone(alone):
     anomalous = np.arange(200) % 10 == 0
     text = pl.Series([f"job {n} {'segfault in worker' if bad else 'finished'}" for n, bad in enumerate(anomalous)])
     taught = fit_svm(alone, Labelled(random.normal(size=(200, 4)), anomalous, text), SvmSettings(kernel="string"))
-    found = taught.judge(np.zeros((3, 4)), pl.Series(["job 977 finished", "job 978 segfault in wörker", None]))
+    found = taught.rate(np.zeros((3, 4)), pl.Series(["job 977 finished", "job 978 segfault in wörker", None]))
     assert found.anomaly.tolist()[:2] == [False, True]

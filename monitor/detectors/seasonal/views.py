@@ -1,0 +1,113 @@
+"""Measures how far each value is from its forecast, in four ways that suit faults of different shapes.
+
+A gauge is seen as a jump from the median of its last samples, as a distance that has held for two samples, as the mean
+distance of twelve, and as its plain distance from its level of the last days. A count is seen by the signed root of its
+negative binomial deviance over one, three and twelve windows, and by the length of its run of zeros. A mean is seen by
+its standard error over the same spans.
+
+Arrays are (RECENT + depth, series): each column holds one series' last samples and then its new ones. A view is
+(depth, series), positive for a rise, and 0 where it has nothing to say.
+"""
+
+import numpy as np
+
+from monitor.core.arrays import Singles
+from monitor.detectors.seasonal.state import DOWN, RECENT, UP, Forecast
+from monitor.detectors.seasonal.tuning import TUNING
+
+
+def outside(value: Singles, low: Singles, high: Singles) -> Singles:
+    """Returns the signed distance from an interval, and 0 inside it or where anything is unknown."""
+    distance: Singles = np.fmax(value - high, 0) + np.fmin(value - low, 0)
+    return distance
+
+
+def lesser(a: Singles, b: Singles) -> Singles:
+    """Returns what both bear out: the one that is nearer to 0, or 0 if their signs differ."""
+    least: Singles = np.maximum(np.minimum(a, b), 0) + np.minimum(np.maximum(a, b), 0)
+    return least
+
+
+def of_gauges(value: Singles, low: Singles, high: Singles, expected: Singles, forecast: Forecast) -> list[Singles]:
+    """Returns the four views of gauges. `expected` is (depth, series)."""
+    off, now = outside(value, low, high), value[RECENT:]
+    adjusted: Singles = value - (low + high) * np.float32(0.5)
+    other = adjusted[RECENT:] - _median_before(adjusted)
+    jump = _known(now - _median_before(value))
+    jump = lesser(jump, np.where(np.isnan(other), jump, other))
+    # A jump back to what is expected ends a fault, and is none.
+    jump = lesser(jump, np.where(np.isnan(expected), jump, now - expected) * TUNING.x_jump) if TUNING.x_jump else jump
+    held = lesser(off[RECENT:], off[RECENT - 1 : -1])
+    mean = lesser(_sums(off)[-1] / np.float32(RECENT + 1), held if TUNING.x_mean else off[RECENT:])
+    plain = outside(now, forecast.typical[:, DOWN], forecast.typical[:, UP])
+    return [jump, held, mean, plain]
+
+
+def of_counts(count: Singles, low: Singles, high: Singles, factor: Singles) -> list[Singles]:
+    """Returns the views of counts over the three spans."""
+    known = ~np.isnan(count + low)
+    views = []
+    for seen, least, most in zip(*(_sums(np.where(known, each, 0)) for each in (count, low, high)), strict=True):
+        rise, fall = seen > factor * most + TUNING.least_count, factor * seen < least
+        expected = np.where(rise, most + TUNING.least_count, np.maximum(least, 1e-9))
+        views.append(_root_deviance(seen, expected) * (rise.astype(np.float32) - fall))
+    return _borne_out(views, outside(count, low, high)[RECENT:])
+
+
+def of_means(value: Singles, low: Singles, high: Singles, total: Singles, factor: Singles) -> list[Singles]:
+    """Returns the views of mean logarithms over the three spans."""
+    off, total = outside(value, low, high), _known(total)
+    views = []
+    for weighted, count in zip(_sums(off * total), _sums(total), strict=True):
+        mean = weighted / np.maximum(count, 1)
+        views.append(np.where(np.abs(mean) >= np.log(factor), mean / mean_error(count), 0))
+    return _borne_out(views, off[RECENT:])
+
+
+def missed_events(count: Singles, low: Singles, before: Singles) -> Singles:
+    """Returns how many events were expected in the run of zeros that each sample ends. Arrays are (depth, series)."""
+    total = before + np.where(count == 0, _known(low), 0).cumsum(axis=0, dtype=np.float64)
+    missed: Singles = (total - np.maximum.accumulate(np.where(count > 0, total, 0))).astype(np.float32)
+    return missed
+
+
+def mean_error(count: Singles) -> Singles:
+    """Returns the standard error of the mean of so many logarithms."""
+    each, shared = TUNING.mean_noise
+    error: Singles = np.sqrt(each**2 / np.maximum(count, 1) + shared**2)
+    return error
+
+
+def _root_deviance(seen: Singles, expected: Singles) -> Singles:
+    x, mean, r = seen.astype(np.float64), expected.astype(np.float64), TUNING.dispersion
+    deviance = x * np.log(np.maximum(x, 1e-9) / mean) - (x + r) * np.log((x + r) / (mean + r))
+    root: Singles = np.sqrt(2 * deviance.clip(min=0)).astype(np.float32)
+    return root
+
+
+def _borne_out(views: list[Singles], off: Singles) -> list[Singles]:
+    """A long span counts only while the present window is off too, so the first good one after a fault is normal."""
+    one, three, twelve = views
+    return [one, *(np.where(view * off > 0, lesser(view, 4 * three), 0) for view in (three, twelve))]
+
+
+def _sums(values: Singles) -> tuple[Singles, Singles, Singles]:
+    """Sums 1, 3 and 12 samples. Shifted sums round alike however the input was cut, which a cumulative one does not."""
+    three = values[2:] + values[1:-1] + values[:-2]
+    six = three[3:] + three[:-3]
+    return values[RECENT:], three[RECENT - 2 :], six[6:] + six[:-6]
+
+
+def _median_before(values: Singles) -> Singles:
+    """Tukey's ninther of the nine samples before each one, which costs a tenth of their true median."""
+    thirds = _middle(values[2:-3], values[3:-2], values[4:-1])
+    return _middle(thirds[:-6], thirds[3:-3], thirds[6:])
+
+
+def _middle(a: Singles, b: Singles, c: Singles) -> Singles:
+    middle: Singles = np.fmax(np.fmin(a, b), np.fmin(np.fmax(a, b), c))
+    return middle
+
+
+def _known(values: Singles) -> Singles:
+    return np.where(np.isnan(values), np.float32(0), values)
