@@ -5,6 +5,7 @@ rule_files:
 scrape_configs:
   - job_name: anomaly-monitor # the rules and the dashboard look for this name
     scrape_interval: 15s # at most 1m
+    honor_labels: true # an expected value keeps the job and instance of the series that it belongs to
     static_configs:
       - targets:
           - 127.0.0.1:10477

@@ -13,16 +13,22 @@ groups:
             unless on (job, instance) max_over_time(anomaly_monitor_alertmanager_ok[5m])
           )
           or
-          max by (job, consumer_group, stream, id, key, feature) (
+          max by (job, consumer_group, stream, id, key, feature, severity, group, follows) (
             max_over_time(anomaly_monitor_incident_open{id!="", consumer_group!=""}[5m])
             unless on (job, instance) max_over_time(anomaly_monitor_alertmanager_ok[5m])
           )
         labels:
-          severity: warning
+          severity: '{{ or $labels.severity "warning" }}'
         annotations:
+          # The places may change while an incident is open, so they are looked up, and are no labels of the alert.
           summary: >-
+            {{ $daemon := printf "instance=%q" $labels.instance -}}
+            {{ with $labels.consumer_group }}{{ $daemon = printf "consumer_group=%q" . }}{{ end -}}
+            {{ $where := printf "anomaly_monitor_incident_where{id=%q, %s}" $labels.id $daemon -}}
             {{ $labels.stream }}{{ with $labels.key }}/{{ . }}{{ end }}
             on {{ or $labels.instance $labels.consumer_group }}: unusual {{ $labels.feature }}
+            {{- range printf "group by (rank, field, value) (%s)" $where | query | sortByLabel "rank" -}}
+            , {{ .Labels.field }} {{ .Labels.value }}{{ end }}
           link: >-
             {{ $daemon := printf "instance=%q" $labels.instance -}}
             {{ with $labels.consumer_group }}{{ $daemon = printf "consumer_group=%q" . }}{{ end -}}
@@ -30,20 +36,19 @@ groups:
             {{ range printf "topk(1, count_over_time(%s[1m]) or 0 * last_over_time(%s[5m]))" $series $series | query -}}
             {{ or .Labels.url (print "http://" .Labels.instance) }}{{ end }}/incidents/{{ $labels.id }}
 
-      # In a large fleet a few hosts always have an incident, so it also takes a tenth of the daemons.
+      # Each daemon groups its own incidents, and this rule sees across them. In a large fleet a few always have an
+      # incident, so it also takes a tenth of the daemons.
       - alert: AnomalyWidespread
         expr: |
-          sum by (job, stream) (
-            max by (job, stream, instance, key) (max_over_time(anomaly_monitor_incident_keys{consumer_group=""}[5m]))
+          count by (job, stream) (
+            group by (job, stream, instance) (max_over_time(anomaly_monitor_incident_keys{consumer_group=""}[5m]))
             or
-            max by (job, stream, consumer_group, key) (
-              max_over_time(anomaly_monitor_incident_keys{consumer_group!=""}[5m])
-            )
+            group by (job, stream, consumer_group) (max_over_time(anomaly_monitor_incident_keys{consumer_group!=""}[5m]))
           ) >= 3 >= 0.1 * count by (job, stream) (last_over_time(anomaly_monitor_model_ready[5m]))
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.stream }}: {{ $value }} hosts or keys have an incident at once"
+          summary: "{{ $labels.stream }}: {{ $value }} daemons have an incident at once"
 
   - name: anomaly-monitor-health
     rules:
@@ -82,6 +87,14 @@ groups:
         annotations:
           summary: "{{ $labels.stream }} on {{ $labels.instance }}: an input cannot be read"
           description: The daemon's log names it.
+
+      - alert: AnomalyMonitorInputLost
+        expr: increase(anomaly_monitor_input_gaps_total[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.stream }} on {{ $labels.instance }}: input was lost before it could be read"
+          description: The daemon's log says what. Keep rotated files, the journal or the topic for longer.
 
       - alert: AnomalyMonitorNoInput
         expr: |

@@ -76,21 +76,53 @@ tests:
         eval_time: 2m
         exp_alerts:
           - exp_labels: {severity: critical, stream: web}
-            exp_annotations: {summary: "web: 3 hosts or keys have an incident at once"}
+            exp_annotations: {summary: "web: 3 daemons have an incident at once"}
 
-  - name: keys are counted once when they move between workers, and all count when one incident stands for many
+  - name: many keys of one daemon, or of one Kafka group, are not widespread
     interval: 1m
     input_series:
       - {series: 'anomaly_monitor_model_ready{instance="a:1", consumer_group="g", stream="web"}', values: 1x9}
-      - {series: 'anomaly_monitor_incident_keys{instance="a:1", consumer_group="g", stream="web", key="x"}', values: 2 stale}
-      - {series: 'anomaly_monitor_incident_keys{instance="b:1", consumer_group="g", stream="web", key="x"}', values: _ 2 2 40}
+      - {series: 'anomaly_monitor_incident_keys{instance="a:1", consumer_group="g", stream="web", key="x"}', values: 40x9}
+      - {series: 'anomaly_monitor_incident_keys{instance="b:1", consumer_group="g", stream="web", key="y"}', values: 1x9}
+      - {series: 'anomaly_monitor_incident_keys{instance="c:1", consumer_group="g", stream="web", key="z"}', values: 1x9}
     alert_rule_test:
-      - {alertname: AnomalyWidespread, eval_time: 2m}
-      - alertname: AnomalyWidespread
+      - {alertname: AnomalyWidespread, eval_time: 3m}
+
+  - name: an incident keeps its severity and group, and its summary follows its places
+    interval: 1m
+    input_series:
+      - series: anomaly_monitor_incident_open{instance="a:1", stream="web", id="7f", feature="cpu", severity="critical", group="g"}
+        values: 1x9
+      - series: anomaly_monitor_incident_where{instance="a:1", stream="web", id="7f", rank="2", field="host", value="b"}
+        values: 1 1 stale
+      - series: anomaly_monitor_incident_where{instance="a:1", stream="web", id="7f", rank="1", field="path", value="/x"}
+        values: 1x9
+    alert_rule_test:
+      - alertname: AnomalyIncident
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: &placed {severity: critical, group: g, instance: "a:1", stream: web, id: 7f, feature: cpu}
+            exp_annotations: {summary: "web on a:1: unusual cpu, path /x, host b", link: "http://a:1/incidents/7f"}
+      - alertname: AnomalyIncident
         eval_time: 3m
         exp_alerts:
-          - exp_labels: {severity: critical, stream: web}
-            exp_annotations: {summary: "web: 40 hosts or keys have an incident at once"}
+          - exp_labels: *placed
+            exp_annotations: {summary: "web on a:1: unusual cpu, path /x", link: "http://a:1/incidents/7f"}
+
+  - name: lost input is told for a while
+    interval: 1m
+    input_series:
+      - {series: 'anomaly_monitor_input_gaps_total{instance="a:1", stream="web"}', values: 0 0 1x30}
+    alert_rule_test:
+      - {alertname: AnomalyMonitorInputLost, eval_time: 1m}
+      - alertname: AnomalyMonitorInputLost
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: "a:1", stream: web}
+            exp_annotations:
+              summary: "web on a:1: input was lost before it could be read"
+              description: The daemon's log says what. Keep rotated files, the journal or the topic for longer.
+      - {alertname: AnomalyMonitorInputLost, eval_time: 20m}
 
   - name: down is a failed scrape or a loop that has stopped, and a restart is neither
     interval: 1m

@@ -1,6 +1,10 @@
-"""Posts incidents to Alertmanager, with the evidence that a metric cannot carry."""
+"""Posts incidents to Alertmanager's API v2, with the evidence that a metric cannot carry.
 
-import base64
+Like Prometheus, it sends every open alert again each minute with an end a few minutes ahead, so that the alerts of a
+daemon that has died lapse by themselves.
+"""
+
+import contextlib
 import http.client
 import json
 import logging
@@ -8,27 +12,29 @@ import socket
 import threading
 import time
 import urllib.parse
-import urllib.request
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+
+import urllib3
+from urllib3.connection import HTTPConnection, HTTPSConnection
 
 from monitor.config import Config
 from monitor.core.health import Vitals
 from monitor.core.incident import Incident
-from monitor.outputs.labels import incident_labels
-from monitor.outputs.words import evidence, sentence, timestamp
+from monitor.outputs.labels import AlertLabels, Labels, group_of, most_urgent
+from monitor.outputs.words import evidence, headline, timestamp, who
 
 RESEND = 60.0
 RETRY = 2.0
 GATHER = 0.5  # between posts, so that a storm of incidents is a few posts
-TIMEOUT = 5.0
+TIMEOUT = 5.0  # for a whole request
 VALID = 5 * 60.0
 """How long an open alert outlives its last post. A restart that takes less does not page again."""
 SHORTEST = 2 * 60.0
 """How long an alert fires at least. Alertmanager tells nobody of one that ends within `group_wait`."""
 REPEAT_RESOLVED = 15 * 60.0
-ALERTS = 1_000
+ALERTS = 1_000  # open ones, and as many that have closed
+_OTHERS_TOLD = 10
 
 log = logging.getLogger(__name__)
 
@@ -36,12 +42,13 @@ log = logging.getLogger(__name__)
 @dataclass(slots=True)
 class _Alert:
     incident: Incident
-    labels: dict[str, str]  # fixed when it opens: a changed label would be a new alert
+    labels: Labels
     opened: float
     closed: float | None = None
     delivered: float | None = None  # when Alertmanager first took it
 
     def ends(self, now: float) -> float:
+        """Returns when Alertmanager should resolve it, unless it hears more."""
         if self.closed is None:
             return now + VALID
         return max(self.closed, (self.delivered or now) + SHORTEST)
@@ -53,6 +60,7 @@ class Alertmanager:
     def __init__(self, config: Callable[[], Config], vitals: Vitals) -> None:
         self._config, self._vitals = config, vitals
         self._alerts: dict[str, _Alert] = {}
+        self._labels = AlertLabels()
         self._lock = threading.Lock()
         self._news = threading.Event()
         self._closing = threading.Event()
@@ -64,34 +72,31 @@ class Alertmanager:
         config, now = self._config(), time.time()
         if not config.alertmanager:
             return
+        current = most_urgent(open_incidents, ALERTS) + most_urgent(closed, ALERTS)
+        paging = {incident.id for incident in current}
         with self._lock:
-            for incident in (*open_incidents, *closed):
-                alert = self._alerts.get(incident.id)
-                if alert is None:
-                    if not incident.pages or not self._make_room():
-                        continue
-                    alert = self._alerts[incident.id] = _Alert(incident, _labels(incident, config), now)
-                    self._news.set()
-                alert.incident = incident
-                if incident.outcome is not None and alert.closed is None:
-                    alert.closed = now
-                    self._news.set()
             # One that left without closing may have gone to another Kafka worker, so it lapses and is not resolved.
-            paging = {incident.id for incident in open_incidents if incident.pages}
-            self._alerts = {id: alert for id, alert in self._alerts.items() if id in paging or alert.closed}
+            alerts = {id: alert for id, alert in self._alerts.items() if id in paging or alert.closed}
+            ending = [alert.incident for alert in alerts.values() if alert.closed and alert.ends(now) > now]
+            for incident, labels in self._labels.update([*ending, *current], config):
+                if incident.id in paging and incident.id not in alerts:
+                    alerts[incident.id] = _Alert(incident, _labels(labels), now)
+                    self._news.set()
+                if alert := alerts.get(incident.id):
+                    alert.incident = incident
+                    if incident.outcome is not None and alert.closed is None:
+                        alert.closed = now
+                        self._news.set()
+            over = sorted((id for id in alerts if alerts[id].closed), key=lambda id: alerts[id].delivered is None)
+            for id in over[:-ALERTS]:
+                del alerts[id]
+            self._alerts = alerts
 
     def close(self) -> None:
         """Posts once more. What is open stays firing, for the next start to take over."""
         self._closing.set()
         self._news.set()
         self._thread.join(TIMEOUT)
-
-    def _make_room(self) -> bool:
-        if len(self._alerts) >= ALERTS:
-            self._alerts = {
-                id: alert for id, alert in self._alerts.items() if alert.closed is None or alert.delivered is None
-            }
-        return len(self._alerts) < ALERTS
 
     def _run(self) -> None:
         while True:
@@ -109,12 +114,19 @@ class Alertmanager:
             self._vitals.alertmanager_ok = True
             return
         with self._lock:
-            self._alerts = {id: alert for id, alert in self._alerts.items() if alert.ends(now) > now - REPEAT_RESOLVED}
+            groups: dict[str, list[_Alert]] = {}
+            for alert in self._alerts.values():
+                groups.setdefault(group_of(alert.incident), []).append(alert)
+            ends = {id: _ends(alert, groups[group_of(alert.incident)], now) for id, alert in self._alerts.items()}
+            self._alerts = {id: alert for id, alert in self._alerts.items() if ends[id] > now - REPEAT_RESOLVED}
             alerts = list(self._alerts.values())
         try:
             # An empty list is posted too, so that a wrong address shows before the first incident.
-            _post(config.alertmanager, [_payload(alert, config, now) for alert in alerts])
-        except (OSError, ValueError, http.client.HTTPException) as error:
+            payloads = [
+                _payload(each, groups[group_of(each.incident)], ends[each.incident.id], config) for each in alerts
+            ]
+            _post(config.alertmanager, payloads)
+        except (OSError, ValueError, http.client.HTTPException, urllib3.exceptions.HTTPError) as error:
             if self._vitals.alertmanager_ok:
                 log.warning("cannot post to Alertmanager: %s. Incidents are kept, and sent when it answers.", error)
             self._vitals.alertmanager_ok = False
@@ -126,49 +138,81 @@ class Alertmanager:
         self._vitals.alertmanager_ok = True
 
 
-def _labels(incident: Incident, config: Config) -> dict[str, str]:
-    labels = incident_labels(incident, config)
+def _labels(labels: Labels) -> Labels:
     instance = "" if "consumer_group" in labels else socket.gethostname()
-    named = {"alertname": "AnomalyIncident", "severity": "warning", "instance": instance, **labels}
+    named = {"alertname": "AnomalyIncident", "instance": instance, **labels}
     return {name: value for name, value in named.items() if value}
 
 
-def _payload(alert: _Alert, config: Config, now: float) -> dict[str, object]:
+def _ends(alert: _Alert, group: list[_Alert], now: float) -> float:
+    """An alert lasts as long as any that follows it, or those would no longer be inhibited."""
+    followers = () if "follows" in alert.labels else group
+    id = alert.incident.id
+    return max([alert.ends(now), *(each.ends(now) for each in followers if each.labels.get("follows") == id)])
+
+
+def _payload(alert: _Alert, group: list[_Alert], ends: float, config: Config) -> dict[str, object]:
     incident, labels = alert.incident, alert.labels
-    pages = config.external_url or f"http://{config.listen}"
-    link = f"{pages.rstrip('/')}/incidents/{urllib.parse.quote(incident.id, safe='')}"
-    who = "/".join(labels[name] for name in ("stream", "key") if name in labels)
-    what = sentence(incident.reasons[0]) if incident.reasons else labels.get("feature", "unusual")
+    link = f"{_pages(config)}/incidents/{urllib.parse.quote(incident.id, safe='')}"
+    daemon = labels.get("instance") or labels["consumer_group"]
+    lines = evidence(incident.reasons, incident.examples, incident.where, incident.step)
+    if "follows" not in labels:
+        lines += [f"also {headline(each.incident)}" for each in group if each is not alert][:_OTHERS_TOLD]
     return {
         "labels": labels,
         "annotations": {
-            "summary": f"{who} on {labels.get('instance') or labels['consumer_group']}: {what}",
-            "description": "\n".join(evidence(incident.reasons, incident.examples)),
+            "summary": f"{who(incident.stream, labels.get('key'))} on {daemon}: {headline(incident, named=False)}",
+            "description": "\n".join(lines),
             "link": link,
         },
-        "startsAt": timestamp(min(alert.opened, alert.ends(now))),
-        "endsAt": timestamp(alert.ends(now)),
+        "startsAt": timestamp(min(alert.opened, ends)),
+        "endsAt": timestamp(ends),
         "generatorURL": link,
     }
 
 
+def _pages(config: Config) -> str:
+    """Returns the address of the pages. One that stands for every interface means nothing to a browser."""
+    if config.external_url:
+        return config.external_url.rstrip("/")
+    host, _, port = config.listen.rpartition(":")
+    return f"http://{socket.gethostname() if host in ('0.0.0.0', '[::]') else host}:{port}"
+
+
 def _post(url: str, alerts: list[dict[str, object]]) -> None:
-    parts = urllib.parse.urlsplit(url)
-    credentials, _, host = parts.netloc.rpartition("@")
-    request = urllib.request.Request(
-        f"{parts.scheme}://{host}{parts.path.rstrip('/')}/api/v2/alerts",
-        json.dumps(alerts).encode(),
-        {"Content-Type": "application/json"},
-    )
-    if credentials:
-        basic = base64.b64encode(urllib.parse.unquote_to_bytes(credentials)).decode()
-        request.add_unredirected_header("Authorization", f"Basic {basic}")
-    urllib.request.build_opener(_NoRedirects).open(request, timeout=TIMEOUT).close()
+    try:
+        parts = urllib3.util.parse_url(url)
+    except urllib3.exceptions.LocationParseError:  # its words may quote a part of the password
+        raise OSError("its address is no URL; write / and # in a password as %2F and %23") from None
+    login = urllib.parse.unquote(parts.auth or "")
+    headers = urllib3.make_headers(basic_auth=login or None, basic_auth_encoding="utf-8")
+    kind = HTTPSConnection if parts.scheme == "https" else HTTPConnection
+    deadline = time.monotonic() + TIMEOUT
+    with contextlib.closing(kind((parts.host or "").strip("[]"), parts.port, timeout=TIMEOUT)) as connection:
+        connection.connect()
+        # A timeout limits only each read, so a server that drips its reply is cut off from another thread.
+        timer = threading.Timer(deadline - time.monotonic(), _hang_up, [connection.sock])
+        timer.daemon = True
+        timer.start()
+        try:
+            path = f"{(parts.path or '').rstrip('/')}/api/v2/alerts"
+            headers["Content-Type"] = "application/json"
+            connection.request("POST", path, json.dumps(alerts).encode(), headers, preload_content=False)
+            with connection.getresponse() as response:
+                status, target = response.status, response.get_redirect_location()
+        finally:
+            timer.cancel()
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"it did not answer within {TIMEOUT:g} seconds")
+    if target:
+        raise OSError(
+            f"it redirects to {urllib.parse.urljoin(parts._replace(auth=None).url, target).partition('?')[0]!r}, "
+            "so give that address in `alertmanager`"
+        )
+    if not 200 <= status < 300:
+        raise OSError(f"it answers with the status {status}")
 
 
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """urllib would follow one with a GET, and take its success for a delivery."""
-
-    def redirect_request(self, req: Any, fp: Any, code: int, msg: str, headers: Any, newurl: str) -> None:
-        fp.close()
-        raise OSError(f"it redirects to {newurl.partition('?')[0]!r}, so give that address in `alertmanager`")
+def _hang_up(connection: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)

@@ -12,6 +12,7 @@ from monitor.core.health import Health
 from monitor.core.incident import Incident
 from monitor.core.outcome import Outcome, Verdicts
 from monitor.core.records import DROPPED_ON_PURPOSE
+from monitor.outputs.labels import most_urgent
 from monitor.outputs.rejections import by_reason
 
 BUCKETS = (0.5, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 8.0, 10.0, 20.0, 50.0, 100.0)
@@ -22,7 +23,7 @@ LINGER = 120.0
 _REJECTIONS = (
     *DROPPED_ON_PURPOSE,
     *("malformed", "too_long", "not_a_number", "no_values", "bad_time"),
-    *("late", "time_ahead", "no_time", "no_session", "too_many_keys", "too_many_sessions"),
+    *("no_session", "too_many_keys", "too_many_sessions"),
 )
 _PEAK_SECONDS = 10
 _PEAKS = 360
@@ -45,6 +46,7 @@ class Meter:
         self._closed: deque[tuple[float, Incident]] = deque(maxlen=limits.INCIDENT_SERIES)
 
     def add(self, outcome: Outcome, now: float) -> None:
+        """Counts one step of the stream."""
         if rejected := by_reason(outcome.rejected):
             self.rejected = self.rejected | {why: self.rejected.get(why, 0) + n for why, n in rejected.items()}
         if outcome.verdicts["score"].count():
@@ -67,24 +69,23 @@ class Meter:
 
     @property
     def rejected_share(self) -> float:
-        """Of the last few minutes' records, leaving out those dropped on purpose."""
+        """The share of the last few minutes' records that were rejected, leaving out those dropped on purpose."""
         unusable, wanted = self._lately
         return unusable / wanted if wanted > 0 else 0.0
 
     def recent(self) -> list[tuple[float, float]]:
-        """The start and the highest score of the latest ten-second spans, by the samples' own times."""
+        """Returns the start and the highest score of the latest ten-second spans, by the samples' own times."""
         return sorted(self._peaks.items())
 
     def highest(self, now: float) -> float:
-        """Of the last minute, by the wall clock."""
+        """Returns the highest score of the last minute, by the wall clock."""
         return max((score for second, score in self._last_minute.copy() if second > now - 61), default=0.0)
 
     def paging(self, now: float) -> list[Incident]:
-        """The open incidents and those just closed. Past the cap the oldest open ones stay, so that none flaps."""
+        """Returns the open incidents and those that have just closed, or the most urgent of them."""
         closed = {incident.id: incident for moment, incident in self._closed.copy() if moment >= now - LINGER}
-        still_open = [each for each in self.health.open_incidents if each.pages and each.id not in closed]
-        still_open.sort(key=lambda incident: incident.start or 0.0)
-        return [*still_open, *closed.values()][: limits.INCIDENT_SERIES]
+        still_open = [each for each in self.health.open_incidents if each.id not in closed]
+        return most_urgent([*still_open, *closed.values()], limits.INCIDENT_SERIES)
 
     def _add_scores(self, verdicts: Verdicts, now: float) -> None:
         scores, times = verdicts["score"].to_numpy(), verdicts["time"]

@@ -14,6 +14,7 @@ PERIOD = 60.0
 
 
 def by_reason(rejected: Rejected) -> dict[str, int]:
+    """Counts the rejected records for each reason."""
     reasons = rejected["reason"]
     return {reason: int((reasons == reason).sum()) for reason in reasons.unique()} if len(reasons) else {}
 
@@ -27,6 +28,7 @@ class Rejections:
         self._unsaid = 0
 
     def add(self, rejected: Rejected, now: float = 0.0) -> None:
+        """Counts rejected records, and logs the first few of each minute."""
         if not rejected.height:
             return
         counts = by_reason(rejected)
@@ -43,6 +45,7 @@ class Rejections:
         self._unsaid += unusable - said
 
     def sum_up(self) -> None:
+        """Logs how many rejected records were passed over."""
         if self._unsaid:
             totals = ", ".join(f"{reason} {count:,}" for reason, count in self.counts.most_common())
             log.warning("%s more records were rejected (so far: %s)", f"{self._unsaid:,}", totals)

@@ -1,4 +1,4 @@
-"""Which results go to stdout."""
+"""Chooses which results go to stdout."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ _AT_ONCE = 10_000  # samples: their text is held several times while it is made
 
 @dataclass(frozen=True)
 class Selection:
-    """Anomalies, unless it is every sample or incidents."""
+    """Selects the anomalies, or else every sample or the incidents."""
 
     show_all: bool
     show_incidents: bool
@@ -24,6 +24,7 @@ class Selection:
             raise Misuse("--all prints samples and --incidents prints incidents. Give one of the two.")
 
     def lines(self, stream: str, outcome: Outcome) -> Iterator[bytes]:
+        """Prints what is selected of one outcome."""
         verdicts = outcome.verdicts
         if self.show_incidents:
             if outcome.incidents:

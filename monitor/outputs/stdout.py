@@ -32,6 +32,7 @@ class Stdout:
         threading.Thread(target=self._work, name="stdout", daemon=True).start()
 
     def write(self, data: bytes) -> None:
+        """Queues bytes for the thread to write."""
         if data and not self.closed:
             with self._change:
                 if not self._bytes:
@@ -41,10 +42,11 @@ class Stdout:
                 self._change.notify_all()
 
     def has_room(self, timeout: float) -> bool:
+        """Tells whether the queue is short enough for more, after waiting at most this long."""
         return self._falls_to(BACKLOG_BYTES, timeout)
 
     def flush(self, timeout: float) -> bool:
-        """Whether all is written, after waiting at most this long."""
+        """Tells whether all is written, after waiting at most this long."""
         return self._falls_to(0, timeout)
 
     def _falls_to(self, size: int, timeout: float) -> bool:

@@ -3,11 +3,22 @@
 import json
 import random
 import subprocess
-from contextlib import ExitStack
+import threading
+import time
+from contextlib import ExitStack, closing
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import yaml
+from msgspec.structs import replace
 
+from monitor.config import Config, Settings
+from monitor.core.health import Health, Vitals
+from monitor.core.incident import Incident, Place, Reading, Reason
+from monitor.core.outcome import Outcome
+from monitor.outputs import alertmanager as posting
+from monitor.outputs import meter
+from monitor.outputs.metrics import Exporter
 from tests.harness import ROOT, Daemon, call, free_port, program, until
 from tests.servers import Alertmanager, Prometheus
 
@@ -104,6 +115,85 @@ def test_fault_pages_once_either_way_and_not_again_after_a_restart(tmp_path, mod
     assert ruled_on() == ["ruled", "ruled-later"]
 
 
+class Outputs:
+    """The real exporter and poster of a daemon, told of incidents by the test."""
+
+    def __init__(self, stack, alertmanager=None):
+        streams = {"web": Settings(), "db": Settings(), "fleet": Settings(input=("http://127.0.0.1:9090",))}
+        config = Config(streams=streams, alertmanager=alertmanager)
+        self.meters = [meter.Meter(name) for name in streams]
+        self.poster = stack.enter_context(closing(posting.Alertmanager(lambda: config, Vitals())))
+        exporter = Exporter(lambda: self.meters, Vitals(heartbeat=time.time()), lambda: config)
+
+        class Metrics(BaseHTTPRequestHandler):
+            def do_GET(self):
+                self.send_response(200)
+                self.send_header("Content-Type", "text/plain; version=0.0.4")
+                self.end_headers()
+                self.wfile.write(exporter.scrape())
+
+        server = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Metrics))
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        stack.callback(server.shutdown)
+        self.port = server.server_port
+
+    def show(self, *still_open, closed=()):
+        closed = tuple(replace(each, end=each.start, outcome="recovered") for each in closed)
+        for each in self.meters:
+            each.add(Outcome(incidents=tuple(one for one in closed if one.stream == each.stream)), time.time())
+            own = tuple(one for one in still_open if one.stream == each.stream)
+            each.health = Health(model_ready=True, open_incidents=own)
+        self.poster.update(still_open, closed)
+
+
+def incident(id, stream, start, group, **more):
+    known = {"key": None, "score": 9.0, "feature": "status 5xx", "reasons": [Reason("status 5xx", 212.0, 3.0)]}
+    return Incident(id=id, stream=stream, start=start, group=group, **known, **more)
+
+
+@pytest.mark.parametrize("way", ["rule", "post"])
+def test_group_notifies_once_and_again_when_it_turns_critical(tmp_path, stack, monkeypatch, way):
+    monkeypatch.setattr(meter, "LINGER", 0.5)
+    monkeypatch.setattr(posting, "SHORTEST", 0.5)
+    alertmanager = stack.enter_context(Alertmanager(tmp_path))
+    alertmanager.start()
+    outputs = Outputs(stack, alertmanager.url if way == "post" else None)
+    if way == "rule":
+        stack.enter_context(Prometheus(tmp_path, [outputs], alertmanager)).start()
+
+    def notified(count):
+        """The receiver and the incidents of each notification, once there are so many."""
+
+        def so_far():
+            messages = [each for each in alertmanager.messages if "group" in each["groupLabels"]]
+            return [(each["receiver"], [alert["labels"]["id"] for alert in each["alerts"]]) for each in messages]
+
+        until(lambda: len(so_far()) >= count)
+        return so_far()
+
+    def arrived(id):
+        until(lambda: any(alert["labels"].get("id") == id for alert in alertmanager.active()))
+
+    first = incident("a", "web", 100.0, "a", where=[Place("path", "/cart", 0.9)])
+    outputs.show(first)
+    assert notified(1) == [("chat", ["a"])]
+    assert "/cart" in alertmanager.told()[0]["annotations"]["summary"]
+
+    # Another stream joins, the place changes, and then the first incident closes while the second goes on.
+    second = incident("b", "db", 60.0, "a")
+    outputs.show(replace(first, where=[Place("path", "/pay", 0.9)]), second)
+    arrived("b")
+    outputs.show(second, closed=[first])
+    worse, also_worse = (incident(id, "web", 200.0, "a", severity="critical") for id in "cd")
+    outputs.show(second, worse)
+    assert notified(2)[1:] == [("pager", ["c"])]
+
+    outputs.show(second, worse, also_worse)
+    arrived("d")
+    outputs.show(second, worse, also_worse, incident("e", "db", 300.0, "e"))
+    assert notified(3)[2:] == [("chat", ["e"])]
+
+
 def test_scoring_goes_on_while_alertmanager_is_down_and_the_page_comes_when_it_is_back(tmp_path, model, stack):
     alertmanager = stack.enter_context(Alertmanager(tmp_path))
     daemon = Host(tmp_path, "web", model, alertmanager=alertmanager.url).start(stack)
@@ -121,19 +211,25 @@ def test_every_query_of_the_dashboard_has_an_answer_and_adds_up_across_daemons(t
     for name in ("a", "b"):
         (tmp_path / name).mkdir()
         hosts.append(Host(tmp_path / name, "web", model))
-    prometheus = stack.enter_context(Prometheus(tmp_path, hosts, stack.enter_context(Alertmanager(tmp_path))))
+    outputs = Outputs(stack)
+    band = Reading("db-1:9100", 'node_load1{job="node"}', 9.0, 1.0, 0.0, 3.0)
+    outputs.show(incident("a", "fleet", 0.0, "a", where=[Place("instance", "db-1:9100", 1.0)], readings=[band]))
+    prometheus = Prometheus(tmp_path, [*hosts, outputs], stack.enter_context(Alertmanager(tmp_path)))
+    stack.enter_context(prometheus)
     prometheus.start()
     daemons = [host.start(stack) for host in hosts]
-    until(lambda: len(prometheus.query("up == 1")) == 2)
+    until(lambda: len(prometheus.query("up == 1")) == 3)
     for daemon in daemons:
         daemon.write(rows(3000) + "{not json\n" + FAULT)
-    until(lambda: len(prometheus.query("anomaly_monitor_incident_keys")) == 2)
+    until(lambda: len(prometheus.query("anomaly_monitor_incident_keys")) == 3)
+    assert prometheus.query('anomaly_monitor_incident_expected{metric="node_load1",job="node",instance="db-1:9100"}')
 
     dashboard = json.loads((ROOT / "prometheus/dashboard.json").read_text())
     answers = {}
     for panel in dashboard["panels"]:
+        stream = "fleet" if panel["title"] in ("Where", "Open incidents against what was expected") else "web"
         for target in panel["targets"]:
-            query = target["expr"].replace("$instance", ".*").replace("$stream", "web")
+            query = target["expr"].replace("$instance", ".*").replace("$stream", stream)
             query = query.replace("$__rate_interval", "5m").replace("$__range", "1h")
             answers[panel["title"]] = until(lambda query=query: prometheus.query(query), what=query)
     stats = ("Open incidents", "Daemons down", "Daemons in trouble", "Streams warming up")
@@ -141,4 +237,5 @@ def test_every_query_of_the_dashboard_has_an_answer_and_adds_up_across_daemons(t
     assert {row["metric"]["url"] for row in answers["Incidents in this time range"]} == {each.url for each in daemons}
     for variable in dashboard["templating"]["list"][1:]:
         metric, label = variable["query"].removeprefix("label_values(").removesuffix(")").split(", ")
-        assert len(prometheus.get(f"/api/v1/label/{label}/values", **{"match[]": metric})["data"]) == 2
+        values = prometheus.get(f"/api/v1/label/{label}/values", **{"match[]": metric})["data"]
+        assert len(values) == {"stream": 4, "instance": 3}[label]

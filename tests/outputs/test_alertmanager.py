@@ -1,6 +1,7 @@
 import socket
 import threading
-from contextlib import closing, contextmanager
+import time
+from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -35,8 +36,8 @@ def server(tmp_path, monkeypatch):
 
 
 @contextmanager
-def posting(url, vitals=None):
-    config = Config(alertmanager=url, external_url="https://monitor.example/", streams={"web": Settings()})
+def posting(url, vitals=None, external_url="https://monitor.example/", **more):
+    config = Config(alertmanager=url, external_url=external_url, streams={"web": Settings()}, **more)
     with closing(alertmanager.Alertmanager(lambda: config, vitals or Vitals())) as poster:
         yield poster
 
@@ -49,7 +50,7 @@ def test_incident_reaches_the_webhook_with_its_evidence_and_resolves(server):
         (alert,) = until(server.told)
         poster.update([], [CLOSED])
         (resolved,) = until(lambda: server.told(status="resolved"))
-    named = {"stream": "web", "id": "7f3a", "key": "eu", "feature": "status 5xx", "instance": host}
+    named = {"stream": "web", "id": "7f3a", "key": "eu", "feature": "status 5xx", "group": "7f3a", "instance": host}
     assert alert["labels"] == resolved["labels"] == {"alertname": "AnomalyIncident", "severity": "warning", **named}
     assert alert["annotations"] == {
         "summary": f"web/eu on {host}: status 5xx: 212, expected 3",
@@ -95,7 +96,7 @@ def test_update_does_not_wait_for_a_server_that_hangs_and_the_password_goes_only
                 assert vitals.alertmanager_ok  # so the post that hangs has not yet timed out
                 listener.close()
             until(lambda: not vitals.alertmanager_ok)
-    assert request.startswith(b"POST /am/api/v2/alerts ") and b"Authorization: Basic YW5uOnBAc3M=\r\n" in request
+    assert request.startswith(b"POST /am/api/v2/alerts ") and b"authorization: Basic YW5uOnBAc3M=\r\n" in request
     assert "cannot post" in caplog.text and "ann:" not in caplog.text
 
 
@@ -119,3 +120,27 @@ def test_a_redirect_is_not_taken_for_a_delivery(status, caplog):
             until(lambda: not vitals.alertmanager_ok)
         moved.shutdown()
     assert f"redirects to '{url}/login'" in caplog.text
+
+
+def test_link_names_the_host_when_the_daemon_listens_on_every_interface(server):
+    server.start()
+    with posting(server.url, external_url=None, listen="0.0.0.0:10477") as poster:
+        poster.update([OPEN], [])
+        (alert,) = until(server.told)
+    assert alert["annotations"]["link"] == f"http://{socket.gethostname()}:10477/incidents/7f3a"
+
+
+def test_server_that_drips_its_reply_is_given_up_on(monkeypatch, caplog):
+    monkeypatch.setattr(alertmanager, "TIMEOUT", 0.5)
+    vitals = Vitals()
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(60)
+        with posting(f"http://127.0.0.1:{listener.getsockname()[1]}", vitals):
+            with listener.accept()[0] as connection, suppress(OSError):
+                connection.sendall(b"HTTP/1.1 200 OK\r\nServer: ")
+                for _ in range(600):
+                    connection.sendall(b"x")
+                    time.sleep(0.05)
+            listener.close()
+            until(lambda: not vitals.alertmanager_ok)
+    assert "did not answer within 0.5 seconds" in caplog.text

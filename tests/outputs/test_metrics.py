@@ -11,15 +11,16 @@ from prometheus_client.parser import text_string_to_metric_families
 from monitor.config import Config, Kafka, Settings
 from monitor.core import limits
 from monitor.core.health import Health, Vitals
-from monitor.core.incident import Incident
+from monitor.core.incident import Incident, Place, Reading
 from monitor.core.outcome import VERDICTS, Outcome
 from monitor.core.records import REJECTED
 from monitor.outputs.meter import LINGER, Meter
-from monitor.outputs.metrics import Exporter
+from monitor.outputs.metrics import READINGS, Exporter
 from tests.harness import ROOT, program
 
 GOLDEN = Path(__file__).with_name("scrape.txt")
 OPEN = Incident(id="7f3a", stream="web", key="eu", start=100.0, score=7.0, feature="status 5xx", reasons=[])
+OPEN = replace(OPEN, where=[Place("path", "/cart", 0.94)], readings=[Reading("eu", "status 5xx", 212, 3, 0, 12)])
 CLOSED = replace(OPEN, end=160.0, outcome="recovered")
 
 
@@ -37,11 +38,10 @@ def scrape(meter, settings=None, **config):
     return Exporter(lambda: [meter], Vitals(heartbeat=1000.0), lambda: config).scrape().decode()
 
 
-def incidents(text):
+def incidents(text, name="open"):
     families = {family.name: family for family in text_string_to_metric_families(text)}
-    return [
-        (each.labels, each.value) for each in families["anomaly_monitor_incident_open"].samples if each.labels["id"]
-    ]
+    samples = families[f"anomaly_monitor_incident_{name}"].samples
+    return [(each.labels, each.value) for each in samples if each.labels.get("id") != ""]
 
 
 def meter_with(*open_incidents):
@@ -55,8 +55,8 @@ def busy(monkeypatch):
     monkeypatch.setattr(time, "time", lambda: 1000.0)
     meter = Meter("web")
     meter.health = Health(model_ready=True, warmup_ratio=1, score_threshold=3, open_incidents=(OPEN,), lag_bytes=42)
-    meter.add(Outcome(5, rejected("ignored", "late"), scored(None, 0.25, 3.0)), 990.0)
-    meter.add(Outcome(3, rejected("late"), scored(7.0, 500.0), (OPEN,)), 995.0)
+    meter.add(Outcome(5, rejected("ignored", "malformed"), scored(None, 0.25, 3.0)), 990.0)
+    meter.add(Outcome(3, rejected("malformed"), scored(7.0, 500.0), (OPEN,)), 995.0)
     return scrape(meter, external_url="https://monitor.example/", alertmanager="http://127.0.0.1:9093")
 
 
@@ -82,7 +82,9 @@ def test_every_metric_of_a_stream_exists_before_its_first_record(busy):
     def names(text):
         return set(re.findall(r'(?m)^anomaly_monitor_(\w+)\{.*stream="web"', text))
 
-    assert names(busy) - names(scrape(Meter("web"))) == {"incident_keys"}
+    assert names(busy) - names(scrape(Meter("web"))) == {
+        f"incident_{name}" for name in ("keys", "where", "value", "expected", "low", "high")
+    }
 
 
 def test_highest_score_is_kept_for_a_minute():
@@ -103,7 +105,7 @@ def test_backlog_is_plotted_at_its_own_times_and_only_its_end_is_kept():
 def test_share_rejected_forgets_the_past_and_what_was_ignored():
     meter = Meter("web")
     meter.add(Outcome(1000), 1.0)
-    meter.add(Outcome(8, rejected(*["ignored"] * 4, *["late"] * 3)), 7200.0)
+    meter.add(Outcome(8, rejected(*["ignored"] * 4, *["malformed"] * 3)), 7200.0)
     assert meter.rejected_share == pytest.approx(0.75)
 
 
@@ -121,13 +123,31 @@ def test_incident_from_the_past_is_counted_but_not_exported():
     assert (meter.incidents, incidents(scrape(meter))) == (1, [])
 
 
-def test_past_the_cap_the_oldest_incidents_keep_their_series():
-    meter = meter_with(*(replace(OPEN, id=str(start), start=start) for start in range(500, 0, -1)))
-    assert [int(labels["id"]) for labels, _ in incidents(scrape(meter))] == list(range(1, limits.INCIDENT_SERIES + 1))
+def test_past_the_cap_the_critical_and_the_newest_incidents_keep_their_series():
+    many = [replace(OPEN, id=str(start), start=start) for start in range(1, 501)]
+    meter = meter_with(replace(OPEN, id="0", start=0, severity="critical"), *many)
+    exported = {int(labels["id"]) for labels, _ in incidents(scrape(meter))}
+    assert exported == {0, *range(502 - limits.INCIDENT_SERIES, 501)}
+
+
+def test_series_from_prometheus_comes_out_under_its_own_labels():
+    name = r'cpu_seconds_total:rate{id="/a\"b\\",job="node",stream="out"}'
+    incident = replace(OPEN, where=[Place("pod", "db-1")], readings=[Reading("db-1", name, 0.9, 0.1, None, 0.3)])
+    text = scrape(meter_with(incident), Settings(input=("http://127.0.0.1:9090",)))
+    ours = {"stream": "web", "incident": "7f3a", "metric": "cpu_seconds_total:rate"}
+    theirs = {"id": '/a"b\\', "job": "node", "exported_stream": "out", "pod": "db-1"}
+    assert (incidents(text, "expected"), incidents(text, "low")) == ([(ours | theirs, 0.1)], [])
+
+
+def test_bands_are_capped_and_quote_no_message():
+    names = ["message: disk is full", *(f"column{number}" for number in range(500))]
+    text = scrape(meter_with(replace(OPEN, readings=[Reading(None, name, 1, 2, 0, 3) for name in names])))
+    assert len(incidents(text, "value")) == READINGS and "disk" not in text
 
 
 def test_session_id_is_no_label():
-    text = scrape(meter_with(replace(OPEN, key="s3cr3t")), Settings(session="sid"))
+    secret = {"key": "s3cr3t", "where": [Place("sid", "s3cr3t")], "readings": [Reading("s3cr3t", "lines", 1, 2, 0, 3)]}
+    text = scrape(meter_with(replace(OPEN, **secret)), Settings(session="sid"))
     assert len(incidents(text)) == 1 and "s3cr3t" not in text
 
 
@@ -139,3 +159,19 @@ def test_odd_key_is_cut_and_does_not_break_the_scrape():
 def test_kafka_worker_names_its_group_on_every_series_of_the_stream():
     text = scrape(meter_with(OPEN), Settings(input=("kafka://logs",), kafka=Kafka(group="g")))
     assert text.count('consumer_group="g"') == text.count('stream="web"') > 0
+
+
+def test_first_of_a_group_stays_while_another_follows_it_and_a_critical_one_follows_no_warning():
+    first, second = replace(OPEN, id="a", group="a"), replace(OPEN, id="b", group="a", start=40.0)
+    worse = replace(OPEN, id="c", group="a", severity="critical")
+    meter, config = Meter("web"), Config(streams={"web": Settings()})
+    exporter = Exporter(lambda: [meter], Vitals(), lambda: config)
+
+    def exported(*still_open):
+        meter.health = Health(open_incidents=still_open)
+        return {labels["id"]: (labels["follows"], value) for labels, value in incidents(exporter.scrape().decode())}
+
+    assert exported(second, first) == {"a": ("", 1), "b": ("a", 1)}
+    assert exported(second, worse) == {"a": ("", 0), "b": ("a", 1), "c": ("", 1)}
+    assert exported(second) == {"a": ("", 0), "b": ("a", 1)}
+    assert exported() == {}
