@@ -7,32 +7,37 @@ from monitor.core.frames import copied
 from monitor.core.records import INCIDENT, LEVELS, Samples, Schema
 from monitor.features.lists import ROW, flatten, nest
 
-LINES = "§lines"  # how many records a window or session holds
+RECORDS = "§records"  # UInt32: how many records a window or session holds
+LINES = "§lines"  # the same, where a record that says "repeated 9 times" counts as nine
 PARTIAL = "§partial"  # Boolean: part of the window was not watched, so its counts may be too low
 CLIENTS = "§clients"
+BUSIEST = "§busiest client"  # the lines of the client that has the most
+ALWAYS = "§always"  # the lines that match the setting `always`; of a single record, whether it does
 STATUS = "§status"  # of a single record
 BY_STATUS = tuple(f"§status {digit}xx" for digit in range(1, 6))
 BY_LEVEL = tuple(f"§level {level}" for level in LEVELS)
 TEMPLATES = "§templates"  # List of {id, level, count}; level counts from 1 in LEVELS, and 0 is none
 TEXTS = "§texts"  # List of {id, text}: the masked text behind each id
 EXAMPLES = "§examples"  # List of {id, column, count, text}: raw lines, and the template and column that each shows
-EVIDENCE = (EXAMPLES,)
+SLICES = "§slices"  # List of the cells that slices/cells.py describes, with raw lines; only for windows with no key
+EVIDENCE = (EXAMPLES, SLICES)
 
 NO_MESSAGE = 0
-SAMPLE = "§sample"  # Int64, while records are being tallied: which window, key or session
+SAMPLE = "§sample"  # Int64, while records are being counted: which window, key or session
 
 
 def fields_of(schema: Schema) -> list[str]:
-    """A sample has the mean of each, or for a log the median."""
+    """Returns the numeric fields. A sample has the mean of each, or for a log the median."""
     return list(dict.fromkeys([*schema.numeric, *schema.operands]))
 
 
 def high(field: str) -> str:
+    """Returns the name of the column that holds a field's 95th percentile."""
     return f"§p95 {field}"
 
 
 def slim(samples: Samples) -> Samples:
-    """Samples as they are kept for fitting: with no raw lines, and few copies of each text."""
+    """Returns samples as they are kept for fitting: with no raw lines, and few copies of each text."""
     if TEXTS not in samples:
         return samples
     texts = flatten(samples[TEXTS])

@@ -22,7 +22,7 @@ class Census:
 
     def add(self, messages: pl.Series) -> pl.Series:
         """Gives the masked text of each, for `templates` once all have been added."""
-        texts, _, which = self._masker.mask(messages)
+        texts, _, which, _ = self._masker.mask(messages)
         counts = np.bincount(which[messages.is_not_null().to_numpy()], minlength=len(texts))
         self.messages += messages.count()
         self._counts.vstack(pl.DataFrame({"text": copied(texts), "count": counts}), in_place=True)

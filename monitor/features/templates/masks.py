@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from monitor.core.arrays import Indices
 from monitor.core.masking import MASK, Redactor, rewritten
 from monitor.core.memo import Memo
+from monitor.features.templates.details import details_of
 
 WILDCARD = "<*>"
 _TEMPLATE_CHARACTERS = 250
@@ -43,11 +44,12 @@ _RULES = (
 
 
 class Masked(NamedTuple):
-    """Message i has the text texts[which[i]] and the id ids[which[i]]."""
+    """Message i has the text texts[which[i]] and the id ids[which[i]]. Its `details` stand in that row too."""
 
     texts: pl.Series
     ids: NDArray[np.uint32]
     which: Indices
+    details: pl.DataFrame
 
 
 def _applied(text: pl.Expr) -> pl.Expr:
@@ -59,25 +61,28 @@ def _applied(text: pl.Expr) -> pl.Expr:
 _APPLIED = _applied(pl.first())
 _HAS_VARIABLE = pl.first().str.contains("|".join(f"(?:{pattern})" for pattern, _ in _RULES))
 _FINISHED = pl.first().str.strip_chars().str.head(_TEMPLATE_CHARACTERS).str.replace_all("0", WILDCARD, literal=True)
+_NO_DETAILS = details_of(pl.Series([""]))
 
 
 class Masker:
-    def __init__(self, redact: Sequence[str]) -> None:
+    def __init__(self, redact: Sequence[str], *, details: bool = False) -> None:
+        self._details = details
         self._redactor = Redactor(redact)
         self._memo = Memo(self._work)
 
     def mask(self, messages: pl.Series) -> Masked:
-        """A null message has an empty text, whose id is 0."""
+        """Masks each distinct message once. A null message has an empty text, whose id is 0."""
         if messages.null_count() == len(messages):
-            return Masked(pl.Series("text", [""]), np.zeros(1, np.uint32), np.zeros(len(messages), np.intp))
+            return Masked(pl.Series("text", [""]), np.zeros(1, np.uint32), np.zeros(len(messages), np.intp), _NO_DETAILS)
         known, which = self._memo([messages])
         used = np.bincount(which) > 0
-        at = np.flatnonzero(used)
-        return Masked(known["text"][at], known["id"].to_numpy()[at], (np.cumsum(used) - 1)[which])
+        known = known[np.flatnonzero(used)]
+        return Masked(known["text"], known["id"].to_numpy(), (np.cumsum(used) - 1)[which], known)
 
     def _work(self, messages: pl.DataFrame) -> pl.DataFrame:
         texts = self._redactor.column(messages.to_series().fill_null(""))
+        details = details_of(texts).get_columns() if self._details else []
         texts = rewritten(texts, _HAS_VARIABLE, _APPLIED).to_frame().select(_FINISHED).to_series()
         # Ids are stored, so they cannot be Polars' hashes, which may change from one version to the next.
         ids = np.fromiter(map(zlib.crc32, texts.cast(pl.Binary).to_list()), np.uint32, len(texts))
-        return pl.DataFrame({"text": texts, "id": ids})
+        return pl.DataFrame({"text": texts, "id": ids}).hstack(details)

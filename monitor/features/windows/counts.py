@@ -1,64 +1,76 @@
 """The templates, levels and statuses of a log's open samples, each with its count and its first line."""
 
+import msgspec
 import numpy as np
 import polars as pl
 
-from monitor.core.arrays import Indices, State
+from monitor.core.arrays import Indices
 from monitor.core.distinct import distinct, places
 from monitor.core.frames import copied, frame_of, kept, present
-from monitor.core.records import LEVELS, MESSAGE, TEXT
+from monitor.core.records import LEVELS, TEXT
 from monitor.features.lists import ROW, nest
-from monitor.features.projection import Projection, level_numbers
-from monitor.features.samples import BY_LEVEL, BY_STATUS, EXAMPLES, NO_MESSAGE, SAMPLE, STATUS, TEMPLATES, TEXTS, high
+from monitor.features.projection import Projection, level_numbers, repeats
+from monitor.features.samples import ALWAYS, BY_LEVEL, BY_STATUS, EXAMPLES, NO_MESSAGE, SAMPLE, STATUS, TEMPLATES, TEXTS, high
+from monitor.features.templates.masks import Masked
 
 TEMPLATES_IN_SAMPLE = 500
+_MOST_LINES = (1 << 32) - 1
 _OVERFLOW = 1
 _OVERFLOW_TEXT = pl.DataFrame({"id": [_OVERFLOW], "text": ["(too many kinds of message)"]}).cast({"id": pl.UInt32})
 
-# What is counted is a template's "id" and a "column": no level, one of the levels, or one of the status classes.
+# What is counted is a template's "id" and a "column": no level, a level, a status class, or a match of `always`.
 _STATUSES = 1 + len(BY_LEVEL)
-_COLUMNS = pl.Series([None, *BY_LEVEL, *BY_STATUS])
-_TROUBLES = [*range(1 + LEVELS.index("warning"), _STATUSES), len(_COLUMNS) - 2, len(_COLUMNS) - 1]
+_COLUMNS = pl.Series([None, *BY_LEVEL, *BY_STATUS, ALWAYS])
+_TROUBLES = [*range(1 + LEVELS.index("warning"), _STATUSES), *range(len(_COLUMNS) - 3, len(_COLUMNS))]
 _SCHEMA = pl.Schema({SAMPLE: pl.Int64, "column": pl.UInt16, "id": pl.UInt32, "count": pl.UInt32, TEXT: pl.String})
 _PEAKS = pl.Schema({SAMPLE: pl.Int64, "column": pl.String, "value": pl.Float64, TEXT: pl.String})
 
 
+class CountsState(msgspec.Struct):
+    counts: pl.DataFrame
+    peaks: pl.DataFrame  # the line with each field's highest value
+    texts: pl.DataFrame  # the masked text of each id
+
+
 class Counts:
     def __init__(self, projection: Projection, *, frugal: bool) -> None:
-        """Where very many samples are open, be `frugal`: keep only their first lines and their troubles."""
+        """With `frugal`, which is for very many open samples, only their first and their troubled lines are kept."""
         self._projection = projection
         self._frugal = frugal
         self._counts = pl.DataFrame(schema=_SCHEMA)
-        self._peaks = pl.DataFrame(schema=_PEAKS)  # the line with each field's highest value
+        self._peaks = pl.DataFrame(schema=_PEAKS)
         self._texts = _OVERFLOW_TEXT
 
     def __len__(self) -> int:
         return len(self._counts) + len(self._peaks) + len(self._texts)
 
-    def add(self, frame: pl.DataFrame, samples: np.ndarray, which: Indices) -> None:
-        """Record i belongs to samples[which[i]]."""
+    def add(self, frame: pl.DataFrame, samples: np.ndarray, which: Indices, masked: Masked) -> None:
+        """Counts picked records and their `masked` messages. Record i belongs to samples[which[i]]."""
         levels = level_numbers(frame).to_numpy()
         classes = np.zeros(len(frame), np.uint8)
         if frame[STATUS].count():
             hundreds = frame[STATUS].to_numpy() / 100
             np.copyto(classes, hundreds, "unsafe", (hundreds >= 1) & (hundreds < 1 + len(BY_STATUS)))
-        texts, ids, text = self._projection.masker.mask(frame[MESSAGE])
+        texts, ids, text, _ = masked
         self._texts = self._texts.vstack(frame_of([pl.Series("id", ids), texts]))
-        rows, kind = distinct(which << 40 | ids[text].astype(np.int64) << 8 | classes << 4 | levels)
-        # A record counts for its template and level, and again for its status.
-        known = np.flatnonzero(classes[rows])
-        twice = np.append(np.arange(len(rows)), known)
+        always = frame[ALWAYS].fill_null(False).to_numpy() if ALWAYS in frame else np.zeros(len(frame), np.bool_)
+        small = always.view(np.uint8) << 7 | classes << 4 | levels
+        rows, kind = distinct(which << 40 | ids[text].astype(np.int64) << 8 | small)
+        # A record counts for its template and level, again for its status, and again if it matches `always`.
+        known, matched = np.flatnonzero(classes[rows]), np.flatnonzero(always[rows])
+        each = np.concatenate([np.arange(len(rows)), known, matched])
+        columns = levels[rows], classes[rows[known]] + _STATUSES - 1, np.full(len(matched), len(_COLUMNS) - 1)
         counts = {
-            SAMPLE: samples[which[rows[twice]]],
-            "column": np.append(levels[rows], classes[rows[known]] + _STATUSES - 1).astype(np.uint16),
-            "id": np.append(ids[text[rows]], np.full(len(known), NO_MESSAGE, np.uint32)),
-            "count": np.bincount(kind).astype(np.uint32)[twice],
-            ROW: rows[twice].astype(np.uint32),
+            SAMPLE: samples[which[rows[each]]],
+            "column": np.concatenate(columns).astype(np.uint16),
+            "id": np.append(ids[text[rows]], np.full(len(each) - len(rows), NO_MESSAGE, np.uint32)),
+            "count": np.bincount(kind, repeats(frame)).clip(max=_MOST_LINES).astype(np.uint32)[each],
+            ROW: rows[each].astype(np.uint32),
         }
         found = self._worth_showing(frame_of([pl.Series(*column) for column in counts.items()]), ROW)
         self._counts = self._counts.vstack(self._with_lines(found, frame))
-        if self._projection.fields and not self._frugal:
-            peaks = _peaks(frame, self._projection.fields, samples, which)
+        if not self._frugal and (fields := [name for name in self._projection.fields if name in frame]):
+            peaks = _peaks(frame, fields, samples, which)
             self._peaks = self._peaks.vstack(self._with_lines(peaks, frame))
 
     def take(self, samples: np.ndarray) -> list[pl.Series]:
@@ -102,12 +114,12 @@ class Counts:
         used = np.flatnonzero(np.bincount(at[at >= 0]))
         self._texts = frame_of([self._texts["id"][used], copied(self._texts["text"][used])])
 
-    def snapshot(self) -> State:
+    def snapshot(self) -> CountsState:
         self._counts, self._peaks = self._projection.redacted(self._counts), self._projection.redacted(self._peaks)
-        return {"counts": self._counts, "peaks": self._peaks, "texts": self._texts}
+        return CountsState(self._counts, self._peaks, self._texts)
 
-    def restore(self, state: State) -> None:
-        self._counts, self._peaks, self._texts = state["counts"], state["peaks"], state["texts"]
+    def restore(self, state: CountsState) -> None:
+        self._counts, self._peaks, self._texts = state.counts, state.peaks, state.texts
 
     def _with_lines(self, found: pl.DataFrame, frame: pl.DataFrame) -> pl.DataFrame:
         lines = self._projection.example(frame[TEXT][found.drop_in_place(ROW)])
@@ -131,7 +143,7 @@ class Counts:
 
 
 def _totals(counts: pl.DataFrame, rows: int) -> list[pl.Series]:
-    """For each level and status class, the records of each ROW."""
+    """Returns a column for each level and status class, with the lines of each ROW."""
     cells = counts["column"].to_numpy().astype(np.intp) * rows + counts[ROW].to_numpy()
     sums = np.bincount(cells, counts["count"].to_numpy(), len(_COLUMNS) * rows).astype(np.uint32)
     return [pl.Series(name, sums[i * rows : (i + 1) * rows]) for i, name in enumerate(_COLUMNS) if name]
@@ -139,7 +151,7 @@ def _totals(counts: pl.DataFrame, rows: int) -> list[pl.Series]:
 
 def _summed(counts: pl.DataFrame) -> pl.DataFrame:
     heads, index = distinct(*(counts[name].to_numpy() for name in (SAMPLE, "column", "id")))
-    sums = pl.Series("count", np.bincount(index, counts["count"].to_numpy()).astype(np.uint32))
+    sums = pl.Series("count", np.bincount(index, counts["count"].to_numpy()).clip(max=_MOST_LINES).astype(np.uint32))
     first = np.zeros(len(counts), np.bool_)
     first[heads] = True
     return kept(counts, first).replace_column(counts.get_column_index("count"), sums)

@@ -1,15 +1,20 @@
-"""Quantiles and distinct clients of a log's open samples, from counts in buckets, which merge exactly."""
+"""Quantiles and clients of a log's open samples, from counts in buckets, which merge exactly.
+
+Numbers go into logarithmic buckets, as in an HDR histogram. Clients are hashed into buckets: the number that are filled
+gives how many clients there were (linear counting), and the fullest gives the lines of the busiest.
+"""
 
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from monitor.core.arrays import Floats, Indices, State
+from monitor.core.arrays import Floats, Indices
 from monitor.core.distinct import places
 from monitor.core.frames import present
-from monitor.features.samples import CLIENTS, high
+from monitor.features.samples import BUSIEST, CLIENTS, high
 
 Integers = NDArray[np.int64]
 
@@ -30,17 +35,27 @@ class _Part(NamedTuple):
     counts: Integers
 
 
+class HistogramsState(msgspec.Struct):
+    """A key is a place in `samples` << 32, a place in `columns` << 19, and a bucket."""
+
+    columns: list[str]
+    samples: np.ndarray
+    keys: np.ndarray
+    counts: np.ndarray
+
+
 class Histograms:
-    def __init__(self, fields: list[str]) -> None:
-        self._fields = fields
+    def __init__(self) -> None:
+        self._columns = {CLIENTS: 0}  # and the numeric fields as they come, each with its number
         self._parts = [_Part(*np.empty((3, 0), np.int64))]
 
-    def add(self, frame: pl.DataFrame, samples: Integers, which: Indices) -> None:
-        """Record i belongs to samples[which[i]]."""
-        columns = [frame.get_column(name) for name in (*self._fields, CLIENTS)]
+    def add(self, frame: pl.DataFrame, samples: Integers, which: Indices, fields: list[str]) -> None:
+        """Counts the clients and those numeric fields. Record i belongs to samples[which[i]]."""
+        columns = [frame.get_column(name) for name in (*fields, CLIENTS) if name in frame]
         if not any(column.null_count() < len(column) for column in columns):
             return
-        for i, column in enumerate(columns):
+        for column in columns:
+            i = self._columns.setdefault(column.name, len(self._columns))
             if column.name == CLIENTS:
                 known = present(column).to_numpy()
                 buckets = (column.drop_nulls().to_numpy() % _CLIENT_BUCKETS).astype(np.int64)
@@ -52,34 +67,37 @@ class Histograms:
         if sum(len(part.keys) for part in self._parts[1:]) > len(self._parts[0].keys) + _SLACK:
             self._parts = [_merged(self._parts)]
 
-    def take(self, samples: Integers) -> list[pl.Series]:
+    def take(self, samples: Integers, fields: list[str]) -> list[pl.Series]:
         """Closes the samples, and gives columns with a row for each."""
         held, rows = _merged(self._parts), len(samples)
         row = places(held.samples, samples)
         self._parts, closing, row = [_only(held, row < 0)], _only(held, row >= 0), row[row >= 0]
         sample, column = closing.keys >> 32, (closing.keys & _CELL) >> _BITS
         quantiles = {}
-        for i, field in enumerate(self._fields):
-            of = np.flatnonzero(column == i)
+        for field in fields:
+            of = np.flatnonzero(column == self._columns.get(field, -1))
             found = np.full((2, rows), np.nan)
             found[:, row] = _quantiles(sample[of], closing.keys[of] & (1 << _BITS) - 1, closing.counts[of], len(row))
             quantiles[field], quantiles[high(field)] = found
+        of, busiest = np.flatnonzero(column == self._columns[CLIENTS]), np.zeros(rows, np.int64)
+        np.maximum.at(busiest, row[sample[of]], closing.counts[of])
         # Clients share buckets more often as they grow many. This is the number that fills as many as are filled.
-        filled = np.bincount(row[sample[column == len(self._fields)]], minlength=rows).clip(max=_CLIENT_BUCKETS - 1)
+        filled = np.bincount(row[sample[of]], minlength=rows).clip(max=_CLIENT_BUCKETS - 1)
         clients = np.round(_CLIENT_BUCKETS * np.log(_CLIENT_BUCKETS / (_CLIENT_BUCKETS - filled)))
         rounded = pl.DataFrame(quantiles, nan_to_null=True).select(pl.all().round_sig_figs(3))
-        return [*rounded, pl.Series(CLIENTS, clients)]
+        return [*rounded, pl.Series(CLIENTS, clients), pl.Series(BUSIEST, busiest.astype(np.uint32))]
 
-    def snapshot(self) -> State:
+    def snapshot(self) -> HistogramsState:
         self._parts = [_merged(self._parts)]
-        return self._parts[0]._asdict()
+        return HistogramsState(list(self._columns), *self._parts[0])
 
-    def restore(self, state: State) -> None:
-        self._parts = [_Part(**state)]
+    def restore(self, state: HistogramsState) -> None:
+        self._columns = {name: i for i, name in enumerate(state.columns)}
+        self._parts = [_Part(state.samples, state.keys, state.counts)]
 
 
 def _bucket(values: Floats) -> Integers:
-    """In the order of the values."""
+    """Returns the bucket of each value. Buckets are in the order of the values."""
     bits = np.abs(values).clip(max=_LARGEST).astype(np.float32).view(np.int32).astype(np.int64)
     size = (bits + (1 << _DROPPED - 1)) >> _DROPPED
     return np.where(values < 0, -size, size) + (1 << _BITS - 1)
@@ -91,7 +109,7 @@ def _value(buckets: Integers) -> Floats:
 
 
 def _merged(parts: list[_Part]) -> _Part:
-    """Each key once, and in order."""
+    """Adds up the parts into one, whose keys are distinct and in order."""
     samples = np.unique(np.concatenate([part.samples for part in parts]))
     keys = np.concatenate([_renumbered(part.keys, np.searchsorted(samples, part.samples)) for part in parts])
     order = np.argsort(keys, kind="stable")  # quick on sorted runs
@@ -110,7 +128,7 @@ def _renumbered(keys: Integers, places: Integers) -> Integers:
 
 
 def _quantiles(row: Integers, buckets: Integers, count: Integers, rows: int) -> list[Floats]:
-    """The median and the 95th percentile of each row, by nearest rank; NaN where there is no value."""
+    """Returns the median and the 95th percentile of each row, by nearest rank; NaN where there is no value."""
     totals = np.bincount(row, count, rows)
     before, passed = np.cumsum(totals) - totals, np.cumsum(count)
     ranks = (before + np.ceil(totals * percent / 100) for percent in (50, 95))

@@ -1,0 +1,271 @@
+"""Counts the slices of a log's open windows, in cells that merge exactly however the records were cut.
+
+A cell holds the lines of one slice that share a route, a message and the same troubles. Keeping those apart lets the
+series take each route's usual latency off every other slice, and say where the lines of one message came from. Two
+kinds of cell stand for no field: one holds the numbers inside a message, and one a bucket of a latency histogram.
+"""
+
+import zlib
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from monitor.core.arrays import Flags, Floats, Indices
+from monitor.core.distinct import distinct, places
+from monitor.core.frames import copied, filled, frame_of, kept, placed, stacked
+from monitor.core.records import BODY, LEVELS, LINE, SOURCE, TEXT
+from monitor.features.lists import ROW, nest
+from monitor.features.projection import FIELD, LATENCY, Projection, level_numbers, repeats
+from monitor.features.samples import SAMPLE, SLICES, STATUS
+from monitor.features.slices.values import ADDRESS, CLIENT, FILE, PATH, SliceNames
+from monitor.features.templates import details
+from monitor.features.templates.masks import Masked
+
+# The bits of a cell's `troubles`.
+STATUS_4XX, STATUS_5XX, WARNING, ERROR = 1, 2, 4, 8
+# The `field` of the cells that are no slice. Such a number's `value` is its unit, and a bucket has none.
+NUMBER, BUCKET = "§number", "§bucket"
+WORDS = zlib.crc32(b"words in messages")  # the `group` of all words; any other cell's stands for its field
+MOST_CELLS = 3_000  # in one group of one window, and as many again with troubles
+LOG_STEPS = 256  # to a doubling. Logarithms are added up as whole numbers, which is exact in any order.
+ONE_IN = 8  # of the untroubled lines, this many stand behind each one whose client or address is noted
+
+_BUCKET_STEPS = LOG_STEPS // 4
+_NO_LOG = -(1 << 20)
+_BY_LEVEL = np.array([0, *({"warning": WARNING, "error": ERROR, "critical": ERROR}.get(each, 0) for each in LEVELS)])
+_KEYS = (SAMPLE, "group", "id", "route", "message", "troubles")
+_SUMS = ("lines", "timed", "logs")  # `timed` lines have a latency or a number, and `logs` adds up its logarithms
+CELLS = pl.Schema(
+    {SAMPLE: pl.Int64}
+    | dict.fromkeys(("group", "id", "route", "message"), pl.UInt32)
+    | {"troubles": pl.UInt8}
+    | dict.fromkeys((*_SUMS, "slowest"), pl.Int64)
+    | dict.fromkeys(("field", "value", TEXT), pl.String)
+)
+_WEBSOCKET = 101  # its time is how long the connection stayed open
+
+Integers = NDArray[np.int64]
+
+
+class _Lots(NamedTuple):
+    """Lots of records that are alike. Each has the row of its slowest record, or else of its first."""
+
+    rows: Indices
+    lines: Integers
+    timed: Integers
+    logs: Integers
+
+    def only(self, chosen: Flags | Indices) -> "_Lots":
+        return _Lots(*(column[chosen] for column in self))
+
+
+class _Part(NamedTuple):
+    """Lot i belongs to the slice names[which[i]]."""
+
+    group: int
+    lots: _Lots
+    names: pl.DataFrame
+    which: Indices
+
+
+class _Batch:
+    """What a batch of records has, as arrays with an entry for each record."""
+
+    def __init__(self, frame: pl.DataFrame, masked: Masked, latency: str | None) -> None:
+        self.frame, self._masked = frame, masked
+        self.repeats = repeats(frame)
+        self.inner_status = np.full(len(frame), np.nan)
+        status = frame[STATUS].to_numpy()
+        if len(rows := self._may_hold("status", np.isnan(status))):
+            self.inner_status[rows] = details.statuses(frame[BODY][rows])
+            status = np.fmax(status, self.inner_status)
+        hundreds = np.where(status >= 400, status, 0) // 100
+        self.troubles = _BY_LEVEL[level_numbers(frame).to_numpy()] + STATUS_4XX * (hundreds == 4)
+        self.troubles += STATUS_5XX * (hundreds == 5)
+
+        numbers: Floats = frame[LATENCY].to_numpy().copy() if LATENCY in frame else np.full(len(frame), np.nan)
+        self.units = [latency or "", *details.UNITS]
+        self.unit = np.zeros(len(frame), np.intp)
+        for place, unit in enumerate(details.UNITS, 1):
+            if len(rows := self._may_hold(unit, np.isnan(numbers))):
+                numbers[rows] = details.amounts(frame[BODY] if len(rows) == len(frame) else frame[BODY][rows], unit)
+                self.unit[rows] = place
+        self.timed = (numbers > 0) & (numbers < np.inf) & (status != _WEBSOCKET)
+        self.logs = np.rint(np.log2(np.where(self.timed, numbers, 1)) * LOG_STEPS).astype(np.int64)
+        self.slowness = np.where(self.timed, self.logs, _NO_LOG)
+
+    def lots(self, *keys: np.ndarray, rows: Indices | None = None) -> _Lots:
+        """Gathers the records, or those at `rows`, that have the same keys. The lots are in the order of the records."""
+        at = np.arange(len(self.frame)) if rows is None else rows
+        every = slice(None) if rows is None else rows
+        heads, lot = distinct(*(key[every] for key in keys))
+        lines = np.bincount(lot, None if self.repeats is None else self.repeats[every]).astype(np.int64)
+        if not self.timed.any():
+            return _Lots(at[heads], lines, 0 * lines, 0 * lines)
+        timed, logs = (np.bincount(lot, each[every]).astype(np.int64) for each in (self.timed, self.logs))
+        return _Lots(at[_first_highest(self.slowness[every], lot, len(heads))], lines, timed, logs)
+
+    def noted(self, troubled: Flags) -> _Lots:
+        """Returns a lot for each troubled record, and for one in ONE_IN of the others, chosen by its line number."""
+        lottery = self.frame[LINE].to_numpy().astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+        rows = np.flatnonzero(troubled | (lottery < np.uint64((1 << 64) // ONE_IN)))
+        lines = np.where(troubled[rows], 1, ONE_IN) * (1 if self.repeats is None else self.repeats[rows])
+        return _Lots(rows, lines, 0 * lines, 0 * lines)
+
+    def detail(self, name: str) -> Flags:
+        return np.asarray(self._masked.details[name].to_numpy()[self._masked.which])
+
+    def _may_hold(self, name: str, wanted: Flags) -> Indices:
+        if BODY not in self.frame or not self._masked.details[name].any():
+            return np.empty(0, np.intp)
+        return np.flatnonzero(self.detail(name) & wanted)
+
+
+class Cells:
+    def __init__(self, projection: Projection) -> None:
+        self._projection = projection
+        self._names = SliceNames(projection.settings.redact)
+        self._cells = pl.DataFrame(schema=CELLS)
+
+    def __len__(self) -> int:
+        return len(self._cells)
+
+    def add(self, frame: pl.DataFrame, samples: Integers, which: Indices, masked: Masked) -> None:
+        """Counts picked records and their `masked` messages. Record i belongs to samples[which[i]]."""
+        batch = _Batch(frame, masked, self._projection.latency)
+        fields = {column.name.removeprefix(FIELD): column for column in frame if column.name.startswith(FIELD)}
+        if self._projection.slices_files:
+            fields.setdefault(FILE, frame[SOURCE])
+        clients, paths = fields.pop(CLIENT, None), fields.pop(PATH, None)
+        messages, routes = masked.ids[masked.which], np.zeros(len(frame), np.uint32)
+        if paths is not None:
+            route_names, route = self._names.of_field(PATH, paths)
+            routes = route_names["id"].to_numpy()[route]
+
+        # Records that agree in every field are counted once, and then added to each of their slices.
+        kinds = (which << 32 | messages) << 6 | batch.troubles << 2 | batch.unit, routes
+        hashes = (column.hash().to_numpy() for column in fields.values())
+        alike = batch.lots(*kinds, masked.which, np.nan_to_num(batch.inner_status) // 100, *hashes)
+        parts = [self._part(field, alike, column[alike.rows]) for field, column in fields.items()]
+        if paths is not None:
+            parts.append(_Part(zlib.crc32(PATH.encode()), alike, route_names, route[alike.rows]))
+        if clients is not None:
+            noted = batch.noted(batch.troubles > 0)
+            parts.append(self._part(CLIENT, noted, clients[noted.rows]))
+        if BODY in frame and frame[BODY].count():
+            parts += self._inside_messages(batch, alike, masked)
+        if batch.timed.any():
+            timed = alike.only((alike.timed > 0) & (messages[alike.rows] != 0))
+            parts.append(self._part(NUMBER, timed, pl.Series(batch.units)[batch.unit[timed.rows]]))
+            buckets = batch.logs // _BUCKET_STEPS
+            lots = batch.lots(*kinds, buckets, rows=np.flatnonzero(batch.timed & (batch.unit == 0)))
+            parts.append(_bucket_part(lots, buckets[lots.rows]))
+        if parts:
+            self._cells = self._cells.vstack(self._cells_of(parts, batch, samples[which], routes, messages))
+
+    def take(self, samples: Integers) -> pl.Series:
+        """Closes the samples, and gives a list of cells for each."""
+        closes = places(self._cells[SAMPLE].to_numpy(), samples) >= 0
+        cells, self._cells = _merged(kept(self._cells, closes)), kept(self._cells, ~closes)
+        if 2 * len(self._cells) < len(closes):
+            self._cells = self._cells.with_columns(copied(pl.col("field", "value", TEXT)))
+        row = places(cells.drop_in_place(SAMPLE).to_numpy(), samples)
+        # Only the order within a group is the same however the records were cut.
+        order = np.argsort(row << 32 | cells["group"].to_numpy(), kind="stable")
+        return nest(cells.hstack([pl.Series(ROW, row)])[order], SLICES, len(samples))
+
+    def merge(self) -> None:
+        """Frees memory, by adding up the cells that different batches had in common."""
+        self._cells = _merged(self._cells).with_columns(copied(pl.col("field", "value", TEXT)))
+
+    def snapshot(self) -> pl.DataFrame:
+        self._cells = self._projection.redacted(self._cells)
+        return self._cells
+
+    def restore(self, cells: pl.DataFrame) -> None:
+        self._cells = cells
+
+    def _part(self, field: str, lots: _Lots, values: pl.Series) -> _Part:
+        return _Part(zlib.crc32(field.encode()), lots, *self._names.of_field(field, values))
+
+    def _inside_messages(self, batch: _Batch, alike: _Lots, masked: Masked) -> list[_Part]:
+        noted = batch.noted((batch.troubles > 0) | batch.detail("troubled"))
+        parts = [self._part(ADDRESS, noted, details.addresses(batch.frame[BODY][noted.rows]))]
+        words = masked.details["words"][masked.which[alike.rows]]
+        if len(at := np.flatnonzero(words.str.len_bytes().to_numpy())):
+            owner, pairs = details.word_pairs(words[at])
+            parts.append(_Part(WORDS, alike.only(at[owner]), *self._names.of_pairs(pairs)))
+        if len(at := np.flatnonzero(batch.inner_status[alike.rows] > 0)):
+            classes = pl.Series(batch.inner_status[alike.rows[at]] // 100).cast(pl.UInt8).cast(pl.String) + "xx"
+            parts.append(self._part("status", alike.only(at), classes))
+        return parts
+
+    def _cells_of(
+        self, parts: list[_Part], batch: _Batch, samples: Integers, routes: np.ndarray, messages: np.ndarray
+    ) -> pl.DataFrame:
+        names = stacked([part.names[part.which] for part in parts])
+        ids = names["id"].to_numpy()
+        known = np.flatnonzero(ids)
+        groups = np.repeat([part.group for part in parts], [len(part.which) for part in parts]).astype(np.uint32)
+        lots = _Lots(*map(np.concatenate, zip(*(part.lots for part in parts), strict=True))).only(known)
+        rows = lots.rows
+        keys = samples[rows], groups[known], ids[known], routes[rows], messages[rows], batch.troubles[rows]
+        # Of two lines that are as slow, the earlier is shown.
+        firsts, sums, slowest, shown = _added_up(keys, lots[1:], batch.slowness[rows] << 32 | ~rows & 0xFFFFFFFF)
+        shown &= groups[known[firsts]] != zlib.crc32(BUCKET.encode())
+        lines = copied(self._projection.example(batch.frame[TEXT][rows[slowest[shown]]]))
+        columns = *(key[firsts] for key in keys), *sums, batch.slowness[rows[slowest]]
+        numbers = [pl.Series(name, column, kind) for (name, kind), column in zip(CELLS.items(), columns, strict=False)]
+        texts = (names[name][known[firsts]] for name in ("field", "value"))
+        return frame_of([*numbers, *texts, *placed([lines], np.flatnonzero(shown), len(firsts))])
+
+
+def _bucket_part(lots: _Lots, buckets: Integers) -> _Part:
+    ids = pl.Series("id", (buckets - _NO_LOG).astype(np.uint32))
+    names = frame_of([ids, filled("field", BUCKET, pl.String, len(ids)), filled("value", None, pl.String, len(ids))])
+    return _Part(zlib.crc32(BUCKET.encode()), lots, names, np.arange(len(ids)))
+
+
+def _first_highest(values: Integers, group: Indices, groups: int) -> Indices:
+    """Returns, for each group, the first of its rows that has its highest value."""
+    highest = np.full(groups, np.iinfo(np.int64).min)
+    np.maximum.at(highest, group, values)
+    rows = np.flatnonzero(values == highest[group])[::-1]
+    first = np.empty(groups, np.intp)
+    first[group[rows]] = rows  # the last to be written stays
+    return first
+
+
+def _added_up(
+    keys: tuple[np.ndarray, ...], addends: tuple[Integers, ...], slowness: Integers
+) -> tuple[Indices, list[Integers], Indices, Flags]:
+    """Merges equal cells. Returns the first row of each, its sums, its slowest row, and whether it keeps that line.
+
+    A cell with troubles keeps its line. Of the others, only the slowest of each slice does.
+    """
+    firsts, cell = distinct(*keys)
+    sums = [np.bincount(cell, addend, len(firsts)).astype(np.int64) for addend in addends]
+    slowest = _first_highest(slowness, cell, len(firsts))
+    sample, group, ids, _, message, troubles = (key[firsts] for key in keys)
+    is_number = group == zlib.crc32(NUMBER.encode())
+    heads, owner = distinct(sample, ids, message * is_number, troubles)
+    shown = troubles > 0
+    shown[cell[_first_highest(slowness, owner[cell], len(heads))]] = True
+    return firsts, sums, slowest, shown
+
+
+def _merged(cells: pl.DataFrame) -> pl.DataFrame:
+    """Adds up equal cells. Where a group has too many, the first to be seen stay, whenever this is done."""
+    keys, addends = (tuple(cells[name].to_numpy() for name in names) for names in (_KEYS, _SUMS))
+    # Of the cells that are as slow, the earliest that has a line gives it.
+    slowness = 2 * cells["slowest"].to_numpy() + cells[TEXT].is_not_null().to_numpy()
+    firsts, sums, slowest, shown = _added_up(keys, addends, slowness)
+    lines = placed([cells[TEXT][slowest[shown]]], np.flatnonzero(shown), len(firsts))
+    columns = [*(cells[name][firsts] for name in _KEYS), *map(pl.Series, _SUMS, sums), cells["slowest"][slowest]]
+    cells = frame_of([*columns, cells["field"][firsts], cells["value"][firsts], *lines])
+    _, group = distinct(keys[0][firsts], keys[1][firsts], keys[-1][firsts] > 0)
+    if np.bincount(group).max(initial=0) > MOST_CELLS:
+        cells = cells.filter(pl.int_range(pl.len()).over(pl.Series(group)) < MOST_CELLS)
+    return cells

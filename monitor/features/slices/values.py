@@ -1,0 +1,117 @@
+"""Chooses the fields that a log is sliced by, and reduces their values to what stays the same from day to day."""
+
+import re
+import zlib
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import polars as pl
+
+from monitor.config.settings import Settings
+from monitor.core import limits
+from monitor.core.arrays import Indices
+from monitor.core.masking import Redactor
+from monitor.core.memo import Memo
+from monitor.core.records import Schema
+from monitor.features.templates.masks import WILDCARD
+
+PATH, CLIENT, FILE, ADDRESS = "path", "client", "file", "address"
+MOST_FIELDS = 16
+_USUAL = (PATH, "upstream", "host", "container", "program", "unit", "agent", "method", CLIENT)
+# Free text, places in the program's code, and what differs for each request or is counted already.
+_NO_SLICES = re.compile(
+    r"(?i)(?:^|[_.])(?:referr?er|query|args|cookies?|caller|file(?:name)?|func(?:tion)?|line|stack(?:_?trace)?|trace"
+    r"|err(?:or)?|exception|message|msg|thread(?:_?name)?|cmdline|exe|request|url|uri|level|severity|priority"
+    r"|time(?:stamp)?|cursor|forwarded_for)$"
+)
+_TIMING = re.compile(r"(?i)duration|latency|elapsed|took|(?:^|[_.])(?:u?r[ch]?t|ms|seconds|time)$|[a-z]time$|time_")
+_PART_OF_TIMING = re.compile(r"(?i)connect|header|queue|wait|handshake|^u[ch]t$|(?:up|cpu_?)time|stamp")
+
+_PIECE = r"[A-Za-z0-9_%~=+:,-]"
+_ROUTE_RULES = (
+    (r"^[a-z]+://[^/]*|[#;].*", ""),
+    (r"[^/]+(?:@|%40)[^/]+|[A-Za-z0-9]+(?:-[A-Za-z0-9]+){3,}", "00"),  # a mail address, a slug or a UUID
+    # One digit in a word is part of a name, as in /v2 and /oauth2.
+    (rf"{_PIECE}*[0-9]{_PIECE}*[0-9]{_PIECE}*|(?-u:\b(?:[0-9]|[0-9a-f]{{8,}})\b)", WILDCARD),
+)
+_FILE_RULES = (
+    (r"(?:\.[0-9]{1,3}|[.-][0-9]{4}-?[0-9]{2}-?[0-9]{2}[0-9_-]*)?(?:\.(?:gz|xz|bz2|zst))?$", ""),  # it was rotated
+    (r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{12,}|[0-9]{4}-?[0-9]{2}-?[0-9]{2}", WILDCARD),
+)
+_BROWSERS = {"Edg": "Edge", "OPR/": "Opera", "Firefox/": "Firefox", "Chrome/": "Chrome", "Safari/": "Safari"}
+
+
+def sliced_fields(names: Iterable[str], settings: Settings) -> list[str]:
+    """Returns those of a log's text fields that it is sliced by."""
+    if settings.slices != "auto":
+        return [name for name in names if settings.slices != "none" and name in settings.slices]
+    names = set(names)
+    others = sorted(name for name in names.difference(_USUAL) if not _NO_SLICES.search(name))
+    return [*(name for name in _USUAL if name in names), *others][:MOST_FIELDS]
+
+
+def is_timing(field: str) -> bool:
+    """Tells whether the name of a numeric field says that it holds how long something took."""
+    return bool(_TIMING.search(field))
+
+
+def latency_field(schema: Schema) -> str | None:
+    """Returns the first field that holds how long a whole request took, so fields that come later change nothing."""
+    return next((name for name in schema.numeric if is_timing(name) and not _PART_OF_TIMING.search(name)), None)
+
+
+def _replaced(text: pl.Expr, rules: Sequence[tuple[str, str]]) -> pl.Expr:
+    for pattern, replacement in rules:
+        text = text.str.replace_all(pattern, replacement)
+    return text
+
+
+def _product(agent: pl.Expr) -> pl.Expr:
+    """An app keeps its version, as one version may be at fault. A browser has a new one each month, so it does not."""
+    robot = agent.str.extract(r"(?i-u)[a-z-]*(?:bot|spider|crawler)\b", 0)
+    browsers = (pl.when(agent.str.contains(mark, literal=True)).then(pl.lit(name)) for mark, name in _BROWSERS.items())
+    app = agent.str.extract(r"^[^/(;]*[^/(; ](?:/v?[0-9]+(?:\.[0-9]+)?)?", 0)
+    return pl.coalesce(pl.when(agent.str.starts_with("Mozilla/")).then(pl.coalesce(robot, *browsers)), app, agent)
+
+
+_REDUCED = {
+    PATH: _replaced(pl.first(), _ROUTE_RULES),
+    FILE: _replaced(pl.first(), _FILE_RULES).str.tail(limits.LABEL_CHARACTERS),
+    "agent": _product(pl.first()),
+}
+
+
+class SliceNames:
+    """Gives the slice of each value as it was written. Each distinct value is worked out once."""
+
+    def __init__(self, redact: Sequence[str]) -> None:
+        self._redactor = Redactor(redact)
+        self._memos: dict[str, Memo] = {}
+
+    def of_field(self, field: str, values: pl.Series) -> tuple[pl.DataFrame, Indices]:
+        """Returns some slices, with `id`, `field` and masked `value`, and which of them each value belongs to.
+
+        The id of a value that is missing is 0.
+        """
+        if field == PATH:
+            values = values.str.splitn("?", 2).struct[0]
+        # Values that are many would keep pushing out those that are few, so each usual field has a memo of its own.
+        owner = field if field in (*_USUAL, FILE) else ""
+        if owner not in self._memos:
+            self._memos[owner] = Memo(lambda pairs: self._named(pairs, _REDUCED.get(owner)))
+        return self._memos[owner]([pl.Series("field", [field]).new_from_index(0, len(values)), values.alias("value")])
+
+    def of_pairs(self, pairs: pl.DataFrame) -> tuple[pl.DataFrame, Indices]:
+        """Does the same where each `value` has its own `field`."""
+        return self._memos.setdefault("=", Memo(self._named))(pairs.get_columns())
+
+    def _named(self, pairs: pl.DataFrame, reduced: pl.Expr | None = None) -> pl.DataFrame:
+        values = self._redactor.column(pairs["value"])
+        if reduced is not None:
+            values = values.to_frame().select_seq(reduced).to_series()
+        values = values.str.head(limits.LABEL_CHARACTERS).alias("value")
+        # Ids are stored, so they cannot be Polars' hashes, which may change from one version to the next.
+        names = (pairs["field"] + "=" + values.fill_null("")).cast(pl.Binary).to_list()
+        ids = np.fromiter(map(zlib.crc32, names), np.uint32, len(names))
+        ids[values.is_in(["", "-"]).fill_null(True).to_numpy()] = 0
+        return pl.DataFrame([pl.Series("id", ids), pairs["field"], values])
