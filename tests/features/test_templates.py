@@ -89,6 +89,6 @@ def test_id_is_the_same_in_every_release():
 )
 def test_masked_text_depends_on_its_own_message_alone(messages):
     masker = Masker(())
-    texts, _, index = masker.mask(gists(*messages))
+    texts, _, index, _ = masker.mask(gists(*messages))
     assert texts[index].to_list() == [masker.mask(gists(message)).texts.item() for message in messages]
     assert None not in templates(*messages)

@@ -25,10 +25,10 @@ def measurements(samples: Samples, fields: list[str], derive: Mapping[str, str])
 
 def points_of_table(columns: Mapping[str, Floats], rows: int) -> Points:
     """Makes a gauge of each column."""
-    values = np.empty((rows, len(columns)))
+    matrix = np.empty((rows, len(columns)))
     for place, column in enumerate(columns.values()):
-        values[:, place] = column
-    features, values = tuple(Feature(name, name) for name in columns), values.ravel()
+        matrix[:, place] = column
+    features, values = tuple(Feature(name, name) for name in columns), matrix.ravel()
     sample, feature = np.repeat(np.arange(rows), len(columns)), np.tile(np.arange(len(columns)), rows)
     if (missing := np.isnan(values)).any():
         known = ~missing

@@ -97,7 +97,7 @@ class _Batch:
         self.slowness = np.where(self.timed, self.logs, _NO_LOG)
 
     def lots(self, *keys: np.ndarray, rows: Indices | None = None) -> _Lots:
-        """Gathers the records, or those at `rows`, that have the same keys. The lots are in the order of the records."""
+        """Gathers the records, or those at `rows`, that have the same keys. Lots are in the order of the records."""
         at = np.arange(len(self.frame)) if rows is None else rows
         every = slice(None) if rows is None else rows
         heads, lot = distinct(*(key[every] for key in keys))

@@ -19,9 +19,10 @@ TROUBLE = (
 """A pattern for the words with which a line of any level says that something went wrong."""
 GRAVE = (
     r"out of memory|outofmemory|oom[ _-]?kill(?:ed)?\b(?! disabled| enabled)|invoked oom|cannot allocate memory"
-    r"|allocation failure: order|kernel panic|\bpanic:|panicked at|\boops:|\bbug: |segfault|segmentation (?:fault|violation)"
-    r"|general protection|core dumped|dumped core|stack (?:overflow|smashing)|double free|(?:soft|hard) lockup"
-    r"|blocked for more than|i/o error|input/output error|no space left|(?:disk|file ?system) (?:is )?full"
+    r"|allocation failure: order|kernel panic|\bpanic:|panicked at|\boops:|\bbug: |segfault|dumped core"
+    r"|segmentation (?:fault|violation)|general protection|core dumped|stack (?:overflow|smashing)|double free"
+    r"|(?:soft|hard) lockup|blocked for more than|i/o error|input/output error|no space left"
+    r"|(?:disk|file ?system) (?:is )?full"
     r"|disk quota exceeded|read-only file ?system|remount\w* (?:\w+ )?read-only|-fs error|metadata corruption"
     r"|(?:hardware|medium|uncorrect\w+|unrecover\w+(?: read)?) error|machine check (?:ev|exc)|disk failure"
     r"|too many open files|table full, dropping|critical temperature|temperature above threshold"
@@ -31,7 +32,9 @@ GRAVE = (
 
 _MOST_WORDS = 6
 _WORD = r"""[A-Za-z_][A-Za-z_.]{0,31}(?:=|": ?)["']?[A-Za-z][A-Za-z_-]{1,31}(?:["',;)\]} ]|\.?$)"""
-_BEFORE_STATUS = r"""(?:(?i-u:status(?:[ _]?code)?|response(?:[ _]?code)?|returned|responded(?: with)?)|HTTP(?:/[0-9.]+)?)"""
+_BEFORE_STATUS = (
+    r"""(?:(?i-u:status(?:[ _]?code)?|response(?:[ _]?code)?|returned|responded(?: with)?)|HTTP(?:/[0-9.]+)?)"""
+)
 _STATUS = rf"""{_BEFORE_STATUS}[=: "]+[1-5][0-9][0-9]{_EDGE}"""
 _ADDRESS = rf"{_EDGE}(?:(?:[0-9]{{1,3}}\.){{3}}[0-9]{{1,3}}|[0-9a-f]{{4}}(?:::?[0-9a-f]{{1,4}}){{2,7}}){_EDGE}"
 

@@ -73,7 +73,9 @@ class Masker:
     def mask(self, messages: pl.Series) -> Masked:
         """Masks each distinct message once. A null message has an empty text, whose id is 0."""
         if messages.null_count() == len(messages):
-            return Masked(pl.Series("text", [""]), np.zeros(1, np.uint32), np.zeros(len(messages), np.intp), _NO_DETAILS)
+            return Masked(
+                pl.Series("text", [""]), np.zeros(1, np.uint32), np.zeros(len(messages), np.intp), _NO_DETAILS
+            )
         known, which = self._memo([messages])
         used = np.bincount(which) > 0
         known = known[np.flatnonzero(used)]

@@ -10,7 +10,18 @@ from monitor.core.frames import copied, frame_of, kept, present
 from monitor.core.records import LEVELS, TEXT
 from monitor.features.lists import ROW, nest
 from monitor.features.projection import Projection, level_numbers, repeats
-from monitor.features.samples import ALWAYS, BY_LEVEL, BY_STATUS, EXAMPLES, NO_MESSAGE, SAMPLE, STATUS, TEMPLATES, TEXTS, high
+from monitor.features.samples import (
+    ALWAYS,
+    BY_LEVEL,
+    BY_STATUS,
+    EXAMPLES,
+    NO_MESSAGE,
+    SAMPLE,
+    STATUS,
+    TEMPLATES,
+    TEXTS,
+    high,
+)
 from monitor.features.templates.masks import Masked
 
 TEMPLATES_IN_SAMPLE = 500
