@@ -1,7 +1,7 @@
 """The stored incidents: their tables, and the one query object by which the pages and the commands find them.
 
-What a query can ask about stands in indexed columns. Beside them is a summary, which is the incident without its plots,
-lines and signature. The whole incident is in a table of its own, and is decoded only when it is asked for by its id.
+What a query can ask about stands in indexed columns. Beside them is a summary, which is the incident without its plots
+and lines. The whole incident is in a table of its own, and is decoded only when it is asked for by its id.
 """
 
 import sqlite3
@@ -14,7 +14,7 @@ import msgspec
 from msgspec.structs import replace
 
 from monitor.core import codec
-from monitor.core.incident import Incident, Severity, Signature
+from monitor.core.incident import Incident, Place, Severity, Signature
 
 Label: TypeAlias = Literal["normal", "anomaly"]
 Rewrite: TypeAlias = Callable[[tuple[Incident, ...]], Sequence[Incident]]
@@ -42,6 +42,7 @@ ON CONFLICT (id) DO UPDATE SET
     until = iif(:start IS NULL AND NOT open, until, :until), open = :open, summary = :summary
 RETURNING number
 """
+_KEYS = 1_000  # by so many of its keys can an incident be found
 _AT_ONCE = 200  # incidents in memory while all are rewritten
 
 
@@ -75,7 +76,7 @@ class Query:
 
 
 class Listed(NamedTuple):
-    """An incident as a list shows it: without its plots, lines and signature."""
+    """An incident as a list shows it: without its plots and lines, and with only the keys of its signature."""
 
     incident: Incident
     label: Label | None = None
@@ -94,9 +95,16 @@ class Spell(NamedTuple):
     id: str  # of one of them
 
 
+def own_places(incident: Incident) -> list[Place]:
+    """Returns an incident's `where`, without the keys that are in it only because they belong to the same event."""
+    keys = {incident.key, *incident.signature.keys}
+    key_fields = {place.field for place in incident.where if place.value in keys}
+    return [place for place in incident.where if place.value in keys or place.field not in key_fields]
+
+
 def write(db: sqlite3.Connection, incident: Incident) -> None:
     """Adds an incident, or replaces the one with its id. A label stays."""
-    now = time.time()
+    now, keys = time.time(), incident.signature.keys[:_KEYS]
     end = incident.start if incident.end is None else incident.end
     columns = {
         "id": incident.id,
@@ -109,11 +117,11 @@ def write(db: sqlite3.Connection, incident: Incident) -> None:
         "now": now,
         "until": now if end is None else end + incident.step,
         "open": incident.outcome is None,
-        "summary": msgspec.msgpack.encode(replace(incident, traces=[], examples=[], signature=Signature())),
+        "summary": msgspec.msgpack.encode(replace(incident, traces=[], examples=[], signature=Signature(keys=keys))),
     }
     [(number,)] = db.execute(_UPSERT, columns).fetchall()
     db.execute("INSERT OR REPLACE INTO details VALUES (?, ?)", (number, codec.dumps(incident, compress=True)))
-    places = {incident.key, *incident.signature.keys, *(place.value for place in incident.where)} - {None}
+    places = {incident.key, *keys, *(place.value for place in own_places(incident))} - {None}
     db.execute("DELETE FROM places WHERE incident = ?", (number,))
     db.executemany("INSERT INTO places VALUES (?, ?)", [(number, place) for place in places])
 

@@ -207,7 +207,7 @@ def vertical(low: float, high: float) -> tuple[Callable[[Floats], Floats], list[
     def y(values: Floats) -> Floats:
         return 100 - 100 * (np.clip(values, low, high) - low) / (high - low)
 
-    step = _round_step((high - low) / 4)
+    step = _round_step((high - low) / 5)
     marks = np.arange(math.ceil(low / step), math.floor(high / step) + 1, dtype=np.float64) * step
     digits = 1 + max(math.floor(math.log10(max(abs(low), abs(high)))) - math.floor(math.log10(step)), 2)
     return y, [Tick(round(float(at), 1), number(mark, digits)) for mark, at in zip(marks, y(marks), strict=True)]

@@ -102,6 +102,7 @@ class Site:
             "troubles": troubles,
             "events": status.events(incident for stream in streams for incident in stream.incidents),
             "streams": streams,
+            "last_records": {stream.meter.stream: stream.last_record for stream in streams},
             "latest": self._store.find(Query(open=False), _LATEST),
             "started": self._daemon.started,
         }

@@ -4,10 +4,15 @@ import os
 import shlex
 import shutil
 import sys
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from monitor.core.incident import Incident, Place, Reading, Reason
+from monitor.incidents.feedback import keys_of
 from monitor.outputs import words
+from monitor.state.incidents import own_places
 from monitor.web.times import moment
 
 _ENDINGS = {None: "open", "recovered": "recovered", "adopted": "new normal", "dismissed": "dismissed", "ended": "ended"}
@@ -17,6 +22,7 @@ _HOW_IT_ENDED = {
     "dismissed": "was dismissed after {}, so it may have gone on",
     "ended": "was no longer followed after {}, since its input ended or its stream was removed",
 }
+_STALE_SECONDS = 900
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 _FIRST_PERSON = 1000  # user ids below this are those of services
 
@@ -32,7 +38,7 @@ def headline(incident: Incident, now: float | None = None, *, named: bool = True
     """Tells what happened and where. A silence that still goes on is counted up to `now`."""
     until = incident.end if incident.outcome else now
     if incident.since is None or until is None:
-        return words.headline(incident, named=named)
+        return words.headline(replace(incident, where=own_places(incident)), named=named)
     subject = f"{words.who(incident.stream, incident.key)}: " if named else ""
     several = f"{incident.keys:,} keys " if incident.keys > 1 else ""
     return f"{subject}{several}silent for {words.duration(until - incident.since)}"
@@ -43,8 +49,8 @@ def ending(incident: Incident, label: str | None = None) -> str:
     return "dismissed" if label == "normal" and not incident.outcome else _ENDINGS[incident.outcome]
 
 
-def course(incident: Incident, now: float, label: str | None = None) -> str:
-    """Tells in a sentence since when an incident has gone on, and how it stands now."""
+def course(incident: Incident, now: float, label: str | None = None, last_record: float | None = None) -> str:
+    """Tells in a sentence since when an incident has gone on, and how it stands now or at its stream's last record."""
     if incident.since is not None:
         began = f"It was last heard at {moment(incident.since)}"
     elif incident.start is not None:
@@ -57,6 +63,8 @@ def course(incident: Incident, now: float, label: str | None = None) -> str:
         return f"{began}, and has been dismissed."
     if incident.since is not None:
         return f"{began}, and is still silent."
+    if last_record and now - last_record > max(_STALE_SECONDS, 3 * incident.step):
+        return f"{began}, and was still going on at the last record, {words.duration(now - last_record)} ago."
     age = "" if incident.start is None else f", {words.duration(now - incident.start)} ago"
     reading = incident.reasons and latest(incident, incident.reasons[0])
     value = f": now {words.amount(_as_reason(incident, reading), incident.step)}" if reading else ""
@@ -69,15 +77,18 @@ def latest(incident: Incident, reason: Reason) -> Reading | None:
     return next((reading for reading in readings if reading.key == incident.key), next(iter(readings), None))
 
 
-def shares(incident: Incident) -> list[Share]:
-    """Returns each place of an incident beside its own value."""
-
-    def own(place: Place) -> Reason | None:
-        named = (reason for reason in incident.reasons if f" {place.value} " in f" {reason.feature} ")
-        keyed = (_as_reason(incident, reading) for reading in incident.readings if reading.key == place.value)
-        return next(named, None) or next(keyed, None)
-
-    return [Share(place, own(place)) for place in incident.where]
+def shares(incident: Incident, event: Sequence[Incident]) -> list[Share]:
+    """Returns each place of an incident beside its own value, which for a key may be known to another of its event."""
+    known: dict[str | None, Reason] = {}
+    for each in incident, *(other for other in event if other.stream == incident.stream):
+        for reason in each.reasons[:1]:
+            known.setdefault(each.key, reason)
+        for reading in each.readings:
+            known.setdefault(reading.key, _as_reason(each, reading))
+    return [
+        Share(place, known.get(place.value) if place.seen is None else Reason("", place.seen, place.expected))
+        for place in incident.where
+    ]
 
 
 def _as_reason(incident: Incident, reading: Reading) -> Reason:
@@ -88,7 +99,7 @@ def _as_reason(incident: Incident, reading: Reading) -> Reason:
 def dismissal(incident: Incident) -> str:
     """Says exactly what the label `normal` will keep from paging."""
     signature = incident.signature
-    keys = [key for key in signature.keys or [incident.key] if key is not None]
+    keys = [key for key in keys_of(incident) if key is not None]
     if signature.silent:
         what = "A silence at the same time of day, give or take an hour,"
     else:

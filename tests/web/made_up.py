@@ -97,7 +97,7 @@ def fleet(count=500, now=None):
     def on_route(id, start, **more):
         told = {
             "reasons": [Reason("status 5xx", 212, 3, True), Reason("request_time", 2.4, 0.061)],
-            "where": [Place("path", "/api/payments", 0.94), Place("upstream", "10.9.0.3", 1.0)],
+            "where": [Place("path", "/api/payments", 0.94, 199, 0.4), Place("upstream", "10.9.0.3", 1.0, 212, 1)],
             "examples": ['203.0.113.7 - - "POST /api/payments?card=*** HTTP/1.1" 502 157 "-" "Mozilla/5.0" 2.412'],
             "traces": [trace("status 5xx", 3, 212, start), trace("request_time", 0.061, 2.4, start)],
             "group": id,

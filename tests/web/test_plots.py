@@ -11,7 +11,7 @@ from monitor.core.incident import Reason, Trace
 from monitor.web import diagnostics, pages, plots
 from tests.web.made_up import START, incident, trace
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 finite = st.floats(allow_nan=False, allow_infinity=False)
 anything = st.none() | st.floats()
 

@@ -77,12 +77,29 @@ def test_event_page_tells_what_where_since_when_and_how_it_stands(browser, site)
         "shop: status 5xx on /api/payments (94% of them), all from upstream 10.9.0.3: 212 in 5 minutes, expected 3",
         "It began at 2026-01-02 03:49:00, 13m ago, and is still going on: now 180 in 5 minutes, expected 3.",
     ]
-    assert browser.texts("#where td:nth-child(-n+2)") == ["path /api/payments", "94%", "upstream 10.9.0.3", "100%"]
+    assert browser.texts("#where tbody tr") == [
+        "path /api/payments 94% 199 0.4 ▲ 498×",
+        "upstream 10.9.0.3 100% 212 1 ▲ 212×",
+    ]
     assert browser.texts("#changed tbody tr")[0] == "status 5xx in 5 minutes 212 3 ▲ 70.7× 180"
     assert browser.plots() == ["status 5xx against its expected range", "request_time against its expected range"]
     browser.all("#event summary")[0].click()
     hosts = [f"hosts/web-0{number}" for number in range(1, 10)]
     assert browser.texts("#event .what b") == [*hosts[:7], "shop", *hosts[7:]]
+
+
+def test_keys_of_one_event_are_each_shown_against_normal_but_named_only_by_their_own_incident(browser):
+    both = {"where": [Place("host", "b"), Place("host", "a")], "group": "g"}
+    a, b = (
+        incident(id=key, key=key, reasons=[Reason("cpu", seen, 20)], **both) for key, seen in (("a", 60), ("b", 90))
+    )
+    with serving([meter(open_incidents=(a, b), last_time=time.time() - 7205)], [a, b]) as server:
+        browser.open(f"http://{server.address}/incidents/a")
+        assert browser.texts("h1") == ["web/a: cpu: 60, expected 20"]
+        assert browser.texts(".course")[0].endswith("was still going on at the last record, 2h ago.")
+        assert browser.texts("#where tbody tr") == ["host b cpu 90 20 ▲ 4.5×", "host a cpu 60 20 ▲ 3×"]
+        browser.follow("b")
+        assert browser.texts(".row .what") == ["web/b cpu: 90, expected 20"]
 
 
 def test_closed_incident_lasted_to_the_end_of_its_last_window_and_a_huge_value_fits_a_phone(browser):
