@@ -13,7 +13,7 @@ from prometheus_client.core import Metric
 from monitor import __version__
 from monitor.config import Config
 from monitor.core.health import Vitals
-from monitor.core.incident import Incident
+from monitor.core.incident import Incident, Reading
 from monitor.outputs.labels import AlertLabels, Labels, names_keys, places, readings, stream_labels
 from monitor.outputs.meter import BUCKETS, Meter
 
@@ -133,7 +133,7 @@ def _incidents(streams: _Streams, alerts: Sequence[tuple[Incident, Labels]], con
 
 
 def _bands(incidents: Sequence[Incident], config: Config) -> Iterator[Metric]:
-    shown = {}  # by their labels, which masking may have made the same
+    shown: dict[object, tuple[Reading, Labels]] = {}  # by their labels, which masking may have made the same
     for _, of_stream in itertools.groupby(incidents, lambda incident: incident.stream):
         found = (each for incident in of_stream if incident.outcome is None for each in readings(incident, config))
         shown |= {frozenset(labels.items()): (reading, labels) for reading, labels in itertools.islice(found, READINGS)}
