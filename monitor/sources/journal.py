@@ -190,7 +190,7 @@ class Journal:
         self._default = saved.get(spec, JournalPosition(cursor=None, lines=0))
         self._unlisted: str | None = None
         self._said: set[str] = set()
-        self._round_at = -math.inf
+        self._round_at, self._earlier_gaps = -math.inf, 0
         if not self._directory:
             self.readers[spec] = JournalReader(spec, spec, self._default)
         self.look(now)
@@ -199,6 +199,11 @@ class Journal:
     def problem(self) -> str | None:
         """Why it cannot be read now."""
         return self._unlisted or next((reader.problem for reader in self.readers.values() if reader.problem), None)
+
+    @property
+    def gaps(self) -> int:
+        """How often entries may have been lost before they could be read."""
+        return self._earlier_gaps + sum(reader.gaps for reader in self.readers.values())
 
     def look(self, now: float) -> None:
         """Starts the runs that are due, and finds out which have output."""
@@ -237,6 +242,9 @@ class Journal:
                 self.readers[origin] = JournalReader(self._spec, origin, position)
         running = sum(reader.run is not None for reader in self.readers.values())
         readers = {self.readers[f"{self._spec}#{writer}"]: files for writer, files in writers.items()}
+        for gone in [each for each in self.readers.values() if each not in readers and not each.run]:
+            self._saved[gone.origin] = self.readers.pop(gone.origin).position()
+            self._earlier_gaps += gone.gaps
         for reader in sorted(readers, key=lambda reader: reader.started_at):
             options, stamp = readers[reader]
             # journald writes through memory, and marks the file as changed a moment later.

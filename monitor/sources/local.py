@@ -156,7 +156,7 @@ class Inputs:
             if spec not in self._pipes:
                 self._pipes[spec] = Pipe.open(spec, settings.encoding, self._saved.pipes.get(spec))
         for spec in self._journals.keys() - set(specs):
-            self._earlier_gaps += sum(reader.gaps for reader in self._journals[spec].readers.values())
+            self._earlier_gaps += self._journals[spec].gaps
             self._journals.pop(spec).close()
         for spec in specs:
             if spec.startswith(JOURNAL) and spec not in self._journals:
@@ -294,7 +294,7 @@ class Inputs:
     @property
     def gaps(self) -> int:
         """How often lines have been lost before they could be read."""
-        return self._earlier_gaps + self._files.gaps + sum(reader.gaps for reader in self._readers())
+        return self._earlier_gaps + self._files.gaps + sum(journal.gaps for journal in self._journals.values())
 
     def position(self) -> SourcePosition:
         """Returns where all the inputs resume."""

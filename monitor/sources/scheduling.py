@@ -15,6 +15,7 @@ from monitor.sources.source import Payload
 
 SHORTEST_REST = 0.15
 LONGEST_REST = 1.0
+_REST_PER_FILE, _MANY_FILES_REST = 0.01, 3.0  # a read costs 20 µs for each file, however little that has
 _FAIR_BYTES = 128 << 10  # a chunk of this size is worth its fixed cost
 
 
@@ -62,7 +63,7 @@ class Pace:
     def left(self, now: float) -> float:
         """Returns the seconds until the next read."""
         left = self._until - now
-        return left if 0 < left <= LONGEST_REST else 0  # the clock may have been set back
+        return left if 0 < left <= _MANY_FILES_REST + SHORTEST_REST else 0  # the clock may have been set back
 
     def note(self, chunk: Chunk | None, now: float, *, behind: bool) -> None:
         """Takes the result of a read, and whether more is waiting."""
@@ -71,7 +72,8 @@ class Pace:
             self._most, self._until = SHORTEST_REST, now
         else:
             self._until = now + min(self._most, (now - self._read_at) * _FAIR_BYTES / size)
-            self._most = min(2 * self._most, LONGEST_REST) if chunk.others or chunk.lines > 1 else SHORTEST_REST
+            longest = min(max(LONGEST_REST, _REST_PER_FILE * len(chunk.others)), _MANY_FILES_REST)
+            self._most = min(2 * self._most, longest) if chunk.others or chunk.lines > 1 else SHORTEST_REST
         if chunk:
             self._read_at = now
 

@@ -1,5 +1,7 @@
+import functools
 import json
 import os
+import resource
 import signal
 import socket
 import subprocess
@@ -72,6 +74,40 @@ def test_several_streams_share_a_process_and_one_that_fails_spares_the_rest(tmp_
         (tmp_path / "pipe").write_text(made_up.rows(10, faults=[7]))
         until(lambda: len(daemon.printed()) == 2)
     assert sorted((sample["stream"], sample["line"]) for sample in daemon.printed()) == [("later", 5), ("pipe", 9)]
+
+
+def test_260_streams_run_under_a_limit_of_1024_descriptors(tmp_path, model):
+    streams = {}
+    for number in range(260):
+        (folder := tmp_path / str(number)).mkdir()
+        (folder / "rows.csv").write_text(made_up.rows(3))
+        streams[f"s{number}"] = {"input": [str(folder)], "model": {"file": str(model)}}
+    (tmp_path / "config.yaml").write_text(json.dumps({"streams": streams, "state_dir": str(tmp_path / "state")}))
+    limit = functools.partial(resource.setrlimit, resource.RLIMIT_NOFILE, (1024, 1024))
+    with Daemon(tmp_path, "--config", tmp_path / "config.yaml", preexec_fn=limit) as daemon:
+        assert (daemon.reach("records_total", 780), daemon.metric("unreadable_inputs")) == (780, 0)
+        assert len(os.listdir(f"/proc/{daemon.process.pid}/task")) < 100
+        assert daemon.stop() == 0
+
+
+def test_stream_that_is_renamed_leaves_no_incident_open(tmp_path, model):
+    def configure(name):
+        stream = {"input": [str(tmp_path / "rows.csv")], "model": {"file": str(model)}}
+        (tmp_path / "config.yaml").write_text(json.dumps({"streams": {name: stream}}))
+
+    def outcomes():
+        return {each["stream"]: each["outcome"] for each in results("incidents", *state)}
+
+    (tmp_path / "rows.csv").write_text(made_up.rows(100, faults=range(80, 100)))
+    configure("old")
+    state = "--state-dir", tmp_path / "state"
+    with Daemon(tmp_path, "--config", tmp_path / "config.yaml", *state) as daemon:
+        daemon.reach("incident_open", 1)
+        configure("new")
+        daemon.process.send_signal(signal.SIGHUP)
+        daemon.reach("incident_open", 1, 'stream="new"')
+        assert daemon.stop() == 0
+    assert outcomes() == {"old": "ended", "new": None}
 
 
 def test_own_output_and_state_are_never_input(tmp_path, model):

@@ -108,7 +108,7 @@ def test_2000_files_under_a_limit_of_1024_descriptors(follow, tmp_path):
         for turn in range(2):
             for number in range(2000):
                 append(tmp_path / f"{number}.log", f"{turn} {number}\n")
-            for _ in range(40):
+            for _ in range(15):
                 tail.read()
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
@@ -263,6 +263,15 @@ def test_glob_whose_files_have_been_cleared_away_is_no_problem(follow, tmp_path)
     for _ in range(3):
         tail.read(after=20)
     assert (tail.inputs.problems, tail.inputs.gaps) == ((), 0)
+
+
+def test_line_in_one_of_many_quiet_files_is_read_within_seconds(follow, tmp_path):
+    for number in range(1000):
+        append(tmp_path / f"{number}.log", "first\n")
+    tail = follow(tmp_path)
+    tail.read(), tail.read(after=100)
+    append(tmp_path / "700.log", "second\n")
+    assert tail.read(after=2) + tail.read(after=2) == ["second"]
 
 
 def test_few_new_lines_of_many_live_files_come_as_one_chunk(follow, tmp_path):

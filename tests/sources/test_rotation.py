@@ -1,7 +1,9 @@
 """Every line is read once, whatever is done to its file."""
 
+import bz2
 import gzip
 import itertools
+import lzma
 import os
 import random
 import shutil
@@ -11,6 +13,7 @@ import time
 
 import pytest
 
+from monitor.sources.files.file import zstd
 from tests.harness import program, until
 
 
@@ -305,6 +308,16 @@ def test_log_that_is_rotated_far_away_is_found(follow, log, tmp_path, monkeypatc
     assert tail.lines() == written
 
 
+def test_glob_that_also_matches_the_olddir_repeats_nothing(follow, log):
+    tail, written = follow(f"{log.parent}/**"), []
+    for day in range(4):
+        written += append(log, f"day {day}")
+        tail.read()
+        logrotate(log, "create olddir=old compress delaycompress")
+        tail.read()
+    assert tail.lines() == written
+
+
 def test_log_that_was_empty_at_the_stop_is_found_in_its_olddir(follow, log):
     tail = follow(log)
     tail.read()
@@ -397,6 +410,14 @@ class Disk:
         self.log, self.chance = log, chance
         self.header = numbered("header", chance.choice([0, 0, 1, 600]))
         self.written = []
+        self.compression = chance.choice(
+            [
+                ("gz", gzip.compress),
+                ("xz", lambda data: lzma.compress(data, preset=0)),
+                ("bz2", bz2.compress),
+                ("zst", zstd.compress),
+            ]
+        )
         self.clock = itertools.count(int(time.time()) + 1)
 
     def touch(self, path):
@@ -420,7 +441,7 @@ class Disk:
         older = self.log.parent.glob("app.log.*")
         for path in sorted(older, key=lambda path: -int(path.name.split(".")[2])):
             number = path.name.split(".")[2]
-            path.rename(path.with_name(path.name.replace(number, str(int(number) + 1))))
+            path.rename(path.with_name(path.name.replace(number, str(int(number) + 1), 1)))
             yield
         first = self.log.with_name("app.log.1")
         if self.chance.random() < 0.5:
@@ -435,8 +456,9 @@ class Disk:
             self.truncate()
         yield
         if self.chance.random() < 0.5:
-            packed = first.with_name("app.log.1.gz")
-            yield from self.copy(packed, gzip.compress(first.read_bytes()))
+            suffix, compress = self.compression
+            packed = first.with_name(f"app.log.1.{suffix}")
+            yield from self.copy(packed, compress(first.read_bytes()))
             shutil.copystat(first, packed)
             first.unlink()
             yield

@@ -11,6 +11,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Protocol, TypeAlias
 
+from monitor.sources.files.names import COMPRESSIONS
 from monitor.sources.lines import compression_of
 
 if sys.version_info >= (3, 14):
@@ -68,7 +69,8 @@ class File:
         if (name := compression_of(signature)) in _DECOMPRESSORS:
             return name
         self.plain = len(signature) == _SIGNATURE_BYTES
-        return None
+        # A compressor that has only just begun has not written all of its signature.
+        return None if self.plain or not signature else COMPRESSIONS.get(os.path.splitext(self.path)[1])
 
     @property
     def whole(self) -> bool:

@@ -24,7 +24,7 @@ from monitor.sources.state import FilePosition, SourcePosition
 log = logging.getLogger(__name__)
 
 BUSY_SECONDS = 60.0  # a file that has changed this lately is looked at every time
-QUIET_LOOKS = 64  # and so many of the others, in turn
+QUIET_LOOKS = 64, 400  # and so many of the others, in turn: at least each time, and each second
 # How long a rotated file must be quiet before it is let go, if its writer has moved on and if not.
 LET_GO_SECONDS = 5.0, 300.0
 # How long a vanished file may take to turn up, if its directory has vanished too (a lost mount) and if not.
@@ -50,7 +50,7 @@ class Files:
         # Those that were being written to at the stop, and have not been found since.
         self._unseen = {each for each in self._cursors if each.position.path == each.position.home}
         self._busy: dict[Cursor, float] = {}  # and when each last changed
-        self._next_quiet = 0
+        self._next_quiet, self._looked = 0, 0.0
         self._backlogs: list[deque[tuple[Cursor, int]]] = []  # found together, and the bytes that each has to go
         self._endings: deque[Chunk] = deque()
         self._probes: dict[Inode, File] = {}
@@ -91,7 +91,8 @@ class Files:
     def look(self, now: float) -> None:
         """Finds the files that have grown: all that are busy, and a few of the quiet ones."""
         start = self._next_quiet if self._next_quiet < len(self._cursors) else 0
-        self._next_quiet = start + QUIET_LOOKS
+        self._next_quiet = start + max(QUIET_LOOKS[0], int(QUIET_LOOKS[1] * abs(now - self._looked)))
+        self._looked = now
         for cursor in {*self._busy, *self._cursors[start : self._next_quiet]}:
             self._look(cursor, now)
 
@@ -173,10 +174,7 @@ class Files:
         vanished = [
             cursor
             for cursor in homeless
-            if cursor.gone_at is None
-            and not (cursor.binary or cursor.position.ended)
-            and cursor.position.path == cursor.position.home
-            and cursor.position.spec in self._specs
+            if cursor.gone_at is None and not cursor.binary and cursor.position.spec in self._specs
         ]
         if not vanished:
             return False

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import stat
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -109,14 +110,18 @@ class Listing:
 
     def _add_relatives(self, inodes: dict[int, str]) -> None:
         listed = {entry.path for entry in self.entries.values()}
-        for directory in {os.path.dirname(home) for home in (*self._homes, *self._archived)}:
+        stems = defaultdict(set)  # by directory: how the names of rotated files begin
+        for directory, name in map(os.path.split, (*self._homes, *self._archived)):
+            stems[directory].add(name.partition(".")[0])
+        for directory, its_stems in stems.items():
             self.directories.add(directory)
             try:
                 found = list(os.scandir(directory))
             except OSError:
                 continue
+            beginnings = tuple(its_stems)
             for item in found:
-                if item.path in listed:
+                if item.path in listed or not (item.name.startswith(beginnings) or item.inode() in inodes):
                     continue
                 homes = (item.path, names.uncompressed(item.path), self._family(item.path), inodes.get(item.inode()))
                 if home := next((home for home in homes if home in self._homes), None):

@@ -10,7 +10,8 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-COMPRESSED = ".gz", ".xz", ".bz2", ".zst"
+COMPRESSIONS = {".gz": "gzip", ".xz": "xz", ".bz2": "bzip2", ".zst": "zstd"}
+COMPRESSED = tuple(COMPRESSIONS)
 
 # app.log.1, app.log-20240131, 0.log.20240131-120000, app.log.old; or the same before the extension, as in app.1.log
 _ROTATED = re.compile(

@@ -1,12 +1,14 @@
 """Finds which of the files that are there now holds what each cursor has read."""
 
 import contextlib
+import functools
 import itertools
 import os
 import re
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from monitor.sources.files import names
 from monitor.sources.files.cursor import Cursor
@@ -143,14 +145,14 @@ class ArchiveSearch:
 
     def __init__(self, hints: Iterable[str]) -> None:
         self._hints = [*hints, *_olddirs()]
-        self._scanned: dict[str, list[os.DirEntry[str]]] = {}
+        self._contents = functools.cache(_contents)
 
     def find(self, cursor: Cursor, since: float) -> str | None:
         """Returns the directory that holds a rotated file with the cursor's bytes."""
         position = cursor.position
         folder, name = os.path.split(names.family(position.home))
         for directory, trusted in itertools.islice(self._nearby(folder, cursor), _NEARBY_DIRECTORIES):
-            relatives = [item for item in self._scan(directory) if names.family(item.name) == name]
+            relatives = self._contents(directory).families.get(name, [])
             if directory == folder or any(item.name == name for item in relatives):
                 continue  # it has a live log of that name, whose rotated files these are
             for item in relatives:
@@ -169,21 +171,27 @@ class ArchiveSearch:
         with contextlib.suppress(OSError):
             yield os.path.dirname(cursor.file.present_path()), True
         yield from ((os.path.realpath(os.path.join(folder, hint)), True) for hint in self._hints)
-        yield from ((below, True) for below in self._subdirectories(folder))
+        yield from ((below, True) for below in self._contents(folder).subdirectories)
         parent, own_name = os.path.split(folder)
-        for beside in self._subdirectories(parent) if parent != "/" else ():
+        for beside in self._contents(parent).subdirectories if parent != "/" else ():
             yield beside, False
             yield os.path.join(beside, own_name), False
 
-    def _subdirectories(self, directory: str) -> list[str]:
-        return [item.path for item in self._scan(directory) if item.is_dir(follow_symlinks=False)]
 
-    def _scan(self, directory: str) -> list[os.DirEntry[str]]:
-        if directory not in self._scanned:
-            self._scanned[directory] = []
-            with contextlib.suppress(OSError), os.scandir(directory) as items:
-                self._scanned[directory] = list(itertools.islice(items, _NEARBY_ENTRIES))
-        return self._scanned[directory]
+class _Contents(NamedTuple):
+    subdirectories: list[str]
+    families: dict[str, list[os.DirEntry[str]]]  # the other entries, by the name that they were written under
+
+
+def _contents(directory: str) -> _Contents:
+    contents = _Contents([], {})
+    with contextlib.suppress(OSError), os.scandir(directory) as items:
+        for item in itertools.islice(items, _NEARBY_ENTRIES):
+            if item.is_dir(follow_symlinks=False):
+                contents.subdirectories.append(item.path)
+            else:
+                contents.families.setdefault(names.family(item.name), []).append(item)
+    return contents
 
 
 def _olddirs() -> set[str]:
