@@ -12,19 +12,17 @@ import numpy as np
 import polars as pl
 
 from monitor.config.settings import Settings, seconds
-from monitor.core import codec
-from monitor.core.arrays import State
 from monitor.core.frames import stacked
 from monitor.core.masking import Redactor
 from monitor.core.records import LABEL, NONE_REJECTED, ORIGIN, SERIES, TIME, Records, Rejected, Samples, Schema
 from monitor.features.projection import Projection, is_grouped
 from monitor.features.samples import LINES
 from monitor.features.state import EarlyRecords, SamplerState, WindowPlan
-from monitor.features.windows import plan as planning
 from monitor.features.windows.aggregates import CLOSING, Aggregates
+from monitor.features.windows.plan import FIRST_RECORDS, UNDATED_LINES, Planner
 from monitor.features.windows.sessions import Sessions
 from monitor.features.windows.skew import HOST, Skew
-from monitor.features.windows.watermark import ZONES, Events, Pacing, Watermark, joined
+from monitor.features.windows.watermark import Events, Pacing, Watermark, joined
 from monitor.features.windows.windows import Windows
 
 log = logging.getLogger(__name__)
@@ -34,13 +32,10 @@ _GATHERED_BYTES = 3 << 20
 _BACKLOG_BYTES = 16 << 20  # between closings, which cost the same for few records as for many
 _BACKLOG_COUNTS = 15_000  # a flood of new messages takes far more memory than its lines
 _TRICKLE = 200  # records; more at once means that more are coming, or else a tick
-_SETTLING_SECONDS = 1.0  # for what is there already to be read, before the plan is made
 
 
 class Sampler:
-    def __init__(
-        self, settings: Settings, schema: Schema, plan: WindowPlan | State | None = None, quiet: float = 0.0
-    ) -> None:
+    def __init__(self, settings: Settings, schema: Schema, plan: WindowPlan | None = None, quiet: float = 0.0) -> None:
         """A `plan` is that of a model. `quiet` is for how many seconds a live stream has been watched in vain."""
         self.window_plan: WindowPlan | None = None  # until it is decided, and for good if records are not grouped
         self.grouped = is_grouped(settings, schema)
@@ -49,9 +44,7 @@ class Sampler:
         self._projection = Projection(settings, schema)
         self._skew = Skew(Redactor(settings.redact))
         self._labelled = False
-        self._early: list[EarlyRecords] = []
-        self._first_tick: float | None = None
-        self._quiet = quiet
+        self._planner = Planner(settings.window, quiet)
         self._groups: Windows | Sessions | None = None
         self._watermark = Watermark(Pacing(0.0, 0.0, 0.0, 0.0))
         self._ordinal = 0  # stands in for the time of undated lines
@@ -63,12 +56,7 @@ class Sampler:
         self._rejected: list[Rejected] = []
         self._nothing = self._no_samples().drop(LABEL)
         if self.grouped and plan:
-            self._begin(plan if isinstance(plan, WindowPlan) else codec.typed(plan, WindowPlan))
-
-    @property
-    def plan(self) -> State | None:
-        """The plan as a plain tree, for those who have yet to move to `window_plan`."""
-        return msgspec.structs.asdict(self.window_plan) if self.window_plan else None if self.grouped else {}
+            self._begin(plan)
 
     @property
     def width(self) -> float | None:
@@ -81,7 +69,7 @@ class Sampler:
         """The same, or before it is decided, what the records so far suggest."""
         if self.window_plan or not self.grouped or self._settings.session:
             return self.width
-        plan = planning.plan_windows(self._settings.window, planning.early_times(self._early), self._quiet)
+        plan = self._planner.plan(None)
         return plan.width if plan.timed else None
 
     @property
@@ -99,11 +87,7 @@ class Sampler:
         """How far each origin has got in event time, or None if the order of reading does not matter."""
         if not self.grouped or (self._groups and not self._groups.timed):
             return None
-        if self._groups:
-            return self._watermark.reached
-        latest = {each.origin: each.frame for each in self._early if each.frame is not None}
-        middles = {name: frame.get_column(TIME).tail(_TRICKLE).median() for name, frame in latest.items()}
-        return {name: middle for name, middle in middles.items() if isinstance(middle, float)}
+        return self._watermark.reached if self._groups else self._planner.reached
 
     def extract(self, records: Records, now: float | None = None) -> tuple[Samples, Rejected]:
         """Takes records, and returns the samples that are then complete. `now` is the wall clock, if they are live."""
@@ -123,21 +107,21 @@ class Sampler:
         if self._groups:
             self._read(frame, records.origin, records.waiting, now)
         else:
-            self._keep_early(EarlyRecords(frame, records.origin, records.waiting))
-            if self.pending >= planning.FIRST_RECORDS or (self.pending and self._settings.session):
+            self._planner.add(EarlyRecords(frame, records.origin, records.waiting))
+            if self.pending >= FIRST_RECORDS or (self.pending and self._settings.session):
                 self._decide(now)
         return self._hand_over()
 
     def ended(self, origin: str) -> None:
         """Notes that an origin has no more records."""
-        if not self._groups:
-            self._early += [EarlyRecords(None, origin)] * self.grouped
-        elif self._groups.timed:
+        if self.grouped and not self._groups:
+            self._planner.add(EarlyRecords(None, origin))
+        elif self._groups and self._groups.timed:
             self._place(self._watermark.end(origin))
 
     def tick(self, now: float, waiting: Sequence[str] = ()) -> tuple[Samples, Rejected]:
         """Lets time pass with nothing left to read. The reader still holds a record of each `waiting` origin."""
-        if not self._groups and self.pending and self._is_plan_due(now):
+        if not self._groups and self.pending and self._planner.is_due(now):
             self._decide(now)
         if self._groups and self._groups.timed:
             self._place(self._watermark.settle(now, waiting))
@@ -169,10 +153,10 @@ class Sampler:
             plan=self.window_plan,
             early=[
                 each if each.frame is None else msgspec.structs.replace(each, frame=self.redacted(each.frame))
-                for each in self._early
+                for each in self._planner.records
             ],
-            first_tick=self._first_tick,
-            quiet=self._quiet,
+            first_tick=self._planner.first_tick,
+            quiet=self._planner.quiet,
             watermark=self._watermark.snapshot(self.redacted),
             windows=groups.snapshot() if isinstance(groups, Windows) else None,
             sessions=groups.snapshot() if isinstance(groups, Sessions) else None,
@@ -183,9 +167,8 @@ class Sampler:
             rejected=list(self._rejected),
         )
 
-    def restore(self, state: SamplerState | State) -> None:
+    def restore(self, state: SamplerState) -> None:
         """Goes on from a snapshot."""
-        state = state if isinstance(state, SamplerState) else codec.typed(state, SamplerState)
         if state.plan:
             groups = self._begin(state.plan)
             if isinstance(groups, Windows) and state.windows:
@@ -193,7 +176,9 @@ class Sampler:
             if isinstance(groups, Sessions) and state.sessions:
                 groups.restore(state.sessions)
             self._watermark = Watermark(groups.pacing, state.watermark)
-        self._early, self._first_tick, self._quiet = list(state.early), state.first_tick, state.quiet
+        self._planner = Planner(self._settings.window, state.quiet, state.first_tick)
+        for records in state.early:
+            self._planner.add(records)
         self.pending, self._ordinal, self._labelled = state.pending, state.ordinal, state.labelled
         self._samples, self._rejected = list(state.samples), list(state.rejected)
 
@@ -202,44 +187,22 @@ class Sampler:
             return self._projection.each_alone(self._projection.nothing)
         return Aggregates(self._projection).take(pl.DataFrame(schema=CLOSING))
 
-    def _keep_early(self, records: EarlyRecords) -> None:
-        last = self._early[-1] if self._early else None
-        if last and last.frame is not None and (last.origin, last.waiting) == (records.origin, records.waiting):
-            assert records.frame is not None
-            last.frame = joined([last.frame, records.frame]).rechunk()
-        else:
-            self._early.append(records)
-
-    def _is_plan_due(self, now: float) -> bool:
-        """Tells whether a live stream has shown its rate, although it has given only a few records."""
-        self._first_tick = min(now, self._first_tick or now)
-        waited, times = now - self._first_tick, planning.early_times(self._early)
-        if waited < _SETTLING_SECONDS:
-            return False
-        if self._settings.window != "auto" or not len(times):
-            return True
-        return max(waited + self._quiet, planning.covered(times)[1]) >= planning.ENOUGH_SECONDS
-
     def _decide(self, now: float | None) -> None:
-        early, self._early = self._early, []
-        window, times = self._settings.window, planning.early_times(early)
-        # Quiet time counts only if it led up to these records, which it did not if they are from an old log.
-        arrived = self._first_tick or now
-        leads_up = len(times) and arrived and abs(arrived - np.median(times)) < ZONES
-        quiet = self._quiet if leads_up else 0.0
+        window = self._settings.window
+        planner, self._planner = self._planner, Planner(window, 0.0)
         if self._settings.session:
-            plan = WindowPlan(seconds(self._settings.session_idle), 0, timed=bool(len(times)))
+            plan = WindowPlan(seconds(self._settings.session_idle), 0, timed=bool(len(planner.times)))
         else:
-            plan = planning.plan_windows(window, times, quiet)
+            plan = planner.plan(now)
             if not plan.timed and window != "auto":
                 log.warning(
-                    f"window is {window}, but the records have no time, so a window is {planning.UNDATED_LINES} of "
+                    f"window is {window}, but the records have no time, so a window is {UNDATED_LINES} of "
                     "them. Name their time with the setting `time`."
                 )
         groups = self._begin(plan)
-        if isinstance(groups, Windows) and quiet >= planning.QUIET_WIDTH:
-            groups.watch_from(float(np.median(times[:15])) - quiet)
-        for each in early:
+        if isinstance(groups, Windows) and (began := planner.watched_from(now)) is not None:
+            groups.watch_from(began)
+        for each in planner.records:
             if each.frame is None:
                 self.ended(each.origin)
             else:

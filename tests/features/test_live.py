@@ -161,6 +161,12 @@ def test_quiet_time_before_the_first_error_is_counted_in_empty_windows():
     assert whole(driver) == [0] * 29 + [1]
 
 
+def test_log_with_only_a_few_old_lines_gets_narrow_windows_and_hears_its_next_error():
+    driver = follow(Driver().feed(records([-3 * DAY] * 2 + [100 - 3 * DAY]), now=0), 0, 1500, every=None)
+    assert (driver.sampler.width, len(driver.lines)) == (60, 20)
+    assert follow(driver.feed(records([1500]), now=1500), 1500, 1640, every=None).lines[1500] == 1
+
+
 def test_empty_log_with_a_model_is_silent_until_records_say_what_time_it_is():
     driver = minutes().tick(*range(260))
     assert driver.lines == {0: 0, 60: 0, 120: 0}
