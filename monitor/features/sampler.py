@@ -16,7 +16,7 @@ from monitor.core.frames import stacked
 from monitor.core.masking import Redactor
 from monitor.core.records import LABEL, NONE_REJECTED, ORIGIN, SERIES, TIME, Records, Rejected, Samples, Schema
 from monitor.features.projection import Projection, is_grouped
-from monitor.features.samples import LINES
+from monitor.features.samples import RECORDS
 from monitor.features.state import EarlyRecords, SamplerState, WindowPlan
 from monitor.features.windows.aggregates import CLOSING, Aggregates
 from monitor.features.windows.plan import FIRST_RECORDS, UNDATED_LINES, Planner
@@ -28,8 +28,8 @@ from monitor.features.windows.windows import Windows
 log = logging.getLogger(__name__)
 
 _GATHERED_FRAMES = 200
-_GATHERED_BYTES = 3 << 20
-_BACKLOG_BYTES = 16 << 20  # between closings, which cost the same for few records as for many
+_GATHERED_BYTES = 5 << 20
+_BACKLOG_BYTES = 32 << 20  # between closings, which cost the same for few records as for many
 _BACKLOG_COUNTS = 15_000  # a flood of new messages takes far more memory than its lines
 _TRICKLE = 200  # records; more at once means that more are coming, or else a tick
 
@@ -93,6 +93,8 @@ class Sampler:
         """Takes records, and returns the samples that are then complete. `now` is the wall clock, if they are live."""
         if SERIES in records.frame:
             return records.frame, NONE_REJECTED
+        if records.schema:
+            self._projection.grow(records.schema)
         self._labelled |= LABEL in records.frame
         if not self.grouped:
             if records.frame.is_empty():
@@ -249,7 +251,10 @@ class Sampler:
 
     def _add_gathered(self) -> None:
         if self._groups and self._gathered:
-            samples, rejected = self._groups.add(stacked([joined(self._gathered)]), self._watermark)
+            frame, nothing = joined(self._gathered), self._projection.nothing
+            if not set(nothing.columns) <= set(frame.columns):  # A field has come since these records did.
+                frame = joined([nothing, frame])
+            samples, rejected = self._groups.add(stacked([frame]), self._watermark)
             self._backlog_bytes += self._gathered_bytes
             self._gathered, self._gathered_bytes = [], 0
             self._samples += samples
@@ -265,7 +270,7 @@ class Sampler:
         samples = self._labels_if_any(joined(self._samples)) if self._samples else self._nothing
         rejected = pl.concat(self._rejected) if self._rejected else NONE_REJECTED
         if self._samples or self._rejected:
-            self.pending -= int(samples[LINES].sum()) + len(rejected)
+            self.pending -= int(samples[RECORDS].sum()) + len(rejected)
             self._samples, self._rejected = [], []
         return samples, rejected
 

@@ -1,12 +1,12 @@
 """What the sampler stores between runs. Times are seconds of event time, unless they are said to be the wall clock."""
 
 import math
-from typing import Any
 
 import msgspec
 import polars as pl
 
 from monitor.core.records import KEY
+from monitor.features.windows.aggregates import AggregatesState
 
 
 class WindowPlan(msgspec.Struct, frozen=True):
@@ -69,14 +69,14 @@ class EmptyWindowsState(msgspec.Struct, kw_only=True):
 
 
 class WindowsState(msgspec.Struct, kw_only=True):
-    aggregates: Any
+    aggregates: AggregatesState
     empty: EmptyWindowsState
     open: pl.DataFrame  # §window, §key and §sample of each open sample, if there is a key
     began: float  # when the stream was first watched
 
 
 class SessionsState(msgspec.Struct, kw_only=True):
-    aggregates: Any
+    aggregates: AggregatesState
     open: pl.DataFrame  # §sample, §key and the §time of its last record, for each open session
     started: int  # how many sessions there have been
 

@@ -80,7 +80,7 @@ def _incident_json(incident: Incident) -> dict[str, object]:
         "examples": incident.examples,
         "outcome": incident.outcome,
         "keys": incident.keys,
-        "where": incident.where,
+        "where": [{"field": place.field, "value": place.value, "share": place.share} for place in incident.where],
         "severity": incident.severity,
         "group": group_of(incident),
     }

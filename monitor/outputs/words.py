@@ -32,12 +32,15 @@ def headline(incident: Incident, *, named: bool = True) -> str:
     statuses = fields.get("status", [])
     if len(statuses) == 1 and what == f"status {statuses[0].value[:1]}xx":
         what = f"{fields.pop('status')[0].value}s"
-    told = [places for places in fields.values() if len(places) > 1 or not _is_said(places[0], incident.key, what)]
+    # The value is that of the incident's own key, so the other keys of its group come after it.
+    of_keys = next((field for field, each in fields.items() if incident.key in (one.value for one in each)), "")
+    others = [Place(one.field, one.value) for one in fields.pop(of_keys, []) if one.value != incident.key]
+    told = [places for places in fields.values() if len(places) > 1 or f" {places[0].value} " not in f" {what} "]
     where = ", ".join(_phrase(places, counted=bool(reason and reason.counted)) for places in told[:_FIELDS_TOLD])
     if where:
         what += f", {where}" if where.startswith("all ") else f" {where}"
     parts = [who(incident.stream, incident.key) if named else "", what, amount(reason, incident.step) if reason else ""]
-    return printable(": ".join(filter(None, parts)))
+    return printable(": ".join(filter(None, parts)) + (f"; also {_phrase(others, counted=False)}" if others else ""))
 
 
 def _by_field(where: Sequence[Place]) -> dict[str, list[Place]]:
@@ -45,10 +48,6 @@ def _by_field(where: Sequence[Place]) -> dict[str, list[Place]]:
     for place in where:
         fields.setdefault(place.field, []).append(place)
     return fields
-
-
-def _is_said(place: Place, key: str | None, feature: str) -> bool:
-    return place.value == key or f" {place.value} " in f" {feature} "
 
 
 def _phrase(places: list[Place], *, counted: bool) -> str:

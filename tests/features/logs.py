@@ -6,7 +6,7 @@ from monitor.config.settings import Settings
 from monitor.core import codec
 from monitor.core.records import KEY, LEVEL, LEVELS, LINE, MESSAGE, NONE_REJECTED, SOURCE, TEXT, TIME, Records, Schema
 from monitor.features.sampler import Sampler
-from monitor.features.samples import LINES
+from monitor.features.samples import LINES, RECORDS
 from monitor.features.state import SamplerState, WindowPlan
 from monitor.formats.logs.messages import gist
 
@@ -48,11 +48,11 @@ class Driver:
         self.sampler = Sampler(self.settings, schema, plan, quiet)
         self.parts, self.rejections, self.unaccounted = [], [NONE_REJECTED], 0
 
-    def feed(self, frame, origin="a", waiting=(), now=None):
+    def feed(self, frame, origin="a", waiting=(), now=None, schema=None):
         self.unaccounted += len(frame)
-        return self._keep(
-            *self.sampler.extract(Records(frame, NONE_REJECTED, origin, waiting), None if now is None else T0 + now)
-        )
+        self.schema = schema or self.schema
+        given = Records(frame, NONE_REJECTED, origin, waiting, schema)
+        return self._keep(*self.sampler.extract(given, None if now is None else T0 + now))
 
     def tick(self, *seconds):
         for second in seconds:
@@ -72,7 +72,7 @@ class Driver:
 
     @property
     def samples(self):
-        return pl.concat(self.parts)
+        return pl.concat(self.parts, how="diagonal")
 
     @property
     def lines(self):
@@ -86,7 +86,7 @@ class Driver:
     def _keep(self, samples, rejected):
         self.parts.append(samples)
         self.rejections.append(rejected)
-        self.unaccounted -= len(rejected) + (samples[LINES].sum() if LINES in samples else len(samples))
+        self.unaccounted -= len(rejected) + (samples[RECORDS].sum() if RECORDS in samples else len(samples))
         assert self.unaccounted == self.sampler.pending
         return self
 

@@ -107,8 +107,9 @@ def test_backlog_from_one_host_does_not_start_time_again():
     assert list(driver.lines) == list(range(0, 7200, 60))
 
 
-def test_log_that_is_newest_first_is_counted_with_a_warning(caplog):
-    assert Driver().feed(records(range(3000, 0, -1))).finish().samples[LINES].sum() == 3000
+@pytest.mark.parametrize("seconds", [range(3000, 0, -1), 10 * np.random.default_rng(0).permutation(3000)])
+def test_log_that_is_newest_first_or_shuffled_is_counted_with_a_warning(seconds, caplog):
+    assert Driver().feed(records(seconds)).finish().samples[LINES].sum() == 3000
     assert any("oldest first" in message for message in caplog.messages)
 
 

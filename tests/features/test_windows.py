@@ -7,7 +7,7 @@ from polars.testing import assert_frame_equal
 
 from monitor.core import limits
 from monitor.core.errors import Failure
-from monitor.core.records import KEY, LABEL, LINE, SERIES, TIME
+from monitor.core.records import KEY, LABEL, LINE, REPEATS, SERIES, TIME
 from monitor.features.samples import CLIENTS, LINES, PARTIAL, TEMPLATES, TEXTS, high
 from monitor.features.state import WindowPlan
 from monitor.features.windows import counts
@@ -101,6 +101,20 @@ def test_key_that_was_replaced_soon_has_no_more_empty_windows(successor, empty):
     keys = [key for minute in range(200) for key in ("a", "b" if minute < 100 else successor)]
     samples = minutes(key="host").feed(records(range(15, 12015, 30), key=keys)).finish().samples
     assert samples.filter(pl.col(KEY) == "b")[LINES].to_list() == [1] * 100 + [0] * empty
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("is_log", [False, True])
+def test_field_that_comes_later_is_measured_from_then_on(is_log, restart):
+    driver = Driver(schema("cpu", is_log=is_log), WindowPlan(60, 5, timed=True), window="1m")
+    driver.feed(records(range(90), cpu=[1.0] * 90))
+    driver.feed(records(range(90, 180), cpu=[1.0] * 90, ms=[7.0] * 90), schema=schema("cpu", "ms", is_log=is_log))
+    assert (driver.restart() if restart else driver).finish().samples["ms"].to_list() == [None, 7, 7]
+
+
+def test_repeated_message_counts_each_time_and_is_one_record():
+    frame = records([0, 1]).with_columns(pl.Series(REPEATS, [1, 5000], pl.UInt32))
+    assert minutes().feed(frame).finish().lines == {0: 5001}
 
 
 def test_ready_made_records_are_samples_as_they_stand():

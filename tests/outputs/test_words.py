@@ -47,6 +47,12 @@ ERRORS = Reason("status 5xx", 212.0, 3.0, counted=True)
             "shop: iowait on host db-0, db-1, db-2 and 5 more: 61.5, expected 4",
         ),
         (Reason("cpu", 9.5, 4.0), "db-1", [Place("host", "db-1")], "shop/db-1: cpu: 9.5, expected 4"),
+        (
+            Reason("cpu", 9.5, 4.0),
+            "db-1",
+            [Place("host", "db-2"), Place("host", "db-1")],
+            "shop/db-1: cpu: 9.5, expected 4; also on host db-2",
+        ),
         (Reason("ms", 9.5, 4.0), None, [Place("tenant", "a\nb", 1.0)], "shop: ms, all in tenant a b: 9.5, expected 4"),
     ],
 )

@@ -132,7 +132,8 @@ def longest_gap(clocks: Floats) -> float:
 def _is_step_back(clock: float, votes: Floats, ends: bool) -> bool:
     """Counts the votes on a jump back: those that follow on from it, against those of as long a span past the clock."""
     level = float(np.median(votes[:VOTERS]))
-    if (half := (clock - level) / 2) <= FAR / 2:
+    shuffled = np.count_nonzero(np.diff(votes[:_FEW_VOTES]) < -FAR) > 2
+    if shuffled or (half := (clock - level) / 2) <= FAR / 2:
         return False
     behind = ((votes >= level - FAR) & (votes < level + half)).sum()
     onward = float(((votes >= clock) & (votes < clock + half)).sum())
