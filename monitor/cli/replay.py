@@ -7,6 +7,8 @@ import math
 from collections.abc import Iterator, Sequence
 from operator import itemgetter
 
+from msgspec.structs import replace
+
 from monitor.cli.reading import chunks, progress
 from monitor.cli.setup import Chosen
 from monitor.core.errors import Failure
@@ -33,6 +35,8 @@ def replay(stream: Stream) -> Iterator[Outcome]:
     """Yields what `run` would have made of the stream's input."""
     settings = stream.settings
     rejections = Rejections(Redactor(settings.redact))
+    # `run` learns a journal's past and then follows it from its end. Here that past is the input.
+    settings = replace(settings, history=tuple(spec for spec in settings.history if spec not in settings.input))
     if stream.learns and settings.history:
         with progress("Reading history") as advance:
             for batch in stream.load_history(lambda past: read_history(settings, lambda: past.reached, advance)):

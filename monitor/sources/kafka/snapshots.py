@@ -20,7 +20,7 @@ from monitor.sources.kafka.clients import TIMEOUT, Clients
 from monitor.sources.kafka.scanner import Scanner
 from monitor.sources.kafka.writer import Writer
 
-VERSION = 1
+VERSION = 2  # a worker refuses a newer one, so an old worker cannot misread what an upgraded one wrote
 MANIFEST = "manifest"
 REPLICAS = 3
 # Only closed segments are compacted, and the next owner reads all that is not. Confluent Cloud allows none smaller.
