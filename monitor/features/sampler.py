@@ -22,7 +22,8 @@ from monitor.features.windows.aggregates import CLOSING, Aggregates
 from monitor.features.windows.plan import FIRST_RECORDS, UNDATED_LINES, Planner
 from monitor.features.windows.sessions import Sessions
 from monitor.features.windows.skew import HOST, Skew
-from monitor.features.windows.watermark import Events, Pacing, Watermark, joined
+from monitor.features.windows.wall import Pacing
+from monitor.features.windows.watermark import Events, Watermark, joined
 from monitor.features.windows.windows import Windows
 
 log = logging.getLogger(__name__)
@@ -242,7 +243,7 @@ class Sampler:
                 self._groups.start_again()
                 continue
             frame, late, rejected = self._groups.place(timed)
-            self._skew.add(timed.frame, timed.times, timed.positions, late, self._watermark.delay)
+            self._skew.add(timed.frame, timed.times, timed.positions, late, self._watermark.wall.delay)
             if HOST in frame:
                 frame.drop_in_place(HOST)
             self._gathered.append(frame)

@@ -33,7 +33,7 @@ def headline(incident: Incident, *, named: bool = True) -> str:
     if len(statuses) == 1 and what == f"status {statuses[0].value[:1]}xx":
         what = f"{fields.pop('status')[0].value}s"
     # The value is that of the incident's own key, so the other keys of its group come after it.
-    of_keys = next((field for field, each in fields.items() if incident.key in (one.value for one in each)), "")
+    of_keys = next((field for field, each in fields.items() if incident.key in [one.value for one in each]), "")
     others = [Place(one.field, one.value) for one in fields.pop(of_keys, []) if one.value != incident.key]
     told = [places for places in fields.values() if len(places) > 1 or f" {places[0].value} " not in f" {what} "]
     where = ", ".join(_phrase(places, counted=bool(reason and reason.counted)) for places in told[:_FIELDS_TOLD])

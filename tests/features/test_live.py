@@ -122,11 +122,18 @@ def test_step_of_either_clock_makes_no_surge_no_silence_and_no_freeze(machine, l
 
 
 @pytest.mark.parametrize(("period", "settled"), [(30, 0), (60, 0), (300, 900)])
-def test_writer_that_flushes_now_and_then_keeps_its_windows(period, settled):
+def test_writer_that_flushes_now_and_then_keeps_its_windows(period, settled, caplog):
     driver = follow(Driver(plan=WindowPlan(10, 5, timed=True)), 0, 60)
     for end in range(60 + period, 60 + 7 * period, period):
         driver.tick(*range(end - period + 1, end, 2)).feed(records(range(end - period, end)), now=end)
     assert {count for start, count in driver.lines.items() if start >= settled} == {10}
+    assert caplog.messages == []
+
+
+def test_errors_from_a_slow_host_in_a_sparse_log_count_now():
+    driver = follow(follow(minutes(), 0, 5), 5, 1000, every=None).feed(records(range(-2630, -2600)), now=1000)
+    lines = follow(driver, 1000, 1600, every=None).lines
+    assert (list(lines), lines[960]) == (list(range(0, 1500, 60)), 30)
 
 
 def test_one_stall_does_not_make_later_windows_wait():

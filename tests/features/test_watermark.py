@@ -102,6 +102,19 @@ def test_file_that_steps_back_beside_another_makes_no_surge():
     assert list(driver.feed(records(range(2400)), "b").finish().lines.values()) == pytest.approx([120] * 40, abs=15)
 
 
+def test_file_whose_clock_is_put_right_again_returns_to_its_own_times():
+    driver = minutes().feed(records([*range(600), *range(-600, 600), *range(1800, 2400)]), "a", waiting=("b",))
+    driver.sampler.ended("a")
+    assert list(driver.feed(records(range(2400)), "b").finish().lines.values()) == pytest.approx([120] * 40, abs=15)
+
+
+@pytest.mark.parametrize("error", [7200, -7200])
+@pytest.mark.parametrize("cuts", [[], [650, 1210, 1250]])
+def test_clock_that_is_wrong_for_ten_minutes_makes_no_surge_and_no_gap(error, cuts):
+    driver = in_pieces(minutes(), records([second + error * (600 <= second < 1200) for second in range(6000)]), cuts)
+    assert list(driver.lines.values()) == pytest.approx([60] * 100, abs=15)
+
+
 def test_backlog_from_one_host_does_not_start_time_again():
     driver = in_pieces(minutes(), records([*range(3600), *range(0, 3600, 10), *range(3600, 7200)]), [99, 3700])
     assert list(driver.lines) == list(range(0, 7200, 60))

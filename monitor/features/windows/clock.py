@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from monitor.core.arrays import Floats
+from monitor.core.arrays import Flags, Floats
 from monitor.core.time import DAY
 
 FAR = 120.0  # seconds: a time that is further than this from the clock is taken to be wrong, and not merely unsorted
@@ -75,20 +75,43 @@ def follow(clock: float, previous: float, smooth: Floats, rules: Rules) -> Cours
             voters = rules.lookahead if clock > -math.inf else _FEW_VOTES
             votes = smooth[index : index + voters]
             complete, ends = rules.final or len(votes) == voters, rules.final and len(votes) < voters
-            if votes[0] <= clock + rules.jump:
-                falls = votes[0] < clock - FAR and not rules.is_present(clock)
-                if falls and (not complete or _is_step_back(clock, votes, ends)):
-                    return Course(_running_maximum(start, believed[:index]), complete)
+            if votes[0] > clock + rules.jump:
+                outvoted = _is_outvoted(clock, votes, rules.jump, ends)
+                refused = outvoted or votes[0] > rules.ceiling or _is_stray_end(start, believed[:index], votes, rules)
+                run = votes[: _count_leading(votes >= votes[0] - rules.jump) * refused]
+                undecided = not refused or (outvoted and np.ptp(run) > FAR)
+            elif votes[0] < clock - FAR and not rules.is_present(clock):
+                if complete and _is_step_back(clock, votes, ends):
+                    return Course(_running_maximum(start, believed[:index]), True)
+                run, undecided = votes[: _count_leading(votes < clock - FAR)], True
+            else:
                 break
-            outvoted = _is_outvoted(clock, votes, rules.jump, ends)
-            if not (outvoted or votes[0] > rules.ceiling or _is_stray_end(start, believed[:index], votes, rules)):
-                if not complete:
-                    return Course(_running_maximum(start, believed[:index]), False)
+            if undecided and not complete:
+                return Course(_running_maximum(start, believed[:index]), False)
+            if not len(run):
                 break
-            # The whole burst is refused, and the record after it may be another jump.
-            index += int(np.append(votes < votes[0] - rules.jump, True).argmax())
-            believed[done:index] = smooth[index] if outvoted and clock == -math.inf else -math.inf
+            # The whole run is refused, and the record after it may be another jump.
+            index += len(run)
+            believed[done:index] = _instead_of(run, clock, votes[len(run) :])
     return Course(_running_maximum(start, believed), False)
+
+
+def _count_leading(flags: Flags) -> int:
+    return int(np.append(flags, False).argmin())
+
+
+def _instead_of(run: Floats, clock: float, after: Floats) -> Floats | float:
+    """Returns what the clock does during a run of refused times.
+
+    Mostly it stands still. But if the log goes on from a later time, the clock was merely wrong for a while, and the
+    run fills the gap at its own pace.
+    """
+    if clock == -math.inf:
+        return float(after[0]) if len(after) else clock
+    after = after[after >= clock - FAR][:_FEW_VOTES]
+    if np.ptp(run) <= FAR or not len(after):
+        return clock
+    return np.minimum(clock + run - run.min(), after.min())
 
 
 def _doubtful(clock: float, previous: float, smooth: Floats, rules: Rules) -> list[int]:

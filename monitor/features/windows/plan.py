@@ -7,7 +7,8 @@ from monitor.core.arrays import Floats
 from monitor.core.records import TIME
 from monitor.features.state import EarlyRecords, WindowPlan
 from monitor.features.windows.clock import VOTERS
-from monitor.features.windows.watermark import ZONES, joined
+from monitor.features.windows.wall import ZONES
+from monitor.features.windows.watermark import joined
 
 FIRST_RECORDS = 10_000
 UNDATED_LINES = 100

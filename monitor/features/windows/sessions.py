@@ -15,7 +15,8 @@ from monitor.features.projection import Projection, rejected_as, short_key
 from monitor.features.samples import PARTIAL, SAMPLE
 from monitor.features.state import SessionsState
 from monitor.features.windows.aggregates import Aggregates
-from monitor.features.windows.watermark import Pacing, Timed, Watermark
+from monitor.features.windows.wall import Pacing
+from monitor.features.windows.watermark import Timed, Watermark
 
 UNDATED_IDLE = 100_000  # lines
 _REFUSED = -1

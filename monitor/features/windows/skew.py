@@ -68,11 +68,15 @@ class Skew:
     def _measure(self, delay: float) -> None:
         recent = pl.concat(self._recent, rechunk=True).tail(_RECENT)
         self._recent = deque([recent])
-        hosts = recent.group_by(HOST).agg(pl.col("off").median(), records=pl.col("off").count())
-        hosts = hosts.filter(pl.col("records") >= _LEAST).sort(HOST)
+        offs = pl.col("off")
+        hosts = recent.group_by(HOST).agg(
+            offs.median(), n=offs.count(), spread=offs.quantile(0.75) - offs.quantile(0.25)
+        )
+        # A wrong clock puts all records off by the same time, which a late batch does not.
+        hosts = hosts.filter(pl.col("n") >= _LEAST, pl.col("spread") <= offs.abs() / 2).select(HOST, offs).sort(HOST)
         distances = np.abs(hosts["off"].to_numpy())
         self.seconds = float(distances.max(initial=0.0))
-        for host, off, _ in hosts.filter(distances > FAR + delay).iter_rows():
+        for host, off in hosts.filter(distances > FAR + delay).iter_rows():
             if host not in self._named and len(self._named) < _NAMED:
                 self._named.add(host)
                 log.warning(

@@ -4,9 +4,9 @@ Each origin has a clock (clock.py). The watermark is the clock of the origin tha
 records, and it passes no origin that still has records to give. The wait grows when records come out of order or in
 batches, and shrinks again.
 
-When the input is followed live, the wall clock is a second witness. It confirms a jump for which there are no later
-records yet, refuses one into the future, and moves the stream on while nothing comes. If the two clocks part for good,
-time starts again.
+When the input is followed live, the wall clock (wall.py) is a second witness. It confirms a jump for which there are
+no later records yet, refuses one into the future, and moves the stream on while nothing comes. If the two clocks part
+for good, time starts again.
 """
 
 import functools
@@ -23,55 +23,38 @@ from monitor.core.frames import copied, frame_of
 from monitor.core.records import TIME
 from monitor.features.state import OriginState, WatermarkState
 from monitor.features.windows import clock
-from monitor.features.windows.clock import FAR, SIDE, VOTERS
+from monitor.features.windows.clock import FAR, SIDE
+from monitor.features.windows.wall import ABSENT, MARGIN, ZONES, Pacing, WallClock
 
-ZONES = 15 * 3600.0  # no wrong time zone puts a live log further than this from the wall clock
 _LOOKAHEAD, _LEAST_LOOKAHEAD, _ALL_LOOKAHEAD = 4000, 200, 40_000  # records, for one origin and for all together
 _ENOUGH = 200  # records: fewer are left to gather, since a few cost as much as many
-_FEW_ORIGINS = 8
-_DROPS = 32
-_MARGIN = 1.5  # the wait is this much longer than the delay that was seen
-_DISORDER_DECAY, _RHYTHM_DECAY = 0.01, 0.05  # seconds in each second
-_LONGEST_RHYTHM = 1800.0
-_SLACK = 5.0  # seconds by which a record may be ahead of the wall clock
-_ABSENT = 10.0  # ticks that are further apart than this were not watching in between
-_STEADY = 10.0  # seconds for which the lag must stay within half of that
-_PARTED = 300.0  # seconds in which most records are off time, before time starts again
+_FEW_ORIGINS = 8  # with more, held records are copied
+_DROPS = 32  # that are remembered
+_DISORDER_DECAY = 0.01  # seconds in each second
 
 
 class Timed(NamedTuple):
     """Records in their order, with three times for each."""
 
     frame: pl.DataFrame
-    times: Floats  # its own, or NaN
+    times: Floats  # its own, or NaN if it has none
     positions: Floats  # where the stream stood when it came
-    watermarks: Floats
+    watermarks: Floats  # windows that end before this had closed by then
 
 
 Events: TypeAlias = Iterator[Timed | None]
 """None says that time starts again: all that is open must be closed before the next event is taken."""
 
 
-class Pacing(NamedTuple):
-    """How a kind of sample wants time to be followed, in seconds."""
-
-    wait: float  # the least wait for late records
-    patience: float  # the least wait while no records come
-    jump: float  # a clock may rise by this much without a vote
-    interval: float  # how often a live stream's records are placed
-
-
 class Watermark:
     def __init__(self, pacing: Pacing, state: WatermarkState | None = None) -> None:
         self.state = state or WatermarkState()
+        self.wall = WallClock(pacing, self.state)
         self.horizon = math.inf  # the watermark of the origins that the last read had to wait for
         self._pacing = pacing
-        self._now: float | None = None
         self._settled = -math.inf  # the wall clock when a tick last placed the held records
         self._swept = -math.inf  # the same, for those of the quiet origins between ticks
         self._watching: float | None = None  # the wall clock since when ticks have come without a break
-        self._anchor = (math.inf, 0.0)  # the wall clock since when the lag has been about the same, and that lag
-        self._parted = (math.inf, 0)  # the wall clock since when most records are off time, and by how many
         self._waiting: Sequence[str] = ()  # as of the last read
         self._bundled: set[str] = set()
 
@@ -79,11 +62,6 @@ class Watermark:
     def reached(self) -> dict[str, float]:
         """The clock of each origin that has one."""
         return {name: origin.clock for name, origin in self.state.origins.items() if origin.clock > -math.inf}
-
-    @property
-    def delay(self) -> float:
-        """How long the input's own rhythm of delivery makes windows wait."""
-        return _MARGIN * self.state.rhythm
 
     def snapshot(self, redacted: Callable[[pl.DataFrame], pl.DataFrame]) -> WatermarkState:
         """Returns the state, with the secrets masked in the records that are held."""
@@ -106,13 +84,13 @@ class Watermark:
     def read(self, frame: pl.DataFrame, name: str, waiting: Sequence[str], now: float | None) -> Events:
         """Takes an origin's next records, while the `waiting` ones have more to give. `now` is None in a replay."""
         if now is not None:
-            absent = self._now is None or now - self._now > _ABSENT
+            absent = self.wall.now is None or now - self.wall.now > ABSENT
             yield from self._observe(now)
             if absent and not waiting:
-                yield from self._settle((), ())  # What came before a break says nothing of what comes after it.
+                yield from self._flush((), ())  # What came before a break says nothing of what comes after it.
             elif now - max(self._settled, self._swept) > 2 * self._pacing.interval:
                 self._swept = now  # One busy origin leaves no time for ticks, and must not hold up the quiet ones.
-                yield from self._settle({name, *waiting}, waiting)
+                yield from self._flush({name, *waiting}, waiting)
         origins, self._waiting = self.state.origins, waiting
         if name not in origins:
             share = _ALL_LOOKAHEAD // len({name, *origins, *waiting})
@@ -135,30 +113,22 @@ class Watermark:
         """Places the held records, now that there is nothing left to read. Call `tick` next."""
         yield from self._observe(now)
         state = self.state
-        absent = state.ticked is None or now - state.ticked > _ABSENT
+        absent = state.ticked is None or now - state.ticked > ABSENT
         if absent or self._watching is None:
             self._watching = now
         if not (absent or abs(now - self._settled) >= self._pacing.interval):
             return
         # The reader holds a record only briefly. That matters after a backlog, when it may be an old one.
-        waiting = waiting if now - self._watching < _ABSENT else ()
+        waiting = waiting if now - self._watching < ABSENT else ()
         self._settled = now
-        yield from self._settle((), waiting)
-        self._measure_rhythm(now)
-        if state.heard:
-            self._measure_lag(now)
-        elif absent and state.ticked is not None:
-            if abs(state.lag) > ZONES:
-                state.lag += now - state.ticked  # An old log is being replayed, and waited for us.
-            else:
-                state.unwatched.append((state.ticked - state.lag, now - state.lag))
-        since, count = self._parted
-        if count >= VOTERS and now - since >= _PARTED + self.delay:
+        yield from self._flush((), waiting)
+        self.wall.measure(now)
+        if self.wall.has_parted:
             yield from self._start_again()
 
     def tick(self, now: float) -> None:
-        """Moves the stream on at the pace of the wall clock. Silence is waited for, since it may be a full buffer."""
-        state, patience = self.state, max(self._pacing.patience, self.delay)
+        """Moves the stream on at the pace of the wall clock, less the patience with silence."""
+        state, patience = self.state, self.wall.patience
         state.ticked = now
         if now != self._settled or self._watching is None:
             return
@@ -170,14 +140,14 @@ class Watermark:
 
     def _observe(self, now: float) -> Events:
         """Notes the wall clock, which may have been set back."""
-        state, before, self._now = self.state, self._now or self.state.ticked, now
+        state, before, self.wall.now = self.state, self.wall.now or self.state.ticked, now
         if before is not None and before - now > self._pacing.jump + 1:
             if abs(state.lag) > ZONES:
                 state.lag += now - before
             else:
-                self._now = before
-                yield from self._settle((), ())
-                self._now = now
+                self.wall.now = before
+                yield from self._flush((), ())
+                self.wall.now = now
                 yield from self._start_again()
             state.ticked = self._watching = self._swept = now
             self._settled = -math.inf
@@ -186,17 +156,17 @@ class Watermark:
         yield None
         state = self.state
         state.time = state.position = state.newest = -math.inf
-        state.unwatched, state.heard, state.steady = [], False, False
-        self._parted, self._watching = (math.inf, 0), self._now
+        self._watching = self.wall.now
+        self.wall.start_again()
         for origin in state.origins.values():
             _forget_time(origin)
 
-    def _settle(self, unread: Collection[str], waiting: Sequence[str]) -> Events:
+    def _flush(self, unread: Collection[str], waiting: Sequence[str]) -> Events:
         """Places all that is held, except by the origins that are still being read."""
         state = self.state
         for name in [name for name, origin in state.origins.items() if origin.held and name not in unread]:
             yield from self._decide(name, waiting, final=True)
-        ceiling = self._ceiling()
+        ceiling = self.wall.ceiling
         if state.newest > ceiling and self._doubts_future([*waiting, *unread]):
             # A file with a fast clock was read before the others had shown the time.
             for origin in state.origins.values():
@@ -207,7 +177,7 @@ class Watermark:
 
     def _advance(self, leaders: Collection[str], waiting: Sequence[str]) -> None:
         """Moves the watermark up to the furthest of the leaders, but past no origin that has records to give."""
-        state, ceiling = self.state, self._ceiling()
+        state, ceiling = self.state, self.wall.ceiling
         names = {"" if name in self._bundled else name for name in waiting}
         behind = [
             origin for name, origin in state.origins.items() if name in names or (origin.held and name not in leaders)
@@ -220,29 +190,13 @@ class Watermark:
                 state.time = max(state.time, min(origin.watermark, self.horizon))
                 state.position = max(state.position, min(origin.clock, self.horizon))
 
-    def _ceiling(self) -> float:
-        """Returns the latest time that the wall clock allows a record to have."""
-        state, now, jump = self.state, self._now, max(self._pacing.jump, _SLACK)
-        if now is None:
-            return math.inf
-        if state.steady:
-            return min(now - state.lag + FAR + self.delay, max(now, now - state.lag) + jump)
-        return now + jump if state.position <= now + jump else math.inf
-
     def _doubts_future(self, waiting: Sequence[str]) -> bool:
         """Tells whether most records come from origins that have been read to their end, and are below the ceiling."""
-        ceiling, origins, unread = self._ceiling(), self.state.origins, set(waiting)
+        ceiling, origins, unread = self.wall.ceiling, self.state.origins, set(waiting)
         if ceiling == math.inf or len(origins) == 1:
             return False
         below = (each for name, each in origins.items() if -math.inf < each.clock <= ceiling and name not in unread)
         return 2 * sum(each.records for each in below) > sum(each.records for each in origins.values())
-
-    def _is_present(self, time: float) -> bool:
-        """Tells whether the wall clock puts a live stream at about that time."""
-        if self._now is None:
-            return False
-        present = self._now - (self.state.lag if self.state.steady else 0)
-        return abs(time - present) <= FAR + max(self._pacing.patience, self.delay)
 
     def _decide(self, name: str, waiting: Sequence[str], *, final: bool) -> Events:
         """Places as many of an origin's held records as have had their votes."""
@@ -263,19 +217,24 @@ class Watermark:
                 yield from self._start_again()  # Only the wall clock had set the time, and the records know better.
             drops = _drops(origin, votes) if final else []
             rules = clock.Rules(
-                self._pacing.jump, origin.lookahead, final, ceiling, self._is_present, drops, origin.longest_gap
+                self._pacing.jump, origin.lookahead, final, ceiling, self.wall.is_present, drops, origin.longest_gap
             )
             clocks, steps_back = clock.follow(origin.clock, origin.median, smooth, rules)
-            done = len(clocks)
+            # An origin that was shifted may jump forward again, when its clock is put right.
+            rises = np.diff(clocks, prepend=origin.clock) if origin.shift else clocks[:0]
+            returns = np.flatnonzero(rises > origin.shift / 2)
+            done = int(returns[0]) if len(returns) else len(clocks)
             rest = frame[done:] if len(state.origins) <= _FEW_ORIGINS else _detached(frame[done:])
             origin.held = [rest] if len(rest) else []
             if done:
                 origin.drops, origin.median = _drops(origin, votes[:done]), float(smooth[done - 1])
                 origin.recent = [*origin.recent, *votes[:done][-SIDE:].tolist()][-SIDE:]
-                yield self._timed(origin, frame[:done], times[:done], clocks, smooth[:done])
-            if not steps_back:
+                yield self._timed(origin, frame[:done], times[:done], clocks[:done], smooth[:done])
+            if len(returns):
+                origin.shift = 0.0
+            elif not steps_back:
                 return
-            if waiting or len(state.origins) > 1:
+            elif waiting or len(state.origins) > 1:
                 # The other origins go on in the old time, so this one has to as well.
                 origin.shift += origin.clock - float(smooth[done])
                 origin.recent, origin.median = [origin.clock], origin.clock
@@ -287,7 +246,7 @@ class Watermark:
 
         A record with no time repeats the vote before it, and so does one whose time cannot be right.
         """
-        valid, ceiling = ~np.isnan(times), self._ceiling()
+        valid, ceiling = ~np.isnan(times), self.wall.ceiling
         if (times > ceiling).any():
             if self._doubts_future(unread):
                 valid &= times <= ceiling
@@ -303,10 +262,10 @@ class Watermark:
     def _timed(self, origin: OriginState, frame: pl.DataFrame, times: Floats, clocks: Floats, smooth: Floats) -> Timed:
         """Moves an origin's clock and watermark over these records."""
         state, pacing = self.state, self._pacing
-        waits: Floats | float = max(pacing.wait, self.delay)
+        waits: Floats | float = max(pacing.wait, self.wall.delay)
         if len(smooth) and clocks[0] > -math.inf and (origin.disorder > -math.inf or (smooth < clocks).any()):
             late = clocks - smooth
-            asked = np.where((late > 0) & (late <= FAR), _MARGIN * late + _DISORDER_DECAY * clocks, -math.inf)
+            asked = np.where((late > 0) & (late <= FAR), MARGIN * late + _DISORDER_DECAY * clocks, -math.inf)
             asked = np.maximum.accumulate(asked.clip(min=origin.disorder))
             waits = (asked - _DISORDER_DECAY * clocks).clip(max=FAR).clip(min=waits)
             origin.disorder = float(asked[-1])
@@ -317,47 +276,19 @@ class Watermark:
         origin.clock, origin.watermark = float(clocks[-1]), float(marks[-1])
         origin.off_time = not (len(smooth) and ((smooth >= state.time) & (smooth <= clocks)).any())
         if not origin.off_time and origin.clock > state.newest:
-            self._hear(float(clocks[clocks > state.newest][0]), origin.clock)
+            self.wall.hear(float(clocks[clocks > state.newest][0]), origin.clock)
         positions = clocks.clip(min=state.position)
         if positions[0] == -math.inf:  # Neither this origin nor the stream has told the time yet.
-            positions[positions == -math.inf] = state.newest if state.newest > -math.inf else self._now or 0.0
-        if self._now is not None:
+            positions[positions == -math.inf] = state.newest if state.newest > -math.inf else self.wall.now or 0.0
+        if self.wall.now is not None:
             dated = int(np.count_nonzero(~np.isnan(times)))
-            off = dated if origin.off_time or origin.shift else int((abs(times - positions) > FAR + self.delay).sum())
-            since, lead = min(self._parted[0], self._now), self._parted[1] + 2 * off - dated
-            self._parted = (since, lead) if lead > 0 else (math.inf, 0)
+            off = (
+                dated
+                if origin.off_time or origin.shift
+                else int((abs(times - positions) > FAR + self.wall.delay).sum())
+            )
+            self.wall.count(dated - off, off)
         return Timed(frame, times, positions, marks.clip(min=state.time))
-
-    def _hear(self, first: float, newest: float) -> None:
-        state = self.state
-        if state.ticked is not None and state.newest > -math.inf:
-            # Had we been watching, ticks would have brought us up to this record.
-            reached = max(state.newest, state.ticked - state.lag)
-            if first - reached > _ABSENT and reached - _ABSENT <= state.ticked <= first + _ABSENT:
-                state.unwatched.append((reached, first))
-        state.newest, state.heard = newest, True
-
-    def _measure_lag(self, now: float) -> None:
-        state = self.state
-        lag, (since, anchor) = now - state.newest, self._anchor
-        if since == math.inf or abs(lag - anchor) > _STEADY / 2:
-            self._anchor = since, anchor = now, lag
-        stays = state.steady and abs(lag - state.lag) <= FAR
-        state.steady = abs(lag) < ZONES and (stays or now - since >= _STEADY)
-        state.lag, state.heard = lag, False
-        state.unwatched = [(start, min(end, state.newest)) for start, end in state.unwatched if start < state.newest]
-
-    def _measure_rhythm(self, now: float) -> None:
-        """Learns how long the input gathers records. It takes two long deliveries, so one stall is no rhythm."""
-        state = self.state
-        state.rhythm = max(0.0, state.rhythm - _RHYTHM_DECAY * self._pacing.interval)
-        for origin in state.origins.values():
-            if origin.delivery_start < math.inf:
-                elapsed = 0.0 if origin.delivered_at is None else max(now - origin.delivered_at, 0.0)
-                span = min(origin.clock - origin.delivery_start, elapsed, _LONGEST_RHYTHM)
-                state.rhythm = max(state.rhythm, min(span, origin.delivery_span))
-                origin.delivery_span = max(span, origin.delivery_span - _RHYTHM_DECAY * elapsed)
-                origin.delivery_start, origin.delivered_at = math.inf, now
 
 
 def _forget_time(origin: OriginState) -> None:
@@ -378,7 +309,7 @@ def _detached(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def joined(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    """Puts records one after the other. The later ones may have fields that the earlier ones lack."""
+    """Puts frames one after the other. The later ones may have fields that the earlier ones lack."""
     if all(frame.columns == frames[0].columns for frame in frames[1:]):
         return functools.reduce(pl.DataFrame.vstack, frames)
     return pl.concat(frames, how="diagonal_relaxed")

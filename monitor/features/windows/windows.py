@@ -22,7 +22,8 @@ from monitor.features.state import WindowPlan, WindowsState
 from monitor.features.windows.aggregates import NO_RECORDS, Aggregates
 from monitor.features.windows.clock import FAR
 from monitor.features.windows.empty import JOINS, WINDOW, EmptyWindowBudget
-from monitor.features.windows.watermark import Pacing, Timed, Watermark
+from monitor.features.windows.wall import Pacing
+from monitor.features.windows.watermark import Timed, Watermark
 
 _UNWATCHED_SHARE = 0.1
 _PATIENCE = 75.0  # seconds: a writer that flushes once a minute is not silent
