@@ -44,7 +44,7 @@ def _bars() -> "Progress":
     from rich.console import Console
     from rich.progress import Progress
 
-    return Progress(console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty())
+    return Progress(console=Console(stderr=True, soft_wrap=True), transient=True, redirect_stdout=sys.stdout.isatty())
 
 
 def chunks(specs: Sequence[str], settings: Settings, reached: Reached, doing: str = "Reading") -> Iterator[Payload]:

@@ -39,5 +39,5 @@ def command(
     groups = Groups()
     streams = [open_stream(setup.Chosen(name, settings, models.get(name)), groups) for name, settings in usable.items()]
     for lines in printed(streams, selection):
-        # As text, a terminal's lines pass above the progress bar.
-        click.echo(lines.decode() if selection.readable else lines, nl=False)
+        # Through sys.stdout as it is now, a terminal's lines pass above the progress bars.
+        click.echo(lines.decode() if selection.readable else lines, sys.stdout, nl=False)
