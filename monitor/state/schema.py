@@ -147,6 +147,10 @@ class Checkpoint(msgspec.Struct, kw_only=True):
 def decoded(name: str, stored: Mapping[str, bytes]) -> tuple[Checkpoint, dict[str, Any]]:
     """Returns a stream's checkpoint, and its other parts as plain trees. It raises codec.Damaged."""
     parts = {part: codec.loads(data) for part, data in stored.items()}
+    if "version" not in codec.typed(parts.get(STATE), dict[str, Any]):  # Kafka's, since state.db is upgraded whole
+        from monitor.state.format1 import upgrade_snapshot
+
+        parts = {part: codec.loads(codec.dumps(value)) for part, value in upgrade_snapshot(parts).items()}
     checkpoint = codec.typed(parts.pop(STATE, None), Checkpoint)
     if checkpoint.version > FORMAT:
         raise codec.Damaged(f"it is in format {checkpoint.version}, which needs a later release")
