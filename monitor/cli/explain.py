@@ -78,7 +78,7 @@ def _show(stream: str, found: "Explanation") -> None:
     when = f", {moment(start)} to {moment(end)[11:]} UTC" if points else ""
     click.echo(printable(f"{stream}{when}: {found.verdict}"))
     for incident, _ in found.incidents:
-        click.echo(f"  {incident.id}  {headline(incident)}")
+        click.echo(f"  {incident.id}  {headline(incident, time.time())}")
     rows = [
         (
             nearness(point.strength),

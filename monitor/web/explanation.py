@@ -36,12 +36,14 @@ def explain(
         verdict = "Too little had been learnt of these series to judge them."
     elif abs(strength) < 1:
         verdict = f"No series went far enough to page by itself. The nearest came {nearness(strength)} of the way."
-    elif incidents:
+    elif any(each.incident.pages for each in incidents):
         verdict = "A series went far enough to page."
+    elif incidents:
+        verdict = "It did not page, since it was long past when it was read."
     else:
         verdict = (
             "A series went far enough, but no incident is kept from then. "
-            "It was too brief, or like one that was dismissed."
+            "It was too brief, came too soon after another, or was like one that was dismissed."
         )
     if incidents:
         verdict = f"{'An incident was' if len(incidents) == 1 else 'Incidents were'} open then. {verdict}"
@@ -65,7 +67,7 @@ def expected_range(point: Point) -> str:
 def _why_nothing(span: tuple[float, float] | None, at: float, *, asked: bool) -> str:
     if span is None:
         return (
-            "No series is kept of this stream. It is still warming up, "
+            "No series is kept of this stream. It has had no records, is still warming up, "
             "or it judges whole rows, which `score --all` shows one by one."
         )
     first, last = span
