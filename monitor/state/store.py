@@ -121,6 +121,8 @@ class Store:
                     create(self._path, _SCHEMA)
             elif directory and not self._path.exists():
                 raise Failure(f"{directory} holds no state. Give the state directory of a daemon that has run.")
+            if directory and _version(self._path) == 1:
+                _upgrade(directory, locked=not guest)
             # A rollback journal, not WAL: the state can then be opened on a full disk, and SQLite gives the journal
             # the owner and mode of the file, so that a command run as root leaves nothing in the daemon's way.
             self._db = sqlite3.connect(self._path, timeout=10, isolation_level=None, check_same_thread=False)
@@ -349,6 +351,30 @@ class Store:
             raise Failure(f"{self._path} cannot be {done}: {cause}. Check its disk and its permissions.") from None
         except (codec.Damaged, sqlite3.DatabaseError) as error:
             raise Failure(f"{self._path} is damaged ({error}). Restore it, or move it away to start afresh.") from None
+
+
+def _version(path: Path) -> int | None:
+    """Returns the format of a state file, or None if it is none of ours."""
+    with closing(sqlite3.connect(path, timeout=10)) as db:
+        ours, version = (db.execute(f"PRAGMA {name}").fetchone()[0] for name in ("application_id", "user_version"))
+    return version if ours == APPLICATION else None
+
+
+def _upgrade(directory: Path, *, locked: bool) -> None:
+    """Upgrades the state of version 0.1.0. A command takes the lock for that, so it cannot while that version runs."""
+    from monitor.state.format1 import upgrade_state
+
+    with ExitStack() as stack:
+        if not locked:
+            try:
+                stack.callback(os.close, _locked(directory))
+            except Failure:
+                raise Failure(
+                    f"{directory} holds the state of version 0.1.0, and a daemon is using it."
+                    " Restart the daemon, which upgrades the state, and then try again."
+                ) from None
+        if _version(directory / FILE) == 1:  # unless another process has just done it
+            upgrade_state(directory)
 
 
 def _locked(directory: Path) -> int:
