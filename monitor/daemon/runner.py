@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from operator import methodcaller
@@ -173,9 +173,9 @@ class Runner:
         self._shared = SharedFeedback(peers) if peers else None
         self._handle(self._source.poll(now := time.time(), {}), now)
 
-    def _handle(self, events: Iterable[Event], now: float) -> None:
-        for event in events:
-            match event:
+    def _handle(self, events: list[Event], now: float) -> None:
+        while events:
+            match event := events.pop(0):  # so that each chunk is freed once it has been fed
                 case Data(payload, shard):
                     self._emit(self._shards[shard].feed(payload), now)
                 case Idle(shard, ended):

@@ -238,7 +238,8 @@ class Journal:
             writers, self._unlisted = {}, names.cannot_read(directory, error)
         for writer in writers:
             if (origin := f"{self._spec}#{writer}") not in self.readers:
-                position = self._saved.pop(origin, JournalPosition(cursor=self._default.cursor, lines=0))
+                lines = self._default.lines if len(writers) == 1 else 0
+                position = self._saved.pop(origin, JournalPosition(cursor=self._default.cursor, lines=lines))
                 self.readers[origin] = JournalReader(self._spec, origin, position)
         running = sum(reader.run is not None for reader in self.readers.values())
         readers = {self.readers[f"{self._spec}#{writer}"]: files for writer, files in writers.items()}
