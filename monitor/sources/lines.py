@@ -17,7 +17,7 @@ _SIGNATURES = re.compile(
     rb"|(?P<zstd>\x28\xb5\x2f\xfd|\x50\x2a\x4d\x18)|(?P<lz4>\x04\x22\x4d\x18)"
 )
 _CONTROLS = re.compile(rb"\0+|[\x01-\x07\x0e-\x1a\x1c-\x1f]")
-_HEAD_BYTES = 4096
+HEAD_BYTES = 64 << 10  # so much is looked at, so that one garbled line does not make a log binary
 
 
 class NotText(Failure):
@@ -35,7 +35,7 @@ def is_binary(head: bytes) -> bool:
 
     A run of NULs counts as one control character, since a crash or a truncation can leave one in a log.
     """
-    head = head.lstrip(b"\0")[:_HEAD_BYTES]
+    head = head.lstrip(b"\0")[:HEAD_BYTES]
     if not (nuls := head.count(0)):
         return False
     controls = len(_CONTROLS.findall(head))

@@ -17,7 +17,7 @@ from monitor.sources.files.file import File, inode_of
 from monitor.sources.files.listing import Excluded, Listing
 from monitor.sources.files.rotation import is_copy
 from monitor.sources.journal import Journalctl
-from monitor.sources.lines import Lines, NotText
+from monitor.sources.lines import HEAD_BYTES, Lines, NotText
 from monitor.sources.pipe import Pipe
 from monitor.sources.scheduling import Turns
 from monitor.sources.source import JOURNAL, STDIN, Payload, Progress, Reached, is_path, read_to_end, scheme_of
@@ -153,7 +153,7 @@ class _WholeFile:
         lines = Lines.of(encoding)
         # Now, and not after an hour spent on the other files.
         hole = file.end_of_hole(0)
-        lines.check(self.origin, file.read(hole, 8192) if hole else file.head(8192))
+        lines.check(self.origin, file.read(hole, HEAD_BYTES) if hole else file.head(HEAD_BYTES))
         self._cursor = Cursor(FilePosition(origin=self.origin, source=self.origin, lines=lines.position), file)
         self._cursor.closing = not file.compression  # a compressed file marks its own end
         self._cursor.look()

@@ -255,6 +255,14 @@ def test_problem_gives_the_path_the_cause_and_the_remedy_as_the_log_does(
     assert list(tail.inputs.problems) == caplog.messages == [f"{tmp_path / name} {problem}"]
 
 
+def test_log_that_begins_with_a_garbled_line_is_read_once_it_proves_to_be_text(follow, tmp_path):
+    (log := tmp_path / "app.log").write_bytes(random.Random(0).randbytes(3000).replace(b"\n", b"") + b"\n")
+    tail = follow(tmp_path)
+    assert tail.read() == []
+    append(log, "request served\n" * 1000)
+    assert tail.one().data == log.read_bytes()
+
+
 def test_glob_whose_files_have_been_cleared_away_is_no_problem(follow, tmp_path):
     append(tmp_path / "a.csv", "one\n")
     tail = follow(tmp_path / "*.csv")

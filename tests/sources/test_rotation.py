@@ -55,6 +55,8 @@ OTHER_WAYS = [
     "create compress compresscmd=bzip2 compressext=.bz2",
     "copytruncate compress compresscmd=zstd compressext=.zst",
     "create olddir=old",
+    "renamecopy create olddir=old compress",
+    "create extension=.log compress",
     "create olddir=../archive compress",
     "copytruncate olddir=../archive/logs compress delaycompress compresscmd=xz compressext=.xz",
 ]

@@ -18,7 +18,7 @@ from monitor.sources.files.cursor import Cursor
 from monitor.sources.files.file import File, Inode
 from monitor.sources.files.listing import Entry, Excluded, Listing
 from monitor.sources.files.rotation import ArchiveSearch, Search
-from monitor.sources.lines import Lines, NotText
+from monitor.sources.lines import HEAD_BYTES, Lines, NotText
 from monitor.sources.state import FilePosition, SourcePosition
 
 log = logging.getLogger(__name__)
@@ -123,6 +123,7 @@ class Files:
                 self._refuse(cursor, str(error))
         else:
             self._refused.pop(cursor, None)
+            cursor.binary = False
             return chunk
         return None
 
@@ -280,7 +281,7 @@ class Files:
         self._backlogs = [backlog for backlog in self._backlogs if backlog]
 
     def _look(self, cursor: Cursor, now: float) -> None:
-        if cursor.lost or cursor.binary:
+        if cursor.lost or (cursor.binary and cursor.stamp[0] >= HEAD_BYTES):  # a shorter one may yet prove to be text
             self._busy.pop(cursor, None)
             return
         try:

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-COMPRESSIONS = {".gz": "gzip", ".xz": "xz", ".bz2": "bzip2", ".zst": "zstd"}
+COMPRESSIONS = {".gz": "gzip", ".xz": "xz", ".bz2": "bzip2", ".zst": "zstd", ".zstd": "zstd"}
 COMPRESSED = tuple(COMPRESSIONS)
 
 # app.log.1, app.log-20240131, 0.log.20240131-120000, app.log.old; or the same before the extension, as in app.1.log
