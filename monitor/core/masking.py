@@ -29,13 +29,14 @@ _KEYS = (
     "api|access|private|license|master|account|secret|signing|encryption|auth|app|application|client|shared"
     "|session|subscription|admin|service|integration|webhook"
 )
-_WORDS = rf"password|passwd|passphrase|passcode|pwd|secret|token|credential|signature|(?:{_KEYS})[ _-]?key"
-_SHORT = r"(?:(?-u:\b)|_)(?:pass|pw|psk|auth|jwt|otp|cvv|cvc)|sess(?:ion)?[_-]?id|(?-i:[A-Z0-9]_KEY)"
-_ENDINGS = r"[_-][a-z0-9_-]*|s|key|hash|confirm|confirmation|repeat|again|value|string|[0-9]*"
+_PASSWORDS = "password|passwd|passphrase|passcode|(?:db|sql|smtp|admin|root)pass|pwd"
+_WORDS = rf"{_PASSWORDS}|secret|token|credential|signature|(?:{_KEYS})[ _-]?key"
+_SHORT = r"(?:(?-u:\b)|_)(?:pass|pw|psk|auth|jwt|otp|pin|salt|cvv|cvc)|sess(?:ion)?[_-]?id|(?-i:[A-Z0-9]_KEY)"
+_ENDINGS = r"[_-][a-z0-9_-]*|s|key|hash|confirm|confirmation|repeat|again|value|string|data| provided|[0-9]*"
 _NAME = rf"(?:(?:{_WORDS})(?:{_ENDINGS})|{_SHORT})"
 _HEADER = "authorization|cookie"
 _BEFORE_HEX = "key|token|secret|reset|verify|confirm|invite|hooks?"
-_NEXT = rf"(?:{_QUOTE}, *| +)"  # between two arguments, in a shell or in a list
+_NEXT = rf"(?:{_QUOTE}?, *|{_QUOTE}? +)"  # between two arguments, in a shell or in a list
 _FLAGS = {
     "curl": "-u|--user",
     "redis-cli": "-a",
@@ -48,7 +49,8 @@ _OPTIONS = "|".join(
         *(rf"""(?:{program})[ "'\\](?:.*?[ "'])?(?-i:{flag}){_NEXT}""" for program, flag in _FLAGS.items()),
         rf"sshpass{_NEXT}{_QUOTE}?-p{_NEXT}?",
         r"""(?:mysql|mariadb)(?:-?dump|-?admin)?[ "'\\](?:.*?[ "'])?(?-i:-p)""",
-        rf"--[a-z-]*{_NAME}{_NEXT}",
+        rf"(?:--[a-z-]*| -){_NAME}{_NEXT}",
+        "requirepass +",
     )
 )
 # A name and its value side by side, as in ('Authorization', 'Basic X') or {"name": "PASSWORD", "value": "X"}.
@@ -78,8 +80,10 @@ _RULES = (
     r"(-----BEGIN [A-Z ]*PRIVATE KEY-----)(?s:.*)",
     rf"(?i)((?:{_HEADER}){_IS})(?:{_QUOTED}|[^\n]+)",
     rf"(?i)((?:{_NAME}|{_NAMED_VALUE}){_IS}|{_OPTIONS})(?:{_QUOTED}|{_WORD})",
-    rf"(?i)((?:password|identified by) +|{_PAIR})(?:{_QUOTED})",
-    r"""(?i)(password +)[a-z]+[0-9!@#$%^&][^\s"\\]*""",
+    rf"(?i)((?:password|identified(?: with [a-z0-9_]+)? by) +|{_PAIR})(?:{_QUOTED})",
+    # With only a space after its name, a secret is told from the next word by its digits, or by its quotes and length.
+    rf"""(?i)((?:{_WORDS}) +(?:is +)?)[a-z]+[0-9!@#$%^&][^\s"\\]*""",
+    rf"""(?i)((?:{_WORDS}) +{_QUOTE})[^\s"'\\]{{8,}}""",
     # Hexadecimal passes for a hash, except after these words.
     rf"(?i)((?:{_BEFORE_HEX})(?:{_IS}{_QUOTE}?|[ /]))[0-9a-f]{{24,}}",
     r"((?-u:\b)Basic +)[A-Za-z0-9+/]{6,}=+",
@@ -90,13 +94,15 @@ _RULES = (
 )
 _KEEP_GROUPS = "${1}${2}${3}${4}${5}${6}" + MASK
 # A password may hold a slash, but digits before one are a port.
-_URL_PASSWORD = r"""(://[^\s/:@\[]*:)(?:(?:[0-9]*[^\s"/0-9]|[0-9]{6}|/)[^\s"]*|[^\s/]+)(@)"""
+_URL_PASSWORD = r"""(://[^\s/:\[]*:)(?:(?:[0-9]*[^\s"/0-9]|[0-9]{6}|/)[^\s"]*|[^\s/]+)(@)"""
 # Here the second group follows the secret.
 _BETWEEN_GROUPS = (
     _URL_PASSWORD,
     r"(://)[A-Za-z0-9_-]{16,}(@|:\*\*\*@)",  # a token in place of a user
     r"""((?:^|[\s"'=(])[A-Za-z0-9_.-]+:)[^\s"]+(@(?:tcp|unix)\()""",  # Go's address of a database
     r"""((?:^|[\s"'=(])[A-Za-z0-9_.-]+:)[^\s"/@]+(@[A-Za-z0-9.-]+(?::[0-9]{2,5}(?-u:\b)|/))""",  # a URL with no scheme
+    r'(https?://)[^\s"/:@]+(@[^\s"/:@]*[/\s"])',
+    rf'(?i)("value": ?")(?:[^"\\]|\\.)*(", ?"(?:name|key)": ?"[a-z0-9_.-]*{_NAME}")',
     r"((?:thin:|sqlplus )[A-Za-z0-9_]+/)[^\s@]+(@)",  # Oracle's
     r'(/[^\s"?]*\?)[^\s"=&]+([\s"&]|$)',  # a query that is one bare value
 )
@@ -104,7 +110,7 @@ _BETWEEN_GROUPS = (
 _CLUES = "|".join(
     (
         rf"(?i-u:{_BEFORE_HEX})(?:{_IS}{_QUOTE}?|[ /])[0-9a-fA-F]{{4}}",
-        rf"(?i-u:{_WORDS}|{_SHORT}|{_HEADER}|identified by|bearer |sshpass|mysql|mariadb)",
+        rf"(?i-u:{_WORDS}|{_SHORT}|{_HEADER}|identified |requirepass|bearer |sshpass|mysql|mariadb)",
         rf"""(?i-u:{"|".join(_FLAGS)})[ "'\\]""",
         r"(?-u:PRIVATE KEY|Basic |eyJ|A[KS]IA|AIza|\[ ?[0-9]+, ?[0-9]+,)",
         r'[:/]\S*@|\?[^\s"]|&[^\s"=&?]*=',

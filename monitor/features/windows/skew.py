@@ -25,7 +25,7 @@ _LEAST = 10  # records of one host
 _EVERY = 60.0  # seconds of event time between measurements, if that comes before _RECENT records do
 _FORGOTTEN = 3600.0  # seconds without a late record, after which there is no skew
 _NAMED = 20
-_UNSORTED = 1000  # records, of which most must be late before the order is blamed
+_UNSORTED = 200  # records, of which most must be late before the order is blamed
 
 
 class Skew:
