@@ -28,7 +28,9 @@ from monitor.sources.state import JournalPosition
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 5.0
-ROUND_SECONDS = 1.0, 0.1  # between runs: the least, and for each writer, so that many hosts cost no more than ten
+ROUND_SECONDS = 1.0
+# Between one writer's runs: so long for each writer that there is, since a run costs about 15 ms, and at most.
+REST_SECONDS = 0.3, 30.0
 RUNS = 32  # at once, for one directory
 _CURSOR = re.compile(rb'"__CURSOR" ?: ?"([^"]+)"')
 _FILE = re.compile(r"(?P<writer>[^@]+)(?P<archived>@.*)?\.journal~?")
@@ -209,7 +211,7 @@ class Journal:
         """Starts the runs that are due, and finds out which have output."""
         if self._follows and (reader := self.readers[self._spec]).caught_up:
             reader.start(now, follow=True)
-        if abs(now - self._round_at) >= max(ROUND_SECONDS[0], ROUND_SECONDS[1] * len(self.readers)):
+        if abs(now - self._round_at) >= ROUND_SECONDS:
             self._round_at = now
             if self._directory:
                 self._start_writers(self._directory, now)
@@ -246,11 +248,13 @@ class Journal:
         for gone in [each for each in self.readers.values() if each not in readers and not each.run]:
             self._saved[gone.origin] = self.readers.pop(gone.origin).position()
             self._earlier_gaps += gone.gaps
+        rest = min(REST_SECONDS[0] * len(writers), REST_SECONDS[1])
         for reader in sorted(readers, key=lambda reader: reader.started_at):
             options, stamp = readers[reader]
             # journald writes through memory, and marks the file as changed a moment later.
             has_news = stamp != reader.files_stamp or reader.problem or stamp[1] > time.time() - 2
-            if has_news and _may_start(reader, now) and (running < RUNS or reader.position().cursor is None):
+            is_due = has_news and abs(now - reader.started_at) >= rest and _may_start(reader, now)
+            if is_due and (running < RUNS or reader.position().cursor is None):
                 reader.files_stamp, running = stamp, running + 1
                 reader.start(now, options)
         if self._default.cursor is None or writers:
