@@ -49,8 +49,8 @@ def rare_failures(x: Floats, names: Sequence[str], kinds: Sequence[Kind]) -> Fla
     """
     counted = np.flatnonzero(np.isin(kinds, ("share", "errors")))
     has, lacks = x[:, counted] > 0, x[:, counted] == 0
-    errors = np.array([kinds[column] == "errors" for column in counted], bool)
-    troubled = errors | np.array([bool(_TROUBLE.search(names[column])) for column in counted], bool)
+    errors = np.array(kinds)[counted] == "errors"
+    troubled = errors | np.array([bool(_TROUBLE.search(name)) for name in names])[counted]
     rare = has.mean(axis=0) <= np.where(errors, _MOST_FAILING, _MOST)
     stopped_short = lacks[:, has.mean(axis=0) >= 1 - _MOST].any(axis=1) & ~has[:, rare].any(axis=1)
     found: Flags = has[:, rare & troubled].any(axis=1) | stopped_short

@@ -34,7 +34,7 @@ from monitor.state.format1.trees import Tree
 from monitor.state.schema import Learnt, Model
 
 _PIECE = 8_192  # samples that are learnt at once
-_VALUES = 2_000_000  # that are made up, unless there are very many keys
+_VALUES = 1_000_000  # that are made up, unless there are very many keys
 _SAMPLES = (32, 10_000)  # the fewest and the most for one key
 _LONG_AGO = 1_000_080_000.0  # before any input
 _STAND_INS = ("§low", "§middle", "§high")  # a model file names no key, so new keys borrow from these
@@ -112,10 +112,8 @@ class MadeUpPast:
     ) -> Samples:
         times = end - self._ages(levels.size)
         expected = levels + self._season(times)[:, None]  # (times, keys, features)
-        x = self._values(
-            expected.reshape(-1, levels.shape[1]),
-            (self._residuals(expected.shape) * spreads).reshape(-1, levels.shape[1]),
-        )
+        residuals = self._residuals(expected.shape) * spreads
+        x = self._values(*(each.reshape(-1, levels.shape[1]) for each in (expected, residuals)))
         if (counters := self._forecast["counters"]).any():
             rises = x.reshape(expected.shape) * np.diff(times, prepend=times[0])[:, None, None]
             totals = rises.cumsum(axis=0)
@@ -132,7 +130,7 @@ class MadeUpPast:
         span = 15 * DAY if (days != days[0]).any() else 4 * DAY if days.any() else (1 - forecast["youth"]) * DAY
         count = int(np.clip(min(span / spacing, _VALUES / series), *_SAMPLES))
         stride = max(1, min(round(span / count / spacing), HOUR // spacing))
-        return np.arange(count, dtype=float)[::-1] * stride * spacing
+        return np.arange(count, dtype=float)[::-1] * float(stride * spacing)
 
     def _season(self, times: Floats) -> Floats:
         season = self._forecast["season"]
@@ -151,13 +149,17 @@ class MadeUpPast:
         return residuals
 
     def _values(self, expected: Floats, residuals: Floats) -> Floats:
-        """Gives the values in the user's units, (n, d), within the range of the old model's history."""
+        """Gives the values in the user's units, (n, d)."""
         scaler, kinds = self._scaler, np.array(self._columns.kinds)
         if windows := self._forecast["lines"] is not None:
             usual = scaler.backward(expected).clip(min=0)
             noisy = np.array([_NOISY.get(kind, 0) for kind in kinds])
             residuals = residuals * np.sqrt(1 + noisy / (1 + np.where(kinds == "count", usual, usual[:, :1])))
-        x = scaler.backward(expected + residuals).clip(scaler.lowest, scaler.highest)
+        x = scaler.backward(expected + residuals)
+        if self._model["settings"]["key"] is None:
+            x = x.clip(scaler.lowest, scaler.highest)
+        else:  # the model may have been fitted on only some of the keys
+            x = x.clip(np.where(scaler.lowest >= 0, 0, -np.inf))
         if windows:  # a share was a fraction of the lines
             x = np.where(kinds == "count", x.round(), x)
             shares = self._random.binomial(x[:, :1].astype(np.int64), np.nan_to_num(expected).clip(0, 1))

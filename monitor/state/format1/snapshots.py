@@ -66,7 +66,8 @@ class _Stream:
 
     def __init__(self, old: Mapping[str, Any]) -> None:
         tree, self._old = old["state"], old
-        self._id, self._model = next(iter(under("model/", old).items()), (None, None))
+        self._id = next(iter(under("model/", old)), None)
+        self._model: Tree | None = old.get(f"model/{self._id}")
         self._levels = key_table([old[f"keys/{number}/state"] for number in range(len(under("keys/", old)))])
         settings, pipeline = codec.typed(tree["settings"], Settings), upgrade_pipeline(tree["pipeline"])
         progress, is_series = tree["judge"]["progress"], bool(self._model and self._model["series"])
