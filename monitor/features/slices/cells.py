@@ -5,7 +5,6 @@ series take each route's usual latency off every other slice, and say where the 
 kinds of cell stand for no field: one holds the numbers inside a message, and one a bucket of a latency histogram.
 """
 
-import zlib
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +18,7 @@ from monitor.core.records import BODY, LEVELS, LINE, SOURCE, TEXT
 from monitor.features.lists import ROW, nest
 from monitor.features.projection import FIELD, LATENCY, Projection, level_numbers, repeats
 from monitor.features.samples import SAMPLE, SLICES, STATUS
-from monitor.features.slices.values import ADDRESS, CLIENT, FILE, PATH, SliceNames
+from monitor.features.slices.values import ADDRESS, CLIENT, FILE, PATH, SliceNames, group_of
 from monitor.features.templates import details
 from monitor.features.templates.masks import Masked
 
@@ -27,7 +26,9 @@ from monitor.features.templates.masks import Masked
 STATUS_4XX, STATUS_5XX, WARNING, ERROR = 1, 2, 4, 8
 # The `field` of the cells that are no slice. Such a number's `value` is its unit, and a bucket has none.
 NUMBER, BUCKET = "§number", "§bucket"
-WORDS = zlib.crc32(b"words in messages")  # the `group` of all words; any other cell's stands for its field
+# A cell's `group` stands for its field. But the words inside messages are one group, and so are the statuses.
+PATHS, CLIENTS, ADDRESSES, NUMBERS, BUCKETS = map(group_of, (PATH, CLIENT, ADDRESS, NUMBER, BUCKET))
+WORDS, STATUSES = group_of("§word"), group_of("§status")
 MOST_CELLS = 3_000  # in one group of one window, and as many again with troubles
 LOG_STEPS = 256  # to a doubling. Logarithms are added up as whole numbers, which is exact in any order.
 ONE_IN = 8  # of the untroubled lines, this many stand behind each one whose client or address is noted
@@ -150,7 +151,7 @@ class Cells:
         alike = batch.lots(*kinds, masked.which, np.nan_to_num(batch.inner_status) // 100, *hashes)
         parts = [self._part(field, alike, column[alike.rows]) for field, column in fields.items()]
         if paths is not None:
-            parts.append(_Part(zlib.crc32(PATH.encode()), alike, route_names, route[alike.rows]))
+            parts.append(_Part(PATHS, alike, route_names, route[alike.rows]))
         if clients is not None:
             noted = batch.noted(batch.troubles > 0)
             parts.append(self._part(CLIENT, noted, clients[noted.rows]))
@@ -188,7 +189,7 @@ class Cells:
         self._cells = cells
 
     def _part(self, field: str, lots: _Lots, values: pl.Series) -> _Part:
-        return _Part(zlib.crc32(field.encode()), lots, *self._names.of_field(field, values))
+        return _Part(group_of(field), lots, *self._names.of_field(field, values))
 
     def _inside_messages(self, batch: _Batch, alike: _Lots, masked: Masked) -> list[_Part]:
         noted = batch.noted((batch.troubles > 0) | batch.detail("troubled"))
@@ -199,7 +200,7 @@ class Cells:
             parts.append(_Part(WORDS, alike.only(at[owner]), *self._names.of_pairs(pairs)))
         if len(at := np.flatnonzero(batch.inner_status[alike.rows] > 0)):
             classes = pl.Series(batch.inner_status[alike.rows[at]] // 100).cast(pl.UInt8).cast(pl.String) + "xx"
-            parts.append(self._part("status", alike.only(at), classes))
+            parts.append(self._part("status", alike.only(at), classes)._replace(group=STATUSES))
         return parts
 
     def _cells_of(
@@ -214,7 +215,7 @@ class Cells:
         keys = samples[rows], groups[known], ids[known], routes[rows], messages[rows], batch.troubles[rows]
         # Of two lines that are as slow, the earlier is shown.
         firsts, sums, slowest, shown = _added_up(keys, lots[1:], batch.slowness[rows] << 32 | ~rows & 0xFFFFFFFF)
-        shown &= groups[known[firsts]] != zlib.crc32(BUCKET.encode())
+        shown &= groups[known[firsts]] != BUCKETS
         lines = copied(self._projection.example(batch.frame[TEXT][rows[slowest[shown]]]))
         columns = *(key[firsts] for key in keys), *sums, batch.slowness[rows[slowest]]
         numbers = [pl.Series(name, column, kind) for (name, kind), column in zip(CELLS.items(), columns, strict=False)]
@@ -225,7 +226,7 @@ class Cells:
 def _bucket_part(lots: _Lots, buckets: Integers) -> _Part:
     ids = pl.Series("id", (buckets - _NO_LOG).astype(np.uint32))
     names = frame_of([ids, filled("field", BUCKET, pl.String, len(ids)), filled("value", None, pl.String, len(ids))])
-    return _Part(zlib.crc32(BUCKET.encode()), lots, names, np.arange(len(ids)))
+    return _Part(BUCKETS, lots, names, np.arange(len(ids)))
 
 
 def _first_highest(values: Integers, group: Indices, groups: int) -> Indices:
@@ -249,7 +250,7 @@ def _added_up(
     sums = [np.bincount(cell, addend, len(firsts)).astype(np.int64) for addend in addends]
     slowest = _first_highest(slowness, cell, len(firsts))
     sample, group, ids, _, message, troubles = (key[firsts] for key in keys)
-    is_number = group == zlib.crc32(NUMBER.encode())
+    is_number = group == NUMBERS
     heads, owner = distinct(sample, ids, message * is_number, troubles)
     shown = troubles > 0
     shown[cell[_first_highest(slowness, owner[cell], len(heads))]] = True

@@ -17,7 +17,7 @@ from monitor.features.templates.masks import WILDCARD
 
 PATH, CLIENT, FILE, ADDRESS = "path", "client", "file", "address"
 MOST_FIELDS = 16
-_USUAL = (PATH, "upstream", "host", "container", "program", "unit", "agent", "method", CLIENT)
+USUAL_FIELDS = (PATH, "upstream", "host", "container", "program", "unit", "agent", "method", CLIENT)
 # Free text, places in the program's code, and what differs for each request or is counted already.
 _NO_SLICES = re.compile(
     r"(?i)(?:^|[_.])(?:referr?er|query|args|cookies?|caller|file(?:name)?|func(?:tion)?|line|stack(?:_?trace)?|trace"
@@ -46,8 +46,13 @@ def sliced_fields(names: Iterable[str], settings: Settings) -> list[str]:
     if settings.slices != "auto":
         return [name for name in names if settings.slices != "none" and name in settings.slices]
     names = set(names)
-    others = sorted(name for name in names.difference(_USUAL) if not _NO_SLICES.search(name))
-    return [*(name for name in _USUAL if name in names), *others][:MOST_FIELDS]
+    others = sorted(name for name in names.difference(USUAL_FIELDS) if not _NO_SLICES.search(name))
+    return [*(name for name in USUAL_FIELDS if name in names), *others][:MOST_FIELDS]
+
+
+def group_of(field: str) -> int:
+    """Returns a number for the name of a field, which is the same in every release."""
+    return zlib.crc32(field.encode())
 
 
 def is_timing(field: str) -> bool:
@@ -96,7 +101,7 @@ class SliceNames:
         if field == PATH:
             values = values.str.splitn("?", 2).struct[0]
         # Values that are many would keep pushing out those that are few, so each usual field has a memo of its own.
-        owner = field if field in (*_USUAL, FILE) else ""
+        owner = field if field in (*USUAL_FIELDS, FILE) else ""
         if owner not in self._memos:
             self._memos[owner] = Memo(lambda pairs: self._named(pairs, _REDUCED.get(owner)))
         return self._memos[owner]([pl.Series("field", [field]).new_from_index(0, len(values)), values.alias("value")])

@@ -4,7 +4,6 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from monitor.core import codec
 from monitor.core.arrays import Indices
 from monitor.core.distinct import distinct, places
 from monitor.core.frames import frame_of, kept, placed
@@ -102,7 +101,6 @@ class Aggregates:
 
     def restore(self, state: AggregatesState) -> None:
         """Goes on from a snapshot."""
-        state = state if isinstance(state, AggregatesState) else codec.typed(state, AggregatesState)
         self._sums, self._averaged = state.sums, state.averaged
         self._counts.restore(state.counts)
         self._histograms.restore(state.histograms)

@@ -1,0 +1,233 @@
+"""The series of a log's slices: the traffic, the errors and the latency of each common value of each field.
+
+A field with very many values, such as a user, has only the lines of its busiest value. A value that says how something
+ended, such as `result=failed`, also has a series of its own lines.
+"""
+
+import re
+from collections import Counter
+from typing import Literal
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from monitor.core.arrays import Flags, Indices
+from monitor.core.distinct import distinct
+from monitor.core.series import Feature
+from monitor.features.series.batch import LogBatch
+from monitor.features.series.blocks import Block
+from monitor.features.series.latency import SLOWER, Latency, LatencyState
+from monitor.features.series.points import PointList, Subject
+from monitor.features.series.totals import busiest_feature
+from monitor.features.series.watchlist import SETTLING, Limits, Watchlist
+from monitor.features.slices import cells as kinds
+from monitor.features.slices.cells import ERROR, LOG_STEPS, MOST_CELLS, PATHS, STATUS_4XX, STATUS_5XX
+from monitor.features.slices.values import FILE, USUAL_FIELDS, group_of
+from monitor.features.templates.details import TROUBLE
+
+_LIMITS = Limits(least_lines=20, watched_in_group=200, watched=600, counted=4_000)
+_MANY_VALUES = 300
+_NEARLY_ALL = 0.9  # of the lines. A slice that has more says no more than the totals do.
+_WORKING = 5  # lines with no 4xx, after which a route is known to exist
+_NO_SLICES = (kinds.CLIENTS, kinds.ADDRESSES, kinds.NUMBERS, kinds.BUCKETS)
+_NAMES_OF_THINGS = (*USUAL_FIELDS, FILE)
+_ALL = 0  # the id, and the group, under which all of a window's lines are counted
+
+_BAD = re.compile(rf"(?i)(?:\w+[_-])?(?:{TROUBLE}|down|bad|dead|lost|blocked|dropped|killed|fatal|5xx)(?:[_-]\w+)?")
+_GOOD = re.compile(r"(?i)ok|succe\w+|done|complete\w*|pass(?:ed)?|ready|healthy|up|good|hit|true|accepted|[123]xx")
+_OUTCOME = re.compile(r"(?i)(?:result|status|state|outcome|healthy?|verdict|success|^ok|decision|cache|reason|code)$")
+_TROUBLES = {STATUS_5XX: "status 5xx", ERROR: "level error", STATUS_4XX: "status 4xx"}
+
+
+class Slice(msgspec.Struct, array_like=True):
+    field: str
+    value: str
+    in_message: bool  # it is a word or a status inside messages, and no field of the records
+    rise: Literal["errors", "share"] | None  # the kind of the series of its own lines, if a rise in those matters
+
+
+class SlicesState(msgspec.Struct):
+    slices: dict[int, Slice] = {}
+    watchlist: pl.DataFrame | None = None
+    latency: LatencyState = msgspec.field(default_factory=LatencyState)
+    wide: list[str] = []  # the fields that have very many values
+    born: dict[str, int] = {}  # the first window of each field that says how something ended
+
+
+class Slices:
+    def __init__(self, state: SlicesState) -> None:
+        self._slices, self._wide, self._born = dict(state.slices), list(state.wide), dict(state.born)
+        self._watchlist = Watchlist(_LIMITS, state.watchlist)
+        self._latency = Latency(state.latency)
+
+    def snapshot(self) -> SlicesState:
+        """Returns a copy of what has been learnt."""
+        stored = self._watchlist.snapshot(), self._latency.snapshot()
+        return SlicesState(dict(self._slices), *stored, list(self._wide), dict(self._born))
+
+    def add(self, batch: LogBatch, block: Block, latency: str | None, points: PointList) -> None:
+        """Adds the points of one block, and marks its stray 4xx in the batch. Each sample is one window."""
+        if block.begins and len(self._watchlist.entries):
+            self._review(block)
+        if latency:
+            self._latency.add(batch, block, latency, points)
+        cells, span = batch.cells, block.span(batch.cells.rows)
+        at = span.start + np.flatnonzero(~np.isin(cells["group"][span], _NO_SLICES))
+        self._mark_strays(batch, at)
+        counts = _Counts(self._watchlist, batch, block, at, self._note_new(batch, block, at))
+        entries, chosen = self._watchlist.entries, self._watchlist.watched()
+        shares = entries["rate"] / max(entries["rate"][0], 1e-9)  # the first entry is _ALL
+        batch.shares[at] = shares[counts.entry]
+        slices = [self._slices[id] for id in entries["id"][chosen].tolist()]
+        self._add_rises(counts, chosen[np.array([bool(each.rise) for each in slices], np.bool_)], points)
+        own = np.array([not each.in_message for each in slices], np.bool_)
+        chosen = chosen[own & (shares[chosen] < _NEARLY_ALL)]
+        if len(chosen):
+            self._add_traffic(counts, chosen[entries["steady"][chosen]], points)
+            self._add_troubles(counts, chosen, points)
+            if latency:
+                self._add_latencies(counts, chosen, latency, points)
+        for field in self._wide:
+            _add_busiest(counts, field, points)
+
+    def _review(self, block: Block) -> None:
+        entries = self._watchlist.entries
+        slices = [self._slices.get(id) for id in entries["id"].tolist()]
+        values = Counter(each.field for each in slices if each and not each.in_message)
+        known = (*_NAMES_OF_THINGS, *self._wide)
+        self._wide += sorted(field for field, count in values.items() if count > _MANY_VALUES and field not in known)
+        # The words inside messages have no series but their own lines.
+        unwanted = [not each or (not each.rise and (each.in_message or each.field in self._wide)) for each in slices]
+        self._watchlist.review(block, np.array(unwanted))
+        if len(self._watchlist.entries) < len(entries):
+            self._slices = {id: self._slices[id] for id in self._watchlist.entries["id"].tolist() if id != _ALL}
+            fields = {each.field for each in self._slices.values()}
+            self._born = {field: born for field, born in self._born.items() if field in fields}
+
+    def _mark_strays(self, batch: LogBatch, at: Indices) -> None:
+        cells = batch.cells
+        at = at[(cells["troubles"][at] & STATUS_4XX > 0) & (cells["route"][at] != 0)]
+        lines = np.append(self._watchlist.entries["rated_lines"], 0)
+        batch.strays[at] = lines[self._watchlist.find(cells["route"][at].astype(np.uint64))] < _WORKING
+
+    def _note_new(self, batch: LogBatch, block: Block, at: Indices) -> Flags:
+        """Notes the slices that are new, and tells which of the cells are the first of one that is watched at once."""
+        cells = batch.cells
+        urgent = np.zeros(len(at), np.bool_)
+        new = np.flatnonzero(self._watchlist.find(cells["id"][at].astype(np.uint64)) < 0)
+        if len(new := new[distinct(cells["id"][at[new]])[0]]):
+            windows = block.first + block.window[cells.rows[at[new]] - block.rows.start]
+            found = cells.frame["id", "group", "field", "value"][at[new]].iter_rows()
+            for place, window, (id, group, field, value) in zip(new.tolist(), windows.tolist(), found, strict=True):
+                rise = self._rise_of(field, value, window)
+                self._slices[id] = Slice(field, value, group in (kinds.WORDS, kinds.STATUSES), rise)
+                urgent[place] = rise == "errors"
+        return urgent
+
+    def _rise_of(self, field: str, value: str, window: int) -> Literal["errors", "share"] | None:
+        if field in _NAMES_OF_THINGS:
+            return None
+        is_outcome = _OUTCOME.search(field)
+        settled = is_outcome and window - self._born.setdefault(field, window) >= SETTLING
+        if _BAD.fullmatch(value):
+            return "errors"
+        if not is_outcome or _GOOD.fullmatch(value):
+            return None
+        return "errors" if settled and value != "4xx" else "share"
+
+    def _add_rises(self, counts: "_Counts", chosen: Indices, points: PointList) -> None:
+        if len(chosen):
+            entries, lines = self._watchlist.entries[chosen], counts.table(chosen, counts.lines)
+            features = [points.numbered(self._rise_feature, id) for id in entries["id"].tolist()]
+            watched = counts.block.numbers[:, None] >= entries["watched_from"]
+            points.add_table(counts.rows, features, lines, counts.batch.lines[counts.rows] - lines, watched)
+
+    def _add_traffic(self, counts: "_Counts", chosen: Indices, points: PointList) -> None:
+        """A value's share is of its field's lines. It has none where the field is gone, or has overflowed its cells."""
+        entries = self._watchlist.entries[chosen]
+        lines, (of_field, complete) = counts.table(chosen, counts.working), counts.of_fields(entries["group"])
+        told = counts.batch.whole[counts.rows] & complete & (of_field > 0)
+        told &= ~self._watchlist.replaced(counts.block, chosen, counts.window, counts.entry, counts.working)
+        features = [points.numbered(self._feature, id, "lines", 0) for id in entries["id"].tolist()]
+        points.add_table(counts.rows, features, lines, of_field - lines, told)
+
+    def _add_troubles(self, counts: "_Counts", chosen: Indices, points: PointList) -> None:
+        ids, lines = self._watchlist.entries["id"][chosen].tolist(), counts.table(chosen, counts.kept)
+        watched = (lines > 0) & (counts.block.numbers[:, None] >= self._watchlist.entries["watched_from"][chosen])
+        for bit, name in _TROUBLES.items():
+            if (possible := counts.batch.may_have[bit][counts.rows]).any():
+                troubled = counts.table(chosen, counts.kept * (counts.troubles & bit > 0))
+                features = [points.numbered(self._feature, id, name, bit) for id in ids]
+                total = lines - troubled if bit == STATUS_4XX else lines
+                points.add_table(counts.rows, features, troubled, total, watched & possible)
+
+    def _add_latencies(self, counts: "_Counts", chosen: Indices, field: str, points: PointList) -> None:
+        """A route has its plain latency. Any other slice has what is left once each route's usual one is taken off."""
+        cells, at, entries = counts.batch.cells, counts.cells, self._watchlist.entries[chosen]
+        timed, logs = self._latency.residuals(cells, at)
+        plain = cells["group"][at] == PATHS
+        timed, logs = np.where(plain, cells["timed"][at], timed), np.where(plain, cells["logs"][at], logs)
+        timed, logs = counts.table(chosen, timed), counts.table(chosen, logs)
+        means = logs / np.maximum(timed, 1)
+        values = np.where(entries["group"] == PATHS, np.exp2(means / LOG_STEPS), self._latency.in_units(means))
+        told = (timed > 0) & ~np.isnan(values) & (counts.block.numbers[:, None] >= entries["watched_from"])
+        features = [points.numbered(self._feature, id, field, None) for id in entries["id"].tolist()]
+        points.add_table(counts.rows, features, values, timed, told)
+
+    def _feature(self, id: int, measure: str, troubles: int | None) -> tuple[Feature, Subject]:
+        """Returns the feature of a slice's latency if `troubles` is None, of its traffic if 0, or of those troubles."""
+        own = self._slices[id]
+        name, place = f"{measure} for {own.field}={own.value}", (own.field, own.value)
+        if troubles is None:
+            return Feature(name, measure, "mean", 1, SLOWER, False), Subject("latency", id, 0, *place)
+        if not troubles:
+            return Feature(name, "lines of a slice", "share", -1, 4.0, False), Subject("traffic", id, 0, *place)
+        feature = Feature(name, measure, "share" if troubles == STATUS_4XX else "errors", 1, 3.0, False)
+        return feature, Subject("troubles", id, troubles, *place)
+
+    def _rise_feature(self, id: int) -> tuple[Feature, Subject]:
+        own = self._slices[id]
+        name, label = f"lines with {own.field}={own.value}", f"value {id:08x}"
+        return Feature(name, label, own.rise or "share", 1, 3.0, False), Subject("value", id, 0, own.field, own.value)
+
+
+class _Counts:
+    """The cells of one block's slices, once the watchlist has counted them."""
+
+    def __init__(self, watchlist: Watchlist, batch: LogBatch, block: Block, cells: Indices, urgent: Flags) -> None:
+        self.batch, self.block, self.cells, self._watchlist = batch, block, cells, watchlist
+        self.groups = groups = batch.cells["group"][cells]
+        self.rows = np.arange(block.rows.start, block.rows.stop)[:, None]
+        self.window = block.window[batch.cells.rows[cells] - block.rows.start]
+        self.lines, self.troubles = batch.cells["lines"][cells], batch.cells["troubles"][cells]
+        # A route is known by the requests that work, and the 4xx of one that never does count for no slice.
+        self.kept = np.where(batch.strays[cells], 0, self.lines)
+        self.working = np.where((groups == PATHS) & (self.troubles & STATUS_4XX > 0), 0, self.kept)
+        everything = np.zeros(len(block.window), np.uint64)
+        watchlist.count(block, block.window, everything, everything, batch.lines[block.rows], everything > 0)
+        ids = batch.cells["id"][cells].astype(np.uint64)
+        self.entry = watchlist.count(block, self.window, ids, groups, self.working, urgent)
+
+    def table(self, chosen: Indices, amounts: np.ndarray) -> np.ndarray:
+        return self._watchlist.table(self.block, chosen, self.window, self.entry, amounts)
+
+    def of_fields(self, groups: np.ndarray) -> tuple[np.ndarray, Flags]:
+        """Returns, for each window and each of these groups, its lines and whether all its cells were kept."""
+        heads, which = distinct(np.append(groups, self.groups))
+        at, size = self.window * len(heads) + which[len(groups) :], len(self.rows) * len(heads)
+        lines, cells = (
+            np.bincount(at, amounts, size).reshape(len(self.rows), -1)[:, which[: len(groups)]]
+            for amounts in (self.working, None)
+        )
+        return lines, cells < MOST_CELLS
+
+
+def _add_busiest(counts: _Counts, field: str, points: PointList) -> None:
+    at = np.flatnonzero(counts.groups == group_of(field))
+    heads, which = distinct(counts.window[at], counts.entry[at])
+    busiest, rows = np.zeros(len(counts.rows)), counts.rows[:, 0]
+    np.maximum.at(busiest, counts.window[at[heads]], np.bincount(which, counts.lines[at]))
+    told = np.flatnonzero(counts.batch.whole[rows] & (busiest > 0))
+    features = np.full(len(told), points.number(*busiest_feature(field)))
+    points.add(rows[told], features, busiest[told], counts.batch.lines[rows[told]] - busiest[told])

@@ -1,0 +1,180 @@
+"""Decides which of a log's slices or templates have series, in bounded memory.
+
+Every value that comes is counted. At the start of each block the commonest are chosen to be watched, and those that
+have long been gone are forgotten. A value that has come all along is steady, and only then does it matter if it stops.
+Even so, it is no fault if a new value of its group, such as a new pod or a new wording, takes over at about its rate.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from monitor.core.arrays import Flags, Floats, Indices
+from monitor.core.distinct import distinct
+from monitor.core.time import DAY, HOUR
+from monitor.features.series.blocks import Block
+
+_NEVER = np.iinfo(np.int64).max
+# Windows are given by their numbers in the stream.
+_ENTRY = np.dtype(
+    [
+        ("id", np.uint64),
+        ("group", np.uint32),  # one value can replace another of its group
+        ("born", np.int64),  # its first window
+        ("born_time", np.float64),
+        ("last", np.int64),  # its last window
+        ("last_time", np.float64),
+        ("windows", np.int64),  # how many it has had lines in
+        ("lines", np.int64),
+        ("absence", np.int64),  # the longest that a review has found it gone for, in windows
+        ("rate", np.float64),  # its usual lines in a window
+        ("rated_lines", np.int64),  # its lines, and the window, when `rate` was last moved
+        ("rated_at", np.int64),
+        ("watched_from", np.int64),
+        ("steady", np.bool_),
+        ("may_replace", np.bool_),  # it is new, and has not yet replaced another
+    ]
+)
+SETTLING = 8  # windows. What comes in a stream's first ones is not new, but was there before.
+_YOUTH = 6 * HOUR  # for so long a value is new, and after it the value may be steady
+_GONE = 3 * DAY
+_LEAST_WINDOWS = 6  # with lines, to be steady
+_SAME_RATE = 3.0  # rates within this factor are about the same
+_RATE_MEMORY = 48  # windows
+
+
+class Limits(NamedTuple):
+    least_lines: int  # that a value must have had, to be watched
+    watched_in_group: int
+    watched: int
+    counted: int
+
+
+class Watchlist:
+    def __init__(self, limits: Limits, stored: pl.DataFrame | None) -> None:
+        self._limits = limits
+        self.entries = np.zeros(0 if stored is None else len(stored), _ENTRY)  # in the order of their ids
+        for column in [] if stored is None else stored.get_columns():
+            self.entries[column.name] = column.to_numpy()
+
+    def snapshot(self) -> pl.DataFrame:
+        """Returns a copy of the entries."""
+        return pl.DataFrame({name: self.entries[name].copy() for name in _ENTRY.names or ()})
+
+    def find(self, ids: np.ndarray) -> Indices:
+        """Returns the entry of each id, or -1."""
+        known = self.entries["id"]
+        at = np.searchsorted(known, ids).clip(max=len(known) - 1)
+        return np.where(known[at] == ids, at, -1) if len(known) else at
+
+    def count(
+        self, block: Block, window: Indices, ids: np.ndarray, groups: np.ndarray, lines: np.ndarray, urgent: Flags
+    ) -> Indices:
+        """Counts the lines of some values, given in the order of their windows, and returns the entry of each.
+
+        A new value that is `urgent` is watched at once, while there is room.
+        """
+        if len(new := np.flatnonzero((at := self.find(ids)) < 0)):
+            new = new[distinct(ids[new])[0]]
+            fresh = np.zeros(len(new), _ENTRY)
+            fresh["id"], fresh["group"], fresh["born_time"] = ids[new], groups[new], block.times[window[new]]
+            fresh["born"] = fresh["rated_at"] = born = block.first + window[new]
+            fresh["last"], fresh["last_time"], fresh["may_replace"] = born - 1, fresh["born_time"], born >= SETTLING
+            room = 1.25 * self._limits.watched - np.count_nonzero(self.entries["watched_from"] < _NEVER)
+            fresh["watched_from"] = np.where(urgent[new] & (np.cumsum(urgent[new]) <= room), born, _NEVER)
+            fresh = fresh[np.argsort(fresh["id"])]
+            self.entries = np.insert(self.entries, np.searchsorted(self.entries["id"], fresh["id"]), fresh)
+            at = self.find(ids)
+        entries = self.entries
+        entries["lines"] += np.bincount(at, lines, len(entries)).astype(np.int64)
+        some = np.flatnonzero(lines)
+        some = some[distinct(at[some], window[some])[0]]
+        seen, numbers = at[some], block.first + window[some]
+        entries["windows"] += np.bincount(seen[numbers > entries["last"][seen]], minlength=len(entries))
+        entries["last"][seen], entries["last_time"][seen] = numbers, block.times[window[some]]  # the last one stays
+        return at
+
+    def table(self, block: Block, chosen: Indices, window: Indices, at: Indices, amounts: np.ndarray | None) -> Floats:
+        """Adds up the amounts of the entries `at`, in a table of the block's windows by the `chosen` entries."""
+        columns = np.full(len(self.entries), len(chosen))
+        columns[chosen] = np.arange(len(chosen))
+        width = len(chosen) + 1
+        sums = np.bincount(window * width + columns[at], amounts, len(block.times) * width)
+        return sums.reshape(-1, width)[:, :-1].astype(np.float64, copy=False)
+
+    def watched(self) -> Indices:
+        """Returns the entries that are watched, at least by the end of the block."""
+        return np.flatnonzero(self.entries["watched_from"] < _NEVER)
+
+    def replaced(self, block: Block, chosen: Indices, window: Indices, at: Indices, lines: np.ndarray) -> Flags:
+        """Tells, for each window and `chosen` entry, whether its lines are few because a new value has taken over.
+
+        The last three arguments are the lines that were last counted.
+        """
+        entries = self.entries
+        low: Flags = self.table(block, chosen, window, at, lines) < entries["rate"][chosen] / 2
+        heirs = np.flatnonzero(entries["may_replace"] & (entries["lines"] > 1))
+        if not len(heirs) or not low.any():
+            return np.zeros_like(low)
+        counts = self.table(block, heirs, window, at, lines)
+        so_far = entries["lines"][heirs] - counts.sum(axis=0) + counts.cumsum(axis=0)
+        when, heir = np.nonzero(so_far > 1)
+        rates = so_far[when, heir] / (block.first + when + 1 - entries["born"][heirs[heir]])
+        offers = np.sort(_keys(when, entries["group"][heirs[heir]], rates))
+        when, which = np.nonzero(low)
+        wanted = entries[["group", "rate"]][chosen[which]]
+        bounds = (_keys(when, wanted["group"], wanted["rate"] * factor) for factor in (1 / _SAME_RATE, _SAME_RATE))
+        low[when, which] = np.subtract(*np.searchsorted(offers, list(bounds))) < 0
+        return low
+
+    def review(self, block: Block, unwanted: Flags | bool = False) -> None:
+        """Learns from the blocks before this one. Entries that are `unwanted` are counted, but not watched."""
+        entries, now, time, limits = self.entries, block.first, block.times[0], self._limits
+        age, absence = now - entries["born"], now - 1 - entries["last"]
+        entries["absence"] = np.maximum(entries["absence"], absence)
+        # The rate of a value that is gone stays as it was, to be compared with what may replace it.
+        added, span = entries["lines"] - entries["rated_lines"], now - entries["rated_at"]
+        moved = np.flatnonzero(added)
+        weight = (span[moved] / np.minimum(age[moved], _RATE_MEMORY)).clip(max=1)
+        entries["rate"][moved] += weight * (added[moved] / span[moved] - entries["rate"][moved])
+        entries["rated_lines"], entries["rated_at"][moved] = entries["lines"], now
+
+        old = time - entries["born_time"] >= _YOUTH
+        alive = (time - entries["last_time"] < _GONE) & ~self._retired(age, absence)
+        entries["may_replace"] &= ~old
+        lasting = (old | (2 * age > now)) & (entries["windows"] >= _LEAST_WINDOWS) & (4 * entries["absence"] <= age)
+        entries["steady"] |= lasting
+
+        watched = entries["watched_from"] < _NEVER
+        worth = (entries["windows"] + 1) * (1 + watched) / (1 + absence / np.maximum(age, 1) * 8)
+        order = np.lexsort((-entries["lines"], -worth))
+        order = order[alive[order]][: limits.counted]
+        common = (entries["windows"] >= min(3, now)) & (entries["lines"] >= limits.least_lines)
+        chosen = order[((watched | common) & ~np.asarray(unwanted))[order]]
+        if len(chosen) > limits.watched_in_group:
+            rank = pl.DataFrame({"group": entries["group"][chosen]}).select(pl.int_range(pl.len()).over("group"))
+            chosen = chosen[rank.to_series().to_numpy() < limits.watched_in_group]
+        entries["watched_from"] = _NEVER
+        entries["watched_from"][chosen[: limits.watched]] = 0
+        if len(order) < len(entries):
+            self.entries = entries[np.sort(order)]
+
+    def _retired(self, age: np.ndarray, absence: np.ndarray) -> Flags:
+        """Finds the steady values that are gone and have an heir. Each heir replaces one value, the nearest in rate."""
+        entries, retired = self.entries, np.zeros(len(self.entries), np.bool_)
+        heirs = np.flatnonzero(entries["may_replace"] & (entries["lines"] > 1))
+        usual_gap = (age - absence) / np.maximum(entries["windows"], 1)
+        for gone in np.flatnonzero(entries["steady"] & (absence >= 6 * usual_gap)) if len(heirs) else ():
+            apart = np.abs(np.log(entries["lines"][heirs] / age[heirs] / entries["rate"][gone]))
+            fit = (entries["group"][heirs] == entries["group"][gone]) & (apart < np.log(_SAME_RATE))
+            if fit.any():
+                retired[gone] = True
+                entries["may_replace"][heirs[np.where(fit, apart, np.inf).argmin()]] = False
+        return retired
+
+
+def _keys(window: Indices, groups: np.ndarray, rates: Floats) -> np.ndarray:
+    """Returns numbers that sort by window, then by group, and then by rate."""
+    steps = (np.log2(rates) * 64).astype(np.int64).clip(-(1 << 14), 1 << 14) + (1 << 15)
+    return np.asarray((window << 32 | groups) << 16 | steps)
