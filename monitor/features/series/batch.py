@@ -91,7 +91,9 @@ class LogBatch:
         """Returns the id of the template of each of these cells, which are in order, or 0 where it has none."""
         rows = self.cells.rows[cells]
         span = slice(*np.searchsorted(self.messages.rows, (rows.min(initial=len(self.lines)), rows.max(initial=0) + 1)))
-        at = places(rows << 32 | self.cells["message"][cells], self.messages.rows[span] << 32 | self.messages["id"][span])
+        at = places(
+            rows << 32 | self.cells["message"][cells], self.messages.rows[span] << 32 | self.messages["id"][span]
+        )
         return np.asarray(np.append(self.templates[span], np.uint32(0))[at])
 
     def texts_of(self, ids: np.ndarray) -> pl.Series:

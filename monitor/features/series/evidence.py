@@ -145,7 +145,9 @@ class _Window:
         best = int((rises := counts - np.nan_to_num(expected)).argmax())
         if rises[best] < _FLOOD * (total.value - total.expected) or counts[best] < 2 * expected[best]:
             return None
-        return _Point(message_feature(batch.met[ids[best]]), Subject("message", ids[best]), counts[best], expected[best])
+        return _Point(
+            message_feature(batch.met[ids[best]]), Subject("message", ids[best]), counts[best], expected[best]
+        )
 
     def _reason(self, point: _Point) -> Reason:
         value, feature = point.value, point.feature
@@ -190,15 +192,22 @@ class _Window:
         usual = np.nan_to_num(leader.expected)
         if subject.measure == "busiest":
             own = lines * (self._groups == group_of(subject.field))
-            return self._named({int(own.argmax()): None}, [leader.value] * len(own), [usual] * len(own)) if own.any() else {}
+            return (
+                self._named({int(own.argmax()): None}, [leader.value] * len(own), [usual] * len(own))
+                if own.any()
+                else {}
+            )
         if subject.measure == "traffic":
             busiest = {each.subject.field: each.expected for each in self._all_of("busiest")}.get(CLIENT, np.nan)
             expected = np.where(self._groups == kinds.CLIENTS, busiest, shares * usual)
             wanted = (self._groups != kinds.ADDRESSES) & (leader.feature == ALL_LINES)
-            return self._concentrated(seen - expected, np.nan_to_num(shares), seen, expected, leader, wanted)
+            return self._concentrated(seen - expected, expected, seen, expected, leader, wanted)
         if subject.measure == "number":
             timed, logs = (self._by_slice(self._column(name) * shown) for name in ("timed", "logs"))
-            seen, expected = np.exp2(logs / np.maximum(timed, 1) / kinds.LOG_STEPS), np.full(len(timed), leader.expected)
+            seen, expected = (
+                np.exp2(logs / np.maximum(timed, 1) / kinds.LOG_STEPS),
+                np.full(len(timed), leader.expected),
+            )
             return self._concentrated(timed * np.log(seen / expected), timed, seen, expected, leader, timed > 0)
         if subject.measure == "troubles":
             known = {each.subject.id: each.expected for each in self._all_of("troubles", subject.troubles)}
@@ -220,11 +229,13 @@ class _Window:
     ) -> _Places:
         at = np.flatnonzero(wanted & ~np.isin(self._groups, (*_NO_PLACES, kinds.NUMBERS)) & ~np.isnan(excess))
         certain = (np.array(self._ids)[at] == leader.subject.id) & leader.is_slice
-        groups = self._groups[at]
-        # Only some lines have their client noted, and the usual traffic of each is not known.
-        rest = np.array([kinds.CLIENTS]), np.zeros(1), np.array([leader.subject.measure == "traffic"], np.float64), [False]
-        candidates = Candidates(*map(np.append, (groups, excess[at], weight[at], certain), rest))
-        found = concentrations(candidates, counts=leader.feature.kind != "mean")
+        whole = (
+            0.0 if leader.is_slice or leader.feature.kind == "mean" else np.nan_to_num(leader.value - leader.expected)
+        )
+        candidates = Candidates(self._groups[at], excess[at], weight[at], certain)
+        found = concentrations(
+            candidates, counts=leader.feature.kind != "mean", whole=whole * (leader.feature.kind != "new")
+        )
         return self._named({int(at[each.at]): each.share for each in found}, seen, expected)
 
     def _places_among_points(self, leader: _Point) -> _Places:
@@ -233,9 +244,12 @@ class _Window:
         seen, expected, total = np.array([each[2:] for each in points]).reshape(-1, 3).T
         counts = leader.subject.measure == "traffic"
         excess, weight = (expected - seen, expected) if counts else (total * np.log(seen / expected), total)
+        if counts:  # a slice's traffic wanders too much for a small fall to mean anything
+            excess = np.where(2 * seen < expected, excess, 0)
         groups = np.array([group_of(each.subject.field) for each in points])
+        whole = 0.0 if leader.is_slice else np.nan_to_num(leader.expected - leader.value)
         certain = np.array([each.subject.id == leader.subject.id for each in points], np.bool_)
-        found = concentrations(Candidates(groups, excess, weight, certain), counts=counts)
+        found = concentrations(Candidates(groups, excess, weight, certain), counts=counts, whole=whole)
         return {
             own.subject.id: _place(own.subject.field, own.subject.value, each.share, own.value, own.expected)
             for each in found
@@ -253,7 +267,9 @@ class _Window:
                     found[first] = seen[first] / seen[self._groups == group].sum()
         return self._named(found, seen, 0 * seen)
 
-    def _named(self, shares: Mapping[int, float | None], seen: Sequence[float] | Floats, expected: Sequence[float] | Floats) -> _Places:
+    def _named(
+        self, shares: Mapping[int, float | None], seen: Sequence[float] | Floats, expected: Sequence[float] | Floats
+    ) -> _Places:
         fields, values = self._batch.cells.frame["field"], self._batch.cells.frame["value"]
         return {
             self._ids[at]: _place(fields[cell], values[cell], share, seen[at], expected[at])
@@ -284,7 +300,9 @@ class _Window:
         at = self._cells[chosen & self._batch.cells.has_line[self._cells]]
         at = at[np.argsort(-self._batch.cells["slowest" if slow else "lines"][at], kind="stable")]
         if slow:  # a line that is far quicker than the slowest is not one of those at fault
-            at = at[self._batch.cells["slowest"][at] >= self._batch.cells["slowest"][at[:1]].sum() - 2 * kinds.LOG_STEPS]
+            at = at[
+                self._batch.cells["slowest"][at] >= self._batch.cells["slowest"][at[:1]].sum() - 2 * kinds.LOG_STEPS
+            ]
         return [self._batch.cells.frame[TEXT][each] for each in at[:_EXAMPLES].tolist()]
 
     def _lines_of(self, subject: Subject) -> list[str]:

@@ -34,7 +34,8 @@ class _RunningMeans:
 
     def __init__(self, stored: pl.DataFrame | None) -> None:
         self._of = {
-            name: np.empty(0, kind) if stored is None else stored[name].to_numpy().copy() for name, kind in _MEANS.items()
+            name: np.empty(0, kind) if stored is None else stored[name].to_numpy().copy()
+            for name, kind in _MEANS.items()
         }
 
     def snapshot(self) -> pl.DataFrame:
@@ -112,7 +113,7 @@ class Latency:
 
     def in_units(self, residuals: Floats) -> Floats:
         """Turns mean residuals into latencies, as if they were of a request whose usual latency is the median."""
-        return np.exp2((residuals + self._gaps.usual(np.zeros(1, np.int64), 1)[0]) / LOG_STEPS)
+        return np.exp2((residuals + self._gaps.usual(np.zeros(1, np.int64), 1)) / LOG_STEPS)
 
 
 def _routes_of(cells: Entries, at: Indices) -> np.ndarray:

@@ -104,9 +104,7 @@ class Messages:
         rows = batch.rows_of(block, entries["group"][chosen])
         shown = (rows >= 0) & (block.numbers[:, None] >= entries["watched_from"][chosen])
         shown &= ~calm | (batch.whole[rows] & ~watchlist.replaced(block, chosen, window, at, lines))
-        features = [
-            points.numbered(self._count_feature, templates[each].id) for each in wanted.tolist()
-        ]
+        features = [points.numbered(self._count_feature, templates[each].id) for each in wanted.tolist()]
         points.add_table(rows, features, counts, batch.lines[rows] - counts, shown)
 
     def _add_news(
@@ -116,7 +114,9 @@ class Messages:
         news: dict[tuple[int, int], int] = {}
         begun: set[tuple[float, int]] = set()  # so that every key which has it in that window is named
         windows = block.window[rows - block.rows.start]
-        for row, window, template, count in zip(rows.tolist(), windows.tolist(), templates, lines.tolist(), strict=True):
+        for row, window, template, count in zip(
+            rows.tolist(), windows.tolist(), templates, lines.tolist(), strict=True
+        ):
             time = float(block.times[window])
             quiet = np.inf if template.last_seen is None else time - template.last_seen
             if quiet > _QUIET_SPELL:
@@ -151,7 +151,7 @@ class Messages:
         ]
         heads, which = distinct(rows, kind)
         timed, logs = (np.bincount(which, cells[name][at]) for name in ("timed", "logs"))
-        points.add(rows[heads], np.array(features)[kind[heads]], np.exp2(logs / timed / LOG_STEPS), timed)
+        points.add(rows[heads], np.array(features)[kind[heads]], np.exp2(logs / timed / LOG_STEPS), 1.0 * timed)
 
     def _count_feature(self, id: int) -> tuple[Feature, Subject]:
         return message_feature(self._by_id[id]), Subject("message", id)

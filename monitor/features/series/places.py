@@ -38,18 +38,21 @@ class Concentration(NamedTuple):
     likelihood: float  # that of its field
 
 
-def concentrations(candidates: Candidates, *, counts: bool) -> list[Concentration]:
-    """Returns the places that hold the change, the likeliest first, or none if it is everywhere."""
+def concentrations(candidates: Candidates, *, counts: bool, whole: float = 0.0) -> list[Concentration]:
+    """Returns the places that hold the change, the likeliest first, or none if it is everywhere.
+
+    `whole` is the excess of all the lines, where that is known.
+    """
     fields = [np.flatnonzero(candidates.groups == group) for group in np.unique(candidates.groups)]
     # A field that only some lines have must still explain the change in all of them.
-    whole = max((candidates.excess[at].sum() for at in fields), default=0.0) if counts else 0.0
+    whole = max([whole, *(candidates.excess[at].sum() for at in fields)]) if counts else 0.0
     found = [each for at in fields for each in _in_field(candidates, at, whole, counts)]
     found.sort(key=lambda each: -each.likelihood)
     return [each for each in found if each.likelihood >= _OF_BEST * found[0].likelihood or candidates.certain[each.at]]
 
 
 def _in_field(candidates: Candidates, at: Indices, whole: float, counts: bool) -> list[Concentration]:
-    excess, weight, certain = (column[at] for column in candidates[1:])
+    excess, weight, certain = candidates.excess[at], candidates.weight[at], candidates.certain[at]
     whole, traffic = max(whole, excess.sum(), excess.max()), weight.sum()
     if whole <= 0 or traffic <= 0:
         return []
@@ -64,7 +67,9 @@ def _in_field(candidates: Candidates, at: Indices, whole: float, counts: bool) -
     if not len(named) or size > 0.95 or share * (1 - size) < _CONCENTRATED * (1 - share) * size:
         return []
     if counts:
-        likelihood = whole * sum(p * np.log(p / max(q, 1e-4)) for p, q in ((share, size), (1 - share, 1 - size)) if p > 0)
+        likelihood = whole * sum(
+            p * np.log(p / max(q, 1e-4)) for p, q in ((share, size), (1 - share, 1 - size)) if p > 0
+        )
     else:
         apart = held / (size * traffic) - (excess.sum() - held) / ((1 - size) * traffic)
         likelihood = apart**2 * size * (1 - size) * traffic / (2 * _VARIANCE)

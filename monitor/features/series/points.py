@@ -55,13 +55,18 @@ class PointList:
         self._parts.append((samples, features, values, totals))
 
     def add_table(self, rows: Indices, features: list[int], values: Floats, totals: Floats, where: Flags) -> None:
-        """Adds the cells of a table, of windows by features, that are `where`. The arrays broadcast to its shape."""
+        """Adds the cells of a table, of windows by features, that are `where`. `rows` broadcasts to its shape."""
         at = np.nonzero(where)
-        rows, totals = (np.broadcast_to(each, where.shape)[at] for each in (rows, totals))
-        self.add(rows, np.array(features, np.intp)[at[1]], values[at], totals)
+        samples = np.broadcast_to(rows, where.shape)[at]
+        self.add(samples, np.array(features, np.intp)[at[1]], values[at], totals[at])
 
     def add_column(
-        self, feature: Feature, subject: Subject, values: Floats, totals: Floats | None = None, where: Flags | bool = True
+        self,
+        feature: Feature,
+        subject: Subject,
+        values: Floats,
+        totals: Floats | None = None,
+        where: Flags | bool = True,
     ) -> None:
         """Adds one feature from a value for each sample, leaving out those that are NaN or not `where`."""
         rows = np.flatnonzero(~np.isnan(values) & where)

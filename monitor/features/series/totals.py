@@ -53,7 +53,10 @@ class Totals:
         most = np.maximum.accumulate(np.append(self._most_lines, lines))
         self._most_lines = float(most[-1])
         points.add_column(
-            ALL_LINES, Subject("traffic"), lines, where=~samples[PARTIAL].to_numpy() | ((lines > most[:-1]) & (most[:-1] > 0))
+            ALL_LINES,
+            Subject("traffic"),
+            lines,
+            where=~samples[PARTIAL].to_numpy() | ((lines > most[:-1]) & (most[:-1] > 0)),
         )
 
     def watched(self, batch: LogBatch) -> dict[str, Flags]:
