@@ -26,7 +26,7 @@ GRAVE = (
     r"|disk quota exceeded|read-only file ?system|remount\w* (?:\w+ )?read-only|-fs error|metadata corruption"
     r"|(?:hardware|medium|uncorrect\w+|unrecover\w+(?: read)?) error|machine check (?:ev|exc)|disk failure"
     r"|too many open files|table full, dropping|critical temperature|temperature above threshold"
-    r"|(?:unhandled|uncaught) (?:exception|rejection)|fatal error|assertion .{0,80}failed"
+    r"|(?:unhandled|uncaught) (?:exception|rejection)|fatal error|assertion (?u:.*)failed"
 )
 """A pattern for what is as bad as an error, whatever level its line has. The kernel, for one, often gives none."""
 
