@@ -18,7 +18,7 @@ TROUBLE = (
 )
 """A pattern for the words with which a line of any level says that something went wrong."""
 GRAVE = (
-    r"out of memory|outofmemory|oom[ _-]?kill(?:ed)?\b(?! disabled| enabled)|invoked oom|cannot allocate memory"
+    r"out of memory|outofmemory|oom[ _-]?kill(?:ed)?\b|invoked oom|cannot allocate memory"
     r"|allocation failure: order|kernel panic|\bpanic:|panicked at|\boops:|\bbug: |segfault|dumped core"
     r"|segmentation (?:fault|violation)|general protection|core dumped|stack (?:overflow|smashing)|double free"
     r"|(?:soft|hard) lockup|blocked for more than|i/o error|input/output error|no space left"
