@@ -40,7 +40,7 @@ _ADDRESS = rf"{_EDGE}(?:(?:[0-9]{{1,3}}\.){{3}}[0-9]{{1,3}}|[0-9a-f]{{4}}(?:::?[
 
 
 def _spelled(size: float, names: str) -> dict[str, float]:
-    return dict.fromkeys(names.split(), size)
+    return dict.fromkeys(names.split(), float(size))
 
 
 UNITS = {
@@ -94,7 +94,7 @@ def amounts(bodies: pl.Series, unit: str) -> Floats:
     if found.null_count() == len(found):
         return np.full(len(found), np.nan)
     numbers = found.str.strip_chars(_AROUND + _LETTERS).cast(pl.Float64, strict=False)
-    sizes = found.str.strip_chars(_AROUND + "0123456789.").replace_strict(UNITS[unit], default=None)
+    sizes = found.str.strip_chars(_AROUND + "0123456789.").replace_strict(UNITS[unit], default=np.nan)
     return np.asarray(numbers.to_numpy() * sizes.to_numpy())
 
 
