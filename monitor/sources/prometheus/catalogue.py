@@ -52,8 +52,8 @@ class Catalogue:
 
     @property
     def unmatched(self) -> list[str]:
-        """The selectors that match no metric."""
-        return [selector.text for selector, metrics in self._metrics.items() if not metrics.names]
+        """The user's selectors that match no metric."""
+        return [each.text for each, metrics in self._metrics.items() if not metrics.names and each is not EVERYTHING]
 
     def update(self, start: float, end: float) -> None:
         """Adds the metrics that the server has between two times. It raises Misuse if they make too many series."""

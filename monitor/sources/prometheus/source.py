@@ -170,8 +170,9 @@ class PrometheusSource(Source):
         if since is None or not server.catalogue.sizes or (latest - since) * server.step >= DISCOVERY_SECONDS:
             server.discover(server.history_steps if since is None else latest - since + 1)
             self._discovered_at = latest
-            for selector in server.catalogue.unmatched if since is None else ():
-                log.warning("%s: %s has nothing that matches %s now.", self._context.name, server.client.url, selector)
+            if since is None and (server.catalogue.unmatched or not server.catalogue.sizes):
+                missing = " or ".join(server.catalogue.unmatched) or "its targets"
+                log.warning("%s: %s has no series of %s yet.", self._context.name, server.client.url, missing)
 
     def _fail(self, error: Exception) -> None:
         expected = isinstance(error, Failure)
