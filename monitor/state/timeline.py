@@ -149,6 +149,7 @@ class Timeline:
 
         The stretch is widened to whole buckets, and to the sample before it if the samples are further apart than that.
         `key` asks for that key alone, and `find` for series that have each of its words in their key or name.
+        In double quotes, it is a whole name.
         """
         with self._connected() as db:
             wanted = _matching(db, stream, key, find)
@@ -367,11 +368,14 @@ def _strongest(groups: NDArray[np.unsignedinteger], strength: Singles) -> Indice
 
 def _matching(db: sqlite3.Connection, stream: str, key: str, find: str) -> Indices | None:
     """Returns the sorted ids of the series that are asked for, or None for all."""
-    words = find.split()[:10]
-    if not (key or words):
+    if find[:1] == find[-1:] == '"':
+        asked = [("feature = ?", find[1:-1])]
+    else:
+        asked = [("instr(lower(key || ' ' || feature), lower(?))", word) for word in find.split()[:20]]
+    if not (asked := asked + [("key = ?", key)] * bool(key)):
         return None
-    having = " AND instr(lower(key || ' ' || feature), lower(?))" * len(words) + " AND key = ?" * bool(key)
-    found = db.execute(f"SELECT id FROM series WHERE stream = ?{having}", (stream, *words, *[key] * bool(key)))
+    conditions, values = zip(("stream = ?", stream), *asked, strict=True)
+    found = db.execute(f"SELECT id FROM series WHERE {' AND '.join(conditions)}", values)
     return np.sort(np.fromiter((id for (id,) in found), np.intp))
 
 

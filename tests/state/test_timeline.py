@@ -34,6 +34,7 @@ def test_series_come_nearest_to_paging_first_and_can_be_looked_for(timeline, tmp
         assert nearest(guest, NOW) == everything
         assert nearest(guest, NOW, key="a") == everything[::2]
         assert nearest(guest, NOW, find="free AB") == everything[3:]
+        assert (nearest(guest, NOW, find='"Free disk"'), nearest(guest, NOW, find='"disk"')) == (everything[::3], [])
         assert guest.moment("web", NOW, 0, 1).points[0][1:] == (NOW, 85, 100, 80, 120, -0.75)
         assert (nearest(guest, NOW + 600), nearest(guest, NOW + DAY)) == (everything, [])
     assert stat.S_IMODE((tmp_path / "timeline.db").stat().st_mode) == 0o600

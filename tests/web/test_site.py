@@ -146,6 +146,9 @@ def test_stream_page_says_why_it_did_not_page(browser, site):
     assert re.search(r"No series went far enough .* came [78]\d% of the way", browser.texts(".verdict")[0])
     assert browser.texts("#why tbody a")[0] == "web-17 disk_read_bytes"
     assert browser.texts("h3") == ["The 20 nearest to paging, of 120 series"]
+    last = browser.texts("#why tbody a")[-1]
+    browser.follow(last)
+    assert [caption.startswith(last) for caption in browser.texts("#why figcaption")] == [True]
     browser.fill(find="LOAD", key="web-40")
     browser.follow("Show")
     browser.follow("4d")
