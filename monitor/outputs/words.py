@@ -29,6 +29,9 @@ def headline(incident: Incident, *, named: bool = True) -> str:
     reason = incident.reasons[0] if incident.reasons else None
     what = reason.feature if reason else f"unusual {incident.feature}"
     fields = _by_field(incident.where)
+    # A slice's series is named `MEASURE for FIELD=VALUE`. That place is told first, and only once.
+    if own := next((each for each in incident.where if what.endswith(f" for {each.field}={each.value}")), None):
+        what, fields = what.removesuffix(f" for {own.field}={own.value}"), {own.field: []} | fields
     statuses = fields.get("status", [])
     if len(statuses) == 1 and what == f"status {statuses[0].value[:1]}xx":
         what = f"{fields.pop('status')[0].value}s"

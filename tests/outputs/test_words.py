@@ -46,6 +46,12 @@ ERRORS = Reason("status 5xx", 212.0, 3.0, counted=True)
             [Place("host", f"db-{number}") for number in range(8)],
             "shop: iowait on host db-0, db-1, db-2 and 5 more: 61.5, expected 4",
         ),
+        (
+            Reason("status 5xx for path=/pay", 31.0, 0.0),
+            None,
+            [Place("status", "502", 1.0), Place("upstream", "b", 0.5), Place("path", "/pay", 1.0)],
+            "shop: 502s, all on /pay, from upstream b (50% of the change): 31, expected 0",
+        ),
         (Reason("cpu", 9.5, 4.0), "db-1", [Place("host", "db-1")], "shop/db-1: cpu: 9.5, expected 4"),
         (
             Reason("cpu", 9.5, 4.0),
