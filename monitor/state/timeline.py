@@ -261,11 +261,15 @@ class _Head:
     def save(self, db: sqlite3.Connection, now: float, budget: int) -> None:
         """Thins the waiting points, writes them, and seals the buckets that are complete."""
         batches, self.waiting = self.waiting, []
-        rows = np.concatenate([self.rows, self._thinned(db, batches, now)])
+        new, was = self._thinned(db, batches, now), self.width
         latest = float(np.nan_to_num(batches[-1].times[-1], nan=now))
         fine = min(_FINE_ROWS, budget // ROW.itemsize)
         self.width = next((width for width in _WIDTHS if len(self.ids) * SPAN / width <= fine), _WIDTHS[-1])
-        self.rows = rows[_strongest(_cells(rows["series"], rows["time"], self.width), rows["strength"])]
+        # Only the new rows in the head's buckets are thinned again. `take` and `compress` are quicker than indexing.
+        again = (new["time"] < self.rows["time"].max(initial=-np.inf) + self.width) | (self.width > was)
+        rows = _joined(self.rows, new.compress(again))
+        rows = rows.take(_strongest(_cells(rows["series"], rows["time"], self.width), rows["strength"]))
+        self.rows = _joined(rows, new.compress(~again))
         if self.saved:
             db.execute("DELETE FROM tiles WHERE stream = ? AND NOT sealed", (self.stream,))
         else:  # all that there is of what an earlier process left open
@@ -273,8 +277,8 @@ class _Head:
         complete = self.rows["time"] // self.width != latest // self.width
         complete |= len(complete) > NAMES
         if complete.sum() >= _TILE_ROWS:
-            self._write(db, self.rows[complete], sealed=True)
-            self.rows = self.rows[~complete]
+            self._write(db, self.rows.compress(complete), sealed=True)
+            self.rows = self.rows.compress(~complete)
             self._trim(db, min(latest, now) - SPAN, budget - self.rows.nbytes)
         self._write(db, self.rows, sealed=False)
         self.saved = now
@@ -301,7 +305,9 @@ class _Head:
 
         if (day := min(times[-1], now) // DAY) != self.day or len(self.ids) > NAMES:
             self.day, self.hashes, self.ids = day, self.hashes[:0], self.ids[:0]
-        distinct, example, which = np.unique(hashes, return_index=True, return_inverse=True)
+        distinct, which = np.unique(hashes, return_inverse=True)
+        example = np.empty(len(distinct), np.intp)
+        example[which] = np.arange(len(which))
         if len(new := example[~np.isin(distinct, self.hashes, assume_unique=True)]):
             ids = self._register(db, keys.gather(sample[new]), [features[place] for place in column[new].tolist()])
             places = np.searchsorted(self.hashes, hashes[new])
@@ -332,7 +338,7 @@ class _Head:
         return self.redactor.column(keys).str.head(_CHARACTERS).to_list(), names.str.head(_CHARACTERS).to_list()
 
     def _write(self, db: sqlite3.Connection, rows: Rows, *, sealed: bool) -> None:
-        rows = rows[np.argsort(rows["series"], kind="stable")]
+        rows = rows.take(np.argsort(rows["series"]))
         for first in range(0, len(rows), _TILE_ROWS):
             tile = rows[first : first + _TILE_ROWS]
             bounds = (tile["time"].min(), tile["time"].max(), int(tile["series"][0]), int(tile["series"][-1]))
@@ -350,6 +356,10 @@ class _Head:
             self.trimmed = state
             spare = "SELECT id FROM series WHERE stream = :stream ORDER BY seen DESC, id DESC LIMIT -1 OFFSET :names"
             db.execute(f"DELETE FROM series WHERE stream = :stream AND (seen < :oldest OR id IN ({spare}))", mine)
+
+
+def _joined(*parts: Rows) -> Rows:
+    return np.concatenate([part.view(np.uint8) for part in parts]).view(ROW)  # as bytes, and not field by field
 
 
 def _cells(series: NDArray[np.unsignedinteger], times: Floats, width: int) -> _Hashes:
