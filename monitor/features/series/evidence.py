@@ -260,10 +260,10 @@ class _Window:
         """Names the program, the host and the file that first logged a message, where the log has several."""
         shown = self._cells_of(point.subject) & (point.subject.measure == "message")
         seen, shares = self._by_slice(self._lines * shown), self._batch.shares[self._heads]
-        groups, found = self._column("group"), {}
+        others, groups, found = self._by_slice(self._lines * ~shown), self._column("group"), {}
         for group in _WRITERS:
             for first in self._slice[shown & (groups == group)][:1].tolist():
-                if not shares[first] > _ONLY:
+                if not (shares[first] > _ONLY or others[first] > _ONLY * max(self._batch.lines[self._row], 20)):
                     found[first] = seen[first] / seen[self._groups == group].sum()
         return self._named(found, seen, 0 * seen)
 
