@@ -3,7 +3,7 @@
     python -m benchmarks.tabular DATA [quality] [svm] [reasons]
 
 DATA/tabular holds ADBench sets as NAME_{train,cv,test}.csv.gz, and peers.json with each peer's [ROC-AUC, AP] on them.
-DATA/servers holds the Server Svm Dataset as NAME_{train,test}.csv.gz and NAME_interpretation.txt.
+DATA/servers holds the Server Machine Dataset as NAME_{train,test}.csv.gz and NAME_interpretation.txt.
 """
 
 import json

@@ -1,3 +1,5 @@
+"""`evaluate`: measures a model on labelled data."""
+
 import json
 from pathlib import Path
 

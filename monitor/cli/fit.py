@@ -1,5 +1,9 @@
+"""`fit`: learns a model from history, writes it, and says what it found."""
+
 import json
 import logging
+import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +15,12 @@ from monitor.core.errors import Failure
 log = logging.getLogger(__name__)
 
 _FEW_WINDOWS = 30
+_EPSILON_FROM = {
+    "rate": "from held-out samples",
+    "incidents": "from threshold.incidents",
+    "setting": "as given",
+    "labels": "the best F1 on the labels",
+}
 
 
 @click.command("fit")
@@ -33,9 +43,8 @@ def command(
     """
     import msgspec
 
-    from monitor.cli.fit_summary import described
     from monitor.cli.reading import Reading, progress
-    from monitor.cli.sections import show
+    from monitor.cli.sections import left_out, show
     from monitor.cli.setup import one_stream
     from monitor.config.edits import portable
     from monitor.core.records import LABEL, TIME
@@ -92,11 +101,7 @@ def command(
         warn_of_idle_settings(chosen.name, settings, model.summary["features"], online=model.detector.online)
     stored.save(model, model_file)
 
-    summary: dict[str, Any] = {
-        "log_epsilon": None,
-        "components": None,
-        "clusters": None,
-    }
+    summary: dict[str, Any] = dict.fromkeys(("log_epsilon", "components", "clusters"))
     summary |= model.summary | {
         "validation": figures and figures | {"held_back": parts.test is not None},
         "records": reading.records,
@@ -108,4 +113,38 @@ def command(
     if as_json:
         click.echo(json.dumps(summary))
         return
-    show((title, [text]) for title, text in [*described(summary, schema), ("Written to", str(model_file))])
+    show((title, [text]) for title, text in [*_described(summary, left_out(schema)), ("Written to", str(model_file))])
+
+
+def _described(summary: dict[str, Any], left_out: str) -> Iterator[tuple[str, str]]:
+    rejected = [f"{count:,} {reason.replace('_', ' ')}" for reason, count in summary["rejected"].items()]
+    yield "Records", f"{summary['records']:,} read; rejected: {_listed(rejected) or 'none'}"
+    trimmed = f", of which {summary['trimmed']:,} left out as not normal" if summary.get("trimmed") else ""
+    yield "Samples", f"{summary['samples']:,} used{trimmed}"
+    yield "Features", f"{len(summary['features']):,}: {_listed(list(summary['features']))}"
+    yield "Left out", left_out
+    if summary.get("transforms"):
+        yield "Transforms", _listed([f"{feature}: {formula}" for feature, formula in summary["transforms"].items()])
+    if kept := summary["components"]:
+        share = sum(summary["variances"][:kept])
+        yield "PCA", f"{kept} of {len(summary['features'])} components keep {share:.1%} of the variance"
+    if "covariance" in summary:
+        groups = summary["clusters"] or 1
+        gaussians = "one Gaussian" if groups == 1 else f"{groups} k-means groups, each a Gaussian"
+        yield "Model", f"{gaussians} with {summary['covariance']} covariance"
+    if len(summary.get("distortions", ())) > 1:
+        yield "Distortion", ", ".join(f"k={k}: {distortion:.3g}" for k, distortion in summary["distortions"])
+    if (log_epsilon := summary["log_epsilon"]) is not None:
+        epsilon = f"{math.exp(log_epsilon):.4g}, " if abs(log_epsilon) < 700 else ""
+        yield "ε", f"{epsilon}log ε = {log_epsilon:.6g} ({_EPSILON_FROM[summary['epsilon_from']]})"
+    if summary.get("svm"):
+        yield "SVM", summary["svm"]
+    if figures := summary["validation"]:
+        title = "Test" if figures["held_back"] else "Validation"
+        yield title, "precision {precision:.3f}, recall {recall:.3f}, F1 {f1:.3f}".format(**figures)
+
+
+def _listed(items: list[str]) -> str:
+    from monitor.cli.sections import some
+
+    return ", ".join(some(items))

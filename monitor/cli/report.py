@@ -1,3 +1,5 @@
+"""`report`: scores an input, and writes one page of plots."""
+
 import logging
 import os
 import stat

@@ -1,4 +1,4 @@
-"""The summaries of `fit` and `inspect`: a title, and beside it some lines."""
+"""Prints the summaries of `fit` and `inspect`, as titles with some lines beside each."""
 
 import shutil
 import sys
@@ -15,7 +15,7 @@ _INDENT = 12
 
 
 def show(sections: Iterable[tuple[str, Iterable[str]]]) -> None:
-    """A section with no text is left out."""
+    """Prints each title with its texts, wrapped to the terminal. A section with no text is left out."""
     width = max(60, shutil.get_terminal_size().columns) if sys.stdout.isatty() else sys.maxsize
     for title, texts in sections:
         for text in map(printable, texts):
@@ -25,11 +25,12 @@ def show(sections: Iterable[tuple[str, Iterable[str]]]) -> None:
 
 
 def some(items: list[str]) -> list[str]:
+    """Returns the first of the items, and a count of the rest."""
     return items[:_LISTED] + [f"and {len(items) - _LISTED:,} more"] * (len(items) > _LISTED)
 
 
 def left_out(schema: Schema) -> str:
-    """A field that has a role, such as the status, is no measurement, but features are made from it."""
+    """Lists the fields that are no features, with the reasons. One with a role, such as the status, gives features."""
     names: dict[str, list[str]] = {}
     for name, why in schema.left_out.items():
         if name not in schema.roles:

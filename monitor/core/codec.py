@@ -1,4 +1,8 @@
-"""Models and snapshots as bytes: a zip of one JSON document and the arrays and frames that it refers to."""
+"""Turns models and snapshots into bytes and back.
+
+A value is stored as a zip of one JSON document and the members that it refers to: NumPy arrays as .npy, frames as Arrow
+IPC, and bytes as they are. Nothing is pickled, so reading a file runs no code.
+"""
 
 import io
 import json
@@ -19,17 +23,18 @@ class Damaged(Exception):
 
 
 def keeps_changing(part: str) -> bool:
-    """The name of any other part of a snapshot always means the same bytes, so it is written once."""
+    """Returns whether a snapshot's part must be written each time. Any other name always means the same bytes."""
     return part.endswith("state")
 
 
 def dumps(value: object, *, compress: bool = False) -> bytes:
+    """Returns the bytes that `dump` would write."""
     dump(value, buffer := io.BytesIO(), compress=compress)
     return buffer.getvalue()
 
 
 def dump(value: object, to: IO[bytes], *, compress: bool = False) -> None:
-    """Takes JSON values, msgspec structs, dataclasses, bytes, NumPy arrays and Polars frames, nested at will."""
+    """Writes JSON values, msgspec structs, dataclasses, bytes, NumPy arrays and Polars frames, nested at will."""
     with zipfile.ZipFile(to, "w") as archive:
 
         def member(name: str) -> IO[bytes]:
@@ -62,7 +67,7 @@ def dump(value: object, to: IO[bytes], *, compress: bool = False) -> None:
 
 
 def loads(data: bytes) -> Any:
-    """Structs come back as dicts, and tuples as lists: `typed` restores them."""
+    """Returns the plain tree of a stored value, in which structs are dicts and tuples are lists."""
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
 
@@ -81,15 +86,17 @@ def loads(data: bytes) -> Any:
 
 
 def packed(frame: pl.DataFrame) -> bytes:
-    """Equal frames give equal bytes, and measurements shrink to less than half."""
+    """Compresses a frame, to less than half for measurements. Equal frames give equal bytes."""
     return frame.rechunk().write_ipc(None, compression="zstd", compat_level=pl.CompatLevel.oldest()).getvalue()
 
 
 def unpacked(data: bytes) -> pl.DataFrame:
+    """Undoes `packed`."""
     return pl.read_ipc(data)
 
 
 def typed(tree: object, kind: type[T]) -> T:
+    """Converts a plain tree to this type. It raises Damaged if the tree does not fit."""
     try:
         return msgspec.convert(tree, kind, builtin_types=(bytes,), dec_hook=lambda _, part: part)
     except msgspec.ValidationError as error:

@@ -1,4 +1,4 @@
-"""How well a model's verdicts agree with labels, and where they are furthest off."""
+"""Measures how well a model's verdicts agree with labels, and finds its worst mistakes."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -21,6 +21,8 @@ WORST = 5
 
 @dataclass(frozen=True, slots=True)
 class Evaluation:
+    """The results of a model on labelled samples."""
+
     confusion: Confusion
     score: Floats
     anomalous: Flags
@@ -28,7 +30,7 @@ class Evaluation:
     false_alarms: Verdicts  # those that scored highest
 
     def ranking(self) -> dict[str, float | None]:
-        """How well the score orders the samples, whatever ε is."""
+        """Returns ROC-AUC and average precision, which say how well the score orders the samples, whatever ε is."""
         from sklearn.metrics import average_precision_score, roc_auc_score  # `fit` may do without its import
 
         both = self.anomalous.any() and not self.anomalous.all()
@@ -44,6 +46,7 @@ class Evaluation:
 
 
 def require_labels(samples: Samples, settings: Settings) -> None:
+    """Raises a Failure if the samples have no labels."""
     if LABEL not in samples:
         raise Failure(
             f"The labelled input has no field {settings.label!r}. "
@@ -63,7 +66,7 @@ def compared(samples: Samples, verdicts: Verdicts) -> pl.DataFrame:
 
 
 def evaluate(model: Model, settings: Settings, parts: Iterable[Samples], *, explain: bool = False) -> Evaluation:
-    """Samples that a series cannot score yet count as not flagged. With `explain`, the misses get reasons."""
+    """Scores labelled samples, and compares the verdicts with the labels. With `explain`, the misses get reasons."""
     scoring = Scoring("evaluation", settings, Groups())
     scoring.use(model, rewind=True)
     results = []

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from monitor.core.arrays import Indices
+from monitor.core.arrays import Floats, Indices
 from monitor.core.incident import Incident
 from monitor.core.outcome import Outcome
 from monitor.core.records import Samples
@@ -21,6 +21,9 @@ INCIDENTS = 100
 ROWS = 5_000
 FLAGGED_ROWS = 300
 SERIES = 256  # the first ones to be scored
+GAPS = 50
+_MISSED = 10  # so many samples in a row that did not come make a gap, if they would have taken at least
+_LEAST_GAP = 90.0  # seconds
 _SAMPLE_BYTES = 32 << 20
 _LEVEL = (pl.col("score").log1p() * 500).floor()  # neighbouring levels are 0.2% apart
 _RANGES = pl.col("score", "low").min(), pl.col("high").max()  # `low` and `high` are log densities
@@ -36,6 +39,7 @@ class Digest:
         self.records = self.samples = self.scored = self.anomalies = self.incident_count = 0
         self.rejected: Counter[str] = Counter()
         self.peaks = Peaks()
+        self.gaps = Gaps()
         self.hits = Hits()
         self.normal = Reservoir(ROWS)
         self.flagged = Reservoir(FLAGGED_ROWS)
@@ -69,6 +73,7 @@ class Digest:
         self.anomalies += int(anomaly.sum())
         self.scored += run["score"].count()
         self.peaks.add(run, self.samples)
+        self.gaps.add(run["time"].drop_nulls().to_numpy())
         self.hits.add(results.filter(verdicts["anomaly"].is_not_null()) if self._warms_up else results)
         if not self.series:
             self.normal.add(samples, np.flatnonzero(~anomaly.to_numpy()))
@@ -123,6 +128,32 @@ class Peaks:
             .agg(highest, pl.col("flagged", "label").any())
             .drop("stretch")
         )
+
+
+class Gaps:
+    """The longest times without a sample. A replay opens no incident for them, though `run` would have."""
+
+    def __init__(self) -> None:
+        self._longest = np.empty((0, 2))  # the start and the end of each
+        self._latest = -np.inf
+        self._steps, self._seconds = 0, 0.0
+
+    def add(self, times: Floats) -> None:
+        """Takes in the times of further samples."""
+        reached = np.maximum.accumulate(np.append(self._latest, times))
+        steps = np.column_stack([reached[:-1], reached[1:]])
+        steps = steps[np.isfinite(steps[:, 0]) & (steps[:, 1] > steps[:, 0])]
+        self._latest, self._steps = reached[-1], self._steps + len(steps)
+        self._seconds += float(np.diff(steps).sum())
+        known = np.concatenate([self._longest, steps[steps[:, 1] - steps[:, 0] > _LEAST_GAP]])
+        self._longest = known[np.argsort(known[:, 0] - known[:, 1], kind="stable")[:GAPS]]
+
+    def found(self) -> list[tuple[float, float]]:
+        """Returns the start and the end of each gap that is far longer than the other steps, the longest first."""
+        seconds = self._longest[:, 1] - self._longest[:, 0]
+        others = (self._seconds - seconds.cumsum()) / (self._steps - 1 - np.arange(len(seconds))).clip(min=1)
+        long = np.flatnonzero((seconds > _MISSED * others) & (others > 0))
+        return [(start, end) for start, end in self._longest[: long.max(initial=-1) + 1].tolist()]
 
 
 class Cut(NamedTuple):

@@ -12,8 +12,7 @@ from monitor.core.arrays import Floats
 from monitor.core.incident import Incident
 from monitor.detectors.density.detector import Density, density_of
 from monitor.detectors.density.gaussians import kmeans, principal_axes, project
-from monitor.detectors.density.scaling import Scaler
-from monitor.detectors.density.transforms import fit_scaler
+from monitor.detectors.density.scaling import Scaler, fit_scaler
 from monitor.engine.stream import Stream
 from monitor.state.schema import Model
 from monitor.web import diagnostics, pages, plots
@@ -72,7 +71,12 @@ def _span(digest: Digest, incident: Incident) -> tuple[float, float]:
 def _scores(digest: Digest) -> plots.Plot:
     dated = digest.peaks.frame["time"].count() > 0
     peaks = digest.peaks.frame.with_columns(at=pl.col("time" if dated else "number").forward_fill().backward_fill())
-    scored = peaks.drop_nulls("score").sort("at")
+    scored, gaps = peaks.drop_nulls("score").sort("at"), digest.gaps.found()
+    warm_until = scored["at"][0] if digest.scored < digest.samples else None
+    # A point with no score breaks the line.
+    breaks = pl.DataFrame({"at": [(start + end) / 2 for start, end in gaps]}, schema={"at": scored["at"].dtype})
+    scored = pl.concat([scored, breaks], how="diagonal").sort("at", maintain_order=True)
+    scored = scored.with_columns(pl.col("threshold").forward_fill().backward_fill(), pl.col("flagged").fill_null(False))
     series = plots.Scores(
         dated=dated,
         span=digest.peaks.span if dated else (1, digest.samples),
@@ -82,9 +86,11 @@ def _scores(digest: Digest) -> plots.Plot:
         flagged=scored["flagged"].to_numpy(),
         labelled=peaks.filter("label")["at"].to_numpy(),
         incidents=[_span(digest, each) for each in digest.incidents if (each.start is not None) == dated],
-        warm_until=scored["at"][0] if digest.scored < digest.samples else None,
+        warm_until=warm_until,
     )
-    return plots.scores(series)
+    plot, axis = plots.scores(series), plots.Axis(*series.span)
+    plot.spans += [("asked", *axis.span(*gap)) for gap in gaps]
+    return plot
 
 
 def _labels(stream: Stream, digest: Digest) -> dict[str, object]:

@@ -10,7 +10,7 @@ from sklearn.metrics import f1_score, precision_score, recall_score
 
 from monitor.core.outcome import Outcome
 from monitor.core.records import LABEL
-from monitor.web.digest import INCIDENTS, POINTS, ROWS, Digest
+from monitor.web.digest import INCIDENTS, POINTS, ROWS, Digest, Gaps
 from tests.web.made_up import incident
 
 
@@ -74,6 +74,13 @@ def test_the_best_threshold_is_short_and_gives_its_f1(seed):
 def test_anomalies_that_are_all_extreme_do_not_give_a_blind_threshold():
     score = np.append(np.linspace(0, 2, 100), [100.0] * 5)
     assert -5_000 < digested(score, score > 50).hits.best().log_epsilon < -8
+
+
+def test_only_steps_far_longer_than_the_others_are_gaps():
+    gaps = Gaps()
+    for times in np.split(np.r_[0:500, 620:900, 905:2_000, 2_600:2_700] * 300.0, [500, 700]):
+        gaps.add(times)
+    assert gaps.found() == [(1_999 * 300, 2_600 * 300), (499 * 300, 620 * 300)]
 
 
 def test_highest_incidents_are_kept_and_all_are_counted():

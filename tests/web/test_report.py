@@ -137,6 +137,20 @@ def test_huge_tiny_and_missing_values_are_drawn_without_a_warning(browser, tmp_p
     assert any("offset: -1e+300" in row for row in browser.texts(".row"))
 
 
+def test_a_gap_is_marked_and_a_counter_is_shown_as_its_rise(browser, tmp_path):
+    minute, random = np.r_[:1_500, 2_100:3_000], np.random.default_rng(0)
+    sent = (5e9 + random.normal(6_000, 200, 3_000).cumsum())[minute].round()
+    columns = {"time": 1_767_225_600 + 60 * minute, "cpu": random.normal(30, 2, len(minute)), "sent": sent}
+    pl.DataFrame(columns).write_csv(tmp_path / "rows.csv")
+    call("report", tmp_path / "rows.csv", "--out", tmp_path / "out.html")
+    browser.open((tmp_path / "out.html").as_uri())
+    assert browser.texts("#scores .trouble")[0].startswith("No sample came for 10h 1m after 2026-01-02 00:59")
+    assert browser.all("#scores path.line")[0].get_attribute("d").count("M") == 2
+    assert len(browser.all("#scores rect.asked")) == 1
+    ticks = browser.texts('[aria-label="Histogram of sent"] text')
+    assert ticks and all(80 <= float(tick) <= 120 for tick in ticks)
+
+
 def test_input_that_ends_in_the_warm_up_says_so(tmp_path):
     call("report", write_rows(tmp_path / "rows.csv", 20), "--out", tmp_path / "out.html")
     assert "the input ended during the warm-up" in (tmp_path / "out.html").read_text()

@@ -19,9 +19,8 @@ from monitor.detectors.density.calibration import ScoreCalibration
 from monitor.detectors.density.detector import Density
 from monitor.detectors.density.gaussians import MixtureConfig, filled, fit_mixture, principal_axes
 from monitor.detectors.density.mixture import Mixture
-from monitor.detectors.density.scaling import Scaler
+from monitor.detectors.density.scaling import Scaler, fit_scaler, transforms_asked
 from monitor.detectors.density.selection import WIDEST, choose_config
-from monitor.detectors.density.transforms import fit_scaler, wanted
 from monitor.detectors.threshold import Labelled, best_log_epsilon
 
 FEWEST_SAMPLES = 5
@@ -133,7 +132,7 @@ def _trimmed_density(
     x: Floats, fold: Indices, names: Sequence[str], kinds: Sequence[Kind], model: ModelSettings
 ) -> tuple[_Density, Flags]:
     """Returns the density of the rows that are normal, and which rows those are."""
-    transforms, clean = wanted(names, kinds, model), np.ones(len(x), bool)
+    transforms, clean = transforms_asked(names, kinds, model), np.ones(len(x), bool)
     if model.contamination == 0 or (model.contamination is None and model.kind != "auto"):
         return _density(x, clean, fold, transforms, model), clean
     # A user who gives the share of faults leaves it to the densities to say which rows those are.

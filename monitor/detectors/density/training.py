@@ -15,8 +15,7 @@ from monitor.core.scores import Matrix, Observations
 from monitor.detectors.density.detector import DensityDetector, DensityState
 from monitor.detectors.density.fitting import fit_detector
 from monitor.detectors.density.keys import STEP_ROWS, Baselines, KeyNorm
-from monitor.detectors.density.scaling import Scaler
-from monitor.detectors.density.transforms import fit_scaler, wanted
+from monitor.detectors.density.scaling import Scaler, fit_scaler, transforms_asked
 from monitor.detectors.threshold import Labelled
 from monitor.detectors.training import FirstStage, Ordinary, TrainingData, second_stage
 
@@ -69,9 +68,8 @@ def _fit_norm(history: Observations, x: Floats, names: tuple[str, ...]) -> KeyNo
     level = seen.level[by_key.order][settled]
     lowest, highest = level.min(axis=0), level.max(axis=0)
     counts = (by_key.last - by_key.first + 1)[:, None]
-    sizes: Singles = (np.add.reduceat(np.abs(seen.residual[by_key.order]), by_key.first, dtype="f8") / counts).astype(
-        "f4"
-    )
+    totals = np.add.reduceat(np.abs(seen.residual[by_key.order]), by_key.first, dtype=np.float64)
+    sizes: Singles = (totals / counts).astype(np.float32)
     spread = np.nan_to_num(median(np.where(sizes > 0, sizes, np.nan).T), nan=1)
     return replace(norm, lowest=2 * lowest - highest, highest=2 * highest - lowest, spread=spread)
 
@@ -84,7 +82,7 @@ def _scaler(x: Floats, names: tuple[str, ...]) -> Scaler:
         reach = np.where(high > low, _WILD * (high - low), np.inf)
         least, most = np.fmin.reduce(x), np.fmax.reduce(x)
         some = np.vstack([some, least, most]).clip(np.fmax(low - reach, -np.inf), np.fmin(high + reach, np.inf))
-    scaler = fit_scaler(some, wanted(names, ["gauge"] * len(names), ModelSettings()))
+    scaler = fit_scaler(some, transforms_asked(names, ["gauge"] * len(names), ModelSettings()))
     # A feature that never moved is measured in its own size.
     size = np.where(scaler.centre == 0, 1, np.abs(scaler.centre))
     return replace(scaler, spread=np.where(least == most, size, scaler.spread))
