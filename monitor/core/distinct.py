@@ -8,7 +8,7 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)  # multiplying by it stirs the bits and los
 
 
 def distinct(*columns: np.ndarray) -> tuple[Indices, Indices]:
-    """The first row of each kind, in order; and for every row, which of those it equals.
+    """Returns the first row of each kind, in order, and for every row which of those it equals.
 
     The columns hold integers or hashes. This is a hash table, and several times as fast as np.unique.
     """
@@ -33,7 +33,7 @@ def distinct(*columns: np.ndarray) -> tuple[Indices, Indices]:
 
 
 def places(values: np.ndarray, among: np.ndarray) -> Indices:
-    """Where each of the values first stands among the others, or -1."""
+    """Returns where each of the values first stands among the others, or -1."""
     heads, which = distinct(np.append(among, values))
     first = heads[which[len(among) :]]
     return np.where(first < len(among), first, -1)

@@ -1,10 +1,10 @@
-"""Cheaper ways to do what every chunk needs of Polars.
+"""Does what every chunk needs of Polars in cheaper ways.
 
 Its frame methods check each column in Python or wake another thread, which costs more than the work itself.
 """
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -16,23 +16,23 @@ _Text = TypeVar("_Text", pl.Expr, pl.Series)
 
 
 def frame_of(columns: Sequence[pl.Series]) -> pl.DataFrame:
-    """pl.DataFrame(columns)"""
+    """Makes a frame of these columns, as pl.DataFrame does."""
     return columns[0].to_frame().hstack(list(columns[1:]))
 
 
 def stacked(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    """pl.concat(frames, rechunk=True)"""
+    """Stacks frames with the same columns, as pl.concat does with rechunk."""
     return frame_of([column.rechunk() for column in functools.reduce(pl.DataFrame.vstack, frames).get_columns()])
 
 
 def kept(frame: pl.DataFrame, mask: pl.Series | Flags) -> pl.DataFrame:
-    """frame.filter(mask)"""
+    """Keeps the rows where the mask is true, as frame.filter does."""
     mask = pl.Series(mask)
     return frame_of([column.filter(mask) for column in frame.get_columns()])
 
 
 def filled(name: str, value: Hashable, kind: type[pl.DataType] | pl.DataType, height: int) -> pl.Series:
-    """A constant column."""
+    """Returns a constant column."""
     return _single(name, value, kind).new_from_index(0, height)
 
 
@@ -42,18 +42,26 @@ def _single(name: str, value: Hashable, kind: type[pl.DataType] | pl.DataType) -
 
 
 def present(column: pl.Series) -> pl.Series:
-    """column.is_not_null()"""
+    """Tells which rows have a value, as column.is_not_null does."""
     return column.is_not_null() if column.has_nulls() else filled(column.name, True, pl.Boolean, len(column))
 
 
 def placed(columns: Sequence[pl.Series], rows: Indices, height: int) -> list[pl.Series]:
-    """Columns of that height, with these values at those rising rows and null at the others."""
+    """Returns columns of that height, with these values at those rising rows and null at the others."""
     if len(rows) == height:
         return list(columns)
     places = filled("", None, pl.UInt32, height).scatter(rows, pl.Series(np.arange(len(rows), dtype=np.uint32)))
     return [column[places] for column in columns]
 
 
+def first_of(columns: Iterable[pl.Series]) -> pl.Series:
+    """Returns each row's first value that is not null, as pl.coalesce does."""
+    found, *others = columns
+    for other in others:
+        found = found.zip_with(found.is_not_null(), other) if found.has_nulls() else found
+    return found
+
+
 def copied(text: _Text) -> _Text:
-    """A few strings picked from a column keep all of its memory alive, until they are copied."""
+    """Copies strings. A few that are picked from a column keep all of its memory alive until they are copied."""
     return text + ""

@@ -25,7 +25,7 @@ class Memo:
         self._answers: pl.DataFrame | None = None
 
     def __call__(self, columns: Sequence[pl.Series]) -> tuple[pl.DataFrame, Indices]:
-        """Some answers; and for each row of the columns, which of them is its own."""
+        """Returns some answers and, for each row of the columns, which of them is its own."""
         known, answers = len(self._hashes), self._answers
         each = (column.to_numpy() for column in frame_of(columns).select_seq(_HASHES).get_columns())
         hashes = np.append(self._hashes, functools.reduce(lambda one, other: 3 * one + other, each))

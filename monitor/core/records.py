@@ -42,7 +42,7 @@ DROPPED_ON_PURPOSE = ("ignored", "own_message")
 
 
 def count(data: bytes, character: str) -> int:
-    """bytes.count, six times as fast. It goes by stretches that fit the processor's cache."""
+    """Counts a byte, six times as fast as bytes.count. It goes by blocks that fit the processor's cache."""
     raw, step = np.frombuffer(data, np.uint8), 1 << 18
     return sum(int(np.count_nonzero(raw[start : start + step] == ord(character))) for start in range(0, len(raw), step))
 
@@ -70,7 +70,7 @@ class Chunk:
 
     @property
     def is_full(self) -> bool:
-        """Or nearly, so that more is likely to follow at once."""
+        """Tells whether the chunk is so large that more is likely to follow at once."""
         return len(self.data) > limits.CHUNK_BYTES // 2
 
 
@@ -99,12 +99,9 @@ class InputFormat(msgspec.Struct, frozen=True, kw_only=True):
     decimal: str = "."
     paths: dict[str, tuple[str, ...]] = {}  # JSON: the keys that lead to each field
     strings: tuple[str, ...] = ()  # JSON: the fields whose values are in quotes
-    places: dict[str, int] = {}  # access logs: where each unnamed field stands among the words after the size
-
-    @property
-    def has_messages(self) -> bool:
-        """An access log has no messages, but the container that prints one also prints its errors."""
-        return self.format != "access" or bool(self.wrapper)
+    places: dict[str, int] = {}  # request logs: where each field that was told by its shape stands among the words
+    roles: dict[str, str] = {}  # the fields whose values, and not their names, showed what they are: the level
+    inner: tuple["InputFormat", ...] = ()  # logs: the formats of its other lines, and of what its messages hold
 
 
 class Schema(msgspec.Struct, frozen=True, kw_only=True):
@@ -117,9 +114,9 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
     numeric: tuple[str, ...]  # the fields that are measurements, always Float64
     left_out: dict[str, str] = {}  # every other field, and why it is no measurement
     operands: tuple[str, ...] = ()  # the fields that are read as numbers only for `derive`
-    unproven: tuple[str, ...] = ()  # the numeric fields that had no value in the first records
+    unproven: tuple[str, ...] = ()  # the numeric fields that had no value in the first records: text in them is missing
     roles: tuple[str, ...] = ()  # of "status" and "client", those that a log has a field for
-    has_messages: bool = False  # and so templates; an access log has none
+    has_messages: bool = False  # and so templates; an access log has none until a line of it is no request
     input_format: InputFormat = InputFormat(format="text")  # of the first origin; it is tried first on the next
     dialect: dict[str, Any] = {}  # unused: it goes once no test passes it
 

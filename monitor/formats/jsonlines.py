@@ -1,4 +1,8 @@
-"""One JSON object on each line. Nested fields go by their dotted names."""
+"""Reads one JSON object from each line. Nested fields go by their dotted names.
+
+Polars parses the known fields of a whole chunk at once. To notice a new field, each line gets a hash of its keys,
+and only the first line with a hash that has not been seen is decoded in Python.
+"""
 
 import functools
 import json
@@ -13,32 +17,23 @@ import polars as pl
 
 from monitor.core import limits
 from monitor.core.arrays import Indices
+from monitor.core.distinct import distinct
 from monitor.core.errors import Failure
-from monitor.core.frames import filled, placed
+from monitor.core.frames import placed
 from monitor.core.records import OURS, TEXT, InputFormat, count
-from monitor.formats import spans
-from monitor.formats.dialect import FAULT, number_of, text_of
-from monitor.formats.lines import UNSEEN, guarded
-from monitor.formats.names import usual
+from monitor.formats.lines import UNSEEN, Cells, NewFields, eight_bytes, guarded, split_at
+from monitor.formats.names import admitted, has_room, usual
 
 Path = tuple[str, ...]
-Columns = dict[str, tuple[Path, pl.DataType]]
+_Wanted = dict[str, tuple[Path, pl.DataType]]
 _FLAT = r'[^\[\]{}"]|"(?:[^"\\]|\\.)*"'
-_JOURNAL = ("MESSAGE", "PRIORITY", "SYSLOG_IDENTIFIER", "_SYSTEMD_UNIT", "_HOSTNAME")  # the first entries may lack them
+_JOURNAL = ("MESSAGE", "PRIORITY", "SYSLOG_IDENTIFIER", "_SYSTEMD_UNIT", "_HOSTNAME", "_PID", "CONTAINER_NAME")
 _NO_OBJECT = f"it is no JSON object, or nested more than {limits.JSON_DEPTH} deep"
+_HASHES = 10_000  # of lines with nothing new, so many are remembered
 _validate = msgspec.json.Decoder(msgspec.defstruct("Anything", [])).decode
 
 
-@functools.cache
-def _nested(depth: int) -> str:
-    """Matches an object whose quotes and brackets pair up, no deeper than this."""
-    inner = f"(?:{_FLAT})*"
-    for _ in range(depth - 1):
-        inner = rf"(?:{_FLAT}|[\[{{]{inner}[\]}}])*"
-    return rf"^\s*\{{{inner}\}}[\s,]*$"
-
-
-def recognise(lines: pl.DataFrame) -> InputFormat:
+def describe(lines: pl.DataFrame, name: str, *, named: bool) -> InputFormat | None:
     """Names the fields that these lines have."""
     seen: Counter[Path] = Counter()
     strings: set[Path] = set()
@@ -51,10 +46,12 @@ def recognise(lines: pl.DataFrame) -> InputFormat:
         seen.update(leaves.keys())
         strings.update(path for path, value in leaves.items() if isinstance(value, str))
     kept = usual(seen, len(lines))
-    parents = {path[:length] for path in kept for length in range(len(path))}
-    paths = {".".join(path).lstrip(OURS): path for path in kept if path not in parents}
-    if is_journal := "__REALTIME_TIMESTAMP" in paths:
+    parents = _parents(kept)
+    paths = {_dotted(path): path for path in kept if path not in parents}
+    if is_journal := "__REALTIME_TIMESTAMP" in paths:  # its first entries may lack some of the usual fields
         paths |= {name: (name,) for name in _JOURNAL}
+    if not (paths or named):
+        return None
     return InputFormat(
         format="journald" if is_journal else "json",
         names=tuple(paths),
@@ -63,38 +60,141 @@ def recognise(lines: pl.DataFrame) -> InputFormat:
     )
 
 
+def cells(text: pl.Series, input_format: InputFormat, fields: Collection[str], numeric: Collection[str]) -> Cells:
+    """Parses the lines. One that is no JSON costs only itself."""
+    if found := clean_cells(_joined(text), len(text), input_format, fields, numeric):
+        return found
+    wanted, text = _wanted(input_format, fields, numeric), _mended(text)
+    *columns, fits = _read_apart(text, wanted)
+    found = _as_cells(dict(zip(wanted, columns, strict=True)), input_format)
+    # A number that came out null may be missing, in quotes or some other text.
+    nulls = [column.is_null() for column in found.numbers.values()]
+    if nulls and len(gaps := (functools.reduce(operator.or_, nulls) & fits).to_numpy().nonzero()[0]):
+        *again, _ = _read_apart(text[gaps], _wanted(input_format, found.numbers, ()))
+        found.texts |= zip(found.numbers, placed(again, gaps, len(text)), strict=True)
+    found.fits, found.fault = fits, _NO_OBJECT
+    found.new_fields = _new_fields(_joined(text.set(~fits, "{}")), input_format, None)
+    return found
+
+
+def clean_cells(
+    data: bytes, height: int, input_format: InputFormat, fields: Collection[str], numeric: Collection[str]
+) -> Cells | None:
+    """Parses so many lines straight from their bytes, or returns None unless each is an object with sound numbers."""
+    wanted = _wanted(input_format, fields, numeric)
+    if (frame := _parsed(data, wanted, lenient=False)) is None or len(frame) != height:
+        return None
+    # Each line has a brace of its own, so with few more in all, none is deep.
+    brackets = count(data, "{") + (count(data, "[") if b"[" in data else 0)
+    if brackets - height >= limits.JSON_DEPTH and len(_too_deep(data)):
+        return None
+    columns = {name: _field(frame, path) for name, (path, _) in wanted.items()}
+    found = _as_cells(columns, input_format)
+    found.new_fields = _new_fields(data, input_format, sum(map(pl.Series.count, columns.values())))
+    return found
+
+
+def _as_cells(columns: dict[str, pl.Series], input_format: InputFormat) -> Cells:
+    if input_format.format == "journald" and "MESSAGE" in columns:
+        columns["MESSAGE"] = _journal_text(columns["MESSAGE"])
+    numbers = {name: column for name, column in columns.items() if column.dtype == pl.Float64}
+    return Cells({name: column for name, column in columns.items() if name not in numbers}, numbers)
+
+
+def _wanted(input_format: InputFormat, fields: Collection[str], numeric: Collection[str]) -> _Wanted:
+    plain = set(numeric).difference(input_format.strings)
+    return {name: (input_format.paths[name], pl.Float64() if name in plain else pl.String()) for name in fields}
+
+
 def _leaves(node: dict[str, Any], path: Path) -> Iterator[tuple[Path, object]]:
     for key, value in node.items():
+        if not key.isprintable():
+            continue
         if isinstance(value, dict):
             yield from _leaves(value, (*path, key))
-        elif key.isprintable():
+        elif value is not None:  # a null may turn out to be an object
             yield (*path, key), value
 
 
-def columns_for(dialect: InputFormat, fields: Collection[str], numeric: Collection[str]) -> Columns:
-    columns: Columns = {}
-    for name in fields:
-        if name in numeric and name not in dialect.strings:
-            columns[number_of(name)] = dialect.paths[name], pl.Float64()
-        else:
-            columns[text_of(name)] = dialect.paths[name], pl.String()
-    return columns
+def _dotted(path: Path) -> str:
+    return ".".join(path).lstrip(OURS)
 
 
-def cells(lines: pl.DataFrame, dialect: InputFormat, fields: Collection[str], numeric: Collection[str]) -> pl.DataFrame:
-    wanted, text = columns_for(dialect, fields, numeric), lines[TEXT]
-    if (columns := read(_joined(text), wanted)) is not None:
-        return lines.hstack([*columns, filled(FAULT, None, pl.String, len(lines))])
+def _parents(paths: Collection[Path]) -> set[Path]:
+    return {path[:length] for path in paths for length in range(len(path))}
 
-    text = _mended(text)
-    *columns, faults = _read_apart(text, wanted)
-    # A number that came out null may be missing, in quotes or some other text.
-    numbers = [name for name in fields if number_of(name) in wanted]
-    nulls = [column.is_null() for column in columns if column.dtype == pl.Float64]
-    if nulls and len(gaps := (functools.reduce(operator.or_, nulls) & faults.is_null()).to_numpy().nonzero()[0]):
-        *again, _ = _read_apart(text[gaps], columns_for(dialect, numbers, ()))
-        columns += placed(again, gaps, len(lines))
-    return lines.hstack([*columns, faults])
+
+def _new_fields(data: bytes, input_format: InputFormat, values: int | None) -> NewFields | None:
+    """Finds the first of these sound lines that has a new field. `values` is how many were parsed from them."""
+    if input_format.format != "json" or not data or not has_room(input_format.names):
+        return None
+    raw = np.frombuffer(data, np.uint8)
+    quotes = raw == ord('"')
+    if values is not None and values and np.count_nonzero(quotes[:-1] & (raw[1:] == ord(":"))) == values:
+        return None
+    ends = np.flatnonzero(raw == ord("\n"))
+    starts, ends = np.append(0, ends + 1), np.append(ends, len(raw))
+    hashes, seen = _key_hashes(data, np.flatnonzero(quotes), ends), _seen(input_format.names)
+    for row in distinct(hashes)[0]:
+        if hashes[row] not in seen and starts[row] < ends[row]:
+            if grown := _with_fields_of(data[starts[row] : ends[row]], input_format):
+                return NewFields(int(row), grown)
+            if len(seen) < _HASHES:
+                seen.add(hashes[row])
+    return None
+
+
+@functools.lru_cache(16)
+def _seen(names: tuple[str, ...]) -> set[int]:
+    """Holds the hashes of the lines that have no field but these. Forgetting them changes no result."""
+    return set()
+
+
+def _key_hashes(data: bytes, quotes: Indices, ends: Indices) -> np.ndarray:
+    """Sums, for each line, a hash of each key's length and last eight bytes, and of whether its value is null."""
+    data = bytes(8) + data + bytes(8)
+    raw, eight = np.frombuffer(data, np.uint8, offset=8), eight_bytes(data)
+    following = raw[1:][quotes[1:]]
+    keys = np.flatnonzero((following == ord(":")) | (following == ord(" ")))
+    close = quotes[1:][keys]
+    sizes = (close - quotes[keys]).view(np.uint64)
+    nulls = (raw[2:][close] == ord("n")) | (eight[10:][close].astype(np.uint16) == int.from_bytes(b" n", "little"))
+    hashes = (eight[close] >> (8 * (9 - np.minimum(sizes, 9)))) + (sizes << 1) + nulls
+    hashes *= np.uint64(0x9E3779B97F4A7C15)
+    hashes ^= hashes >> 29
+    sums = np.append(np.uint64(0), np.cumsum(hashes))
+    return np.diff(sums[np.searchsorted(close, ends)], prepend=np.uint64(0))
+
+
+def _with_fields_of(line: bytes, input_format: InputFormat) -> InputFormat | None:
+    try:
+        record = json.loads(line, parse_int=float)
+    except ValueError:
+        return None
+    leaves = {_dotted(path): (path, value) for path, value in _leaves(record if type(record) is dict else {}, ())}
+    if not (new := [name for name in leaves if name not in input_format.paths]):
+        return None
+    # One path cannot lead both to a value and to an object.
+    known = set(input_format.paths.values())
+    parents = _parents(known)
+    new = [name for name in new if leaves[name][0] not in parents and not _parents([leaves[name][0]]) & known]
+    if not (new := admitted(new, input_format.names)):
+        return None
+    return msgspec.structs.replace(
+        input_format,
+        names=(*input_format.names, *new),
+        paths=input_format.paths | {name: leaves[name][0] for name in new},
+        strings=(*input_format.strings, *(name for name in new if isinstance(leaves[name][1], str))),
+    )
+
+
+@functools.cache
+def _nested(depth: int) -> str:
+    """Matches an object whose quotes and brackets pair up, no deeper than this."""
+    inner = f"(?:{_FLAT})*"
+    for _ in range(depth - 1):
+        inner = rf"(?:{_FLAT}|[\[{{]{inner}[\]}}])*"
+    return rf"^\s*\{{{inner}\}}[\s,]*$"
 
 
 def _joined(text: pl.Series) -> bytes:
@@ -103,8 +203,9 @@ def _joined(text: pl.Series) -> bytes:
 
 
 def _mended(text: pl.Series) -> pl.Series:
-    """Null for each line that is no JSON object, nor nearly one: Python writes NaN, and an array adds commas."""
-    text = text.clone().scatter(_too_deep(_joined(text)), None)
+    """Gives null for each line that is no JSON object, nor nearly one: Python writes NaN, and an array adds commas."""
+    text = text.str.replace_all("\n", " ", literal=True)  # a message that holds JSON may hold a newline too
+    text.scatter(_too_deep(_joined(text)), None)
     if at := _invalid(text):
         again = text[at].str.strip_chars_end(", \t").str.replace_all(r",\s*\}$", "}")
         again = again.str.replace_all(r'("(?:[^"\\]|\\.)*"\s*:\s*)(NaN|-?Infinity)', '${1}"${2}"')
@@ -114,19 +215,19 @@ def _mended(text: pl.Series) -> pl.Series:
 
 
 def _too_deep(data: bytes) -> Indices:
-    """The lines that are nested past the limit. Only those with very many brackets need a look."""
+    """Finds the lines that are nested past the limit. Only those with very many brackets need a look."""
     raw = np.frombuffer(data, np.uint8)
     opens = np.flatnonzero((raw | 0x20) == ord("{"))  # or [
     before = np.searchsorted(opens, np.flatnonzero(raw == ord("\n")))
     crowded = np.flatnonzero(np.diff(before, prepend=0, append=len(opens)) > limits.JSON_DEPTH)
     if not len(crowded):
         return crowded
-    lines = spans.split(data.decode(errors="replace").encode() + b"\n", b"\n")[crowded]
+    lines = split_at(data.decode(errors="replace").encode() + b"\n", b"\n")[crowded]
     return np.compress(~lines.str.contains(_nested(limits.JSON_DEPTH)).to_numpy(), crowded)
 
 
 def _invalid(text: pl.Series) -> list[int]:
-    """Polars gives up on a whole batch for one bad line, and does not say which."""
+    """Finds the bad lines. Polars gives up on a whole batch for one of them, and does not say which."""
     bad = []
     for row, line in enumerate(text.fill_null("{}").to_list()):
         try:
@@ -136,28 +237,17 @@ def _invalid(text: pl.Series) -> list[int]:
     return bad
 
 
-def _read_apart(text: pl.Series, wanted: Columns) -> list[pl.Series]:
-    """Ends in FAULT: for null, and for the rare line that is valid JSON and too much for Polars, as with 1e999."""
+def _read_apart(text: pl.Series, wanted: _Wanted) -> list[pl.Series]:
+    """Returns the columns, and last which lines were read. A rare line, as with 1e999, is too much for Polars."""
     if (frame := _parsed(_joined(text.fill_null("{}")), wanted, lenient=True)) is not None:
-        return [*_columns(frame, wanted), filled(FAULT, _NO_OBJECT, pl.String, len(text)).set(text.is_not_null(), None)]
+        return [*(_field(frame, path) for path, _ in wanted.values()), text.is_not_null()]
     if len(text) == 1:
         return _read_apart(text.clear(1), wanted)
     halves = (_read_apart(half, wanted) for half in (text[: len(text) // 2], text[len(text) // 2 :]))
     return [first.append(second) for first, second in zip(*halves, strict=True)]
 
 
-def read(data: bytes, wanted: Columns) -> list[pl.Series] | None:
-    """None unless each line is an object, and each number is one."""
-    if (frame := _parsed(data, wanted, lenient=False)) is None:
-        return None
-    # Each line has a brace of its own, so with few more in all, none is deep.
-    brackets = count(data, "{") + (count(data, "[") if b"[" in data else 0)
-    if brackets - len(frame) >= limits.JSON_DEPTH and len(_too_deep(data)):
-        return None
-    return _columns(frame, wanted)
-
-
-def _parsed(data: bytes, wanted: Columns, *, lenient: bool) -> pl.DataFrame | None:
+def _parsed(data: bytes, wanted: _Wanted, *, lenient: bool) -> pl.DataFrame | None:
     tree: dict[str, Any] = {} if wanted else {OURS: pl.String()}
     for path, kind in wanted.values():
         node = tree
@@ -170,10 +260,6 @@ def _parsed(data: bytes, wanted: Columns, *, lenient: bool) -> pl.DataFrame | No
         return None
 
 
-def _columns(frame: pl.DataFrame, wanted: Columns) -> list[pl.Series]:
-    return [_field(frame, path).alias(column) for column, (path, _) in wanted.items()]
-
-
 def _schema(tree: dict[str, Any]) -> dict[str, pl.DataType]:
     return {key: pl.Struct(_schema(node)) if isinstance(node, dict) else node for key, node in tree.items()}
 
@@ -183,8 +269,8 @@ def _field(frame: pl.DataFrame, path: Path) -> pl.Series:
     return column if len(path) == 1 else _field(column.struct.unnest(), path[1:])
 
 
-def journal_text(message: pl.Series) -> pl.Series:
-    """journalctl writes a text that has escapes or invalid UTF-8 as an array of its bytes."""
+def _journal_text(message: pl.Series) -> pl.Series:
+    """Decodes the messages that journalctl writes as an array of bytes: those with escapes or invalid UTF-8."""
     if not ((message >= "[") & (message < "\\")).any():  # starts_with, without a query
         return message
     byte = "(?:1?[0-9]?[0-9]|2[0-4][0-9]|25[0-5])"

@@ -1,59 +1,137 @@
-"""Bytes as numbered lines."""
+"""Cuts a chunk into numbered lines, and holds what all the parsers share: their result and the account of rejects."""
 
 import codecs
 import dataclasses
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from monitor.core import limits
+from monitor.core.arrays import Floats, Indices
 from monitor.core.frames import frame_of, kept
-from monitor.core.records import LINE, TEXT, Chunk
-from monitor.formats import spans
-from monitor.formats.rejects import Rejects
+from monitor.core.records import LINE, NONE_REJECTED, TEXT, Chunk, InputFormat, Rejected
+
+# The working columns, which never leave this package.
+FAULT = "§fault"  # String: why the line does not fit its format, or null
+SHOWN = "§shown"  # String: the line as people are shown it, where that is not as it was written
+HEADED = "§headed"  # Boolean: the line has a header of its own, so it is no bare part of a stack trace
+CONTAINER = "§container"  # String: the name that docker compose puts in front of a line
 
 UNSEEN = r"\x1b\[[0-?]*[ -/]*[@-~]|\x00"  # a terminal's colours, and the holes that a crash leaves in a file
 _FIRST_BYTES = 2 << 20
+_DETAIL_CHARACTERS = 2_000  # a detail is masked later and only then shortened, so this is far more than is shown
+
+# Building an expression costs as much as running it on a thousand rows.
+_JOINED = pl.first().fill_null("").str.join("\n").cast(pl.Binary).alias("data"), pl.first().str.len_bytes().fill_null(0)
+_CUT = pl.col("data").bin.slice(pl.col("start"), pl.col("size")).cast(pl.String)
+
+
+class NewFields(NamedTuple):
+    """The first line that has fields which the input format lacks, and the input format with them added."""
+
+    row: int
+    input_format: InputFormat
+
+
+@dataclasses.dataclass
+class Cells:
+    """What a syntax makes of some lines. Each column has a row for each line."""
+
+    texts: dict[str, pl.Series]  # the fields that were asked for, as they are written
+    numbers: dict[str, pl.Series] = dataclasses.field(default_factory=dict)  # those that could be parsed at once
+    fits: pl.Series | None = None  # whether each line fits the format; None if all do
+    fault: str | pl.Series = ""  # why the others do not
+    body: pl.Series | None = None  # the message, where that is what follows a header and not a field
+    headed: pl.Series | None = None  # whether each line has a header; None if those that fit have one
+    leading_times: Floats | None = None  # before their year and zone are settled; NaN where `texts` has the time
+    new_fields: NewFields | None = None
+
+
+class Rejects:
+    """Collects what is rejected while one chunk is read."""
+
+    def __init__(self, source: str = "") -> None:
+        self._source = source
+        self._frames: list[Rejected] = []
+
+    def without(self, rows: pl.DataFrame, bad: pl.Series, reason: str, detail: pl.Expr) -> pl.DataFrame:
+        """Rejects the bad rows, and returns the others."""
+        if not bad.any():
+            return rows
+        bad = bad.fill_null(False) if bad.has_nulls() else bad
+        detail = detail.str.head(_DETAIL_CHARACTERS)
+        self._frames.append(
+            kept(rows, bad).select(source=pl.lit(self._source), line=LINE, reason=pl.lit(reason), detail=detail)
+        )
+        return kept(rows, ~bad)
+
+    def without_long(self, lines: pl.DataFrame) -> pl.DataFrame:
+        """Rejects the lines that are past the limit, and returns the others."""
+        long = lines[TEXT].str.len_bytes() > limits.LINE_BYTES
+        return self.without(lines, long, "too_long", pl.lit(f"the line has more than {limits.LINE_BYTES:,} bytes"))
+
+    def take(self) -> Rejected:
+        """Returns what has been rejected since the last call."""
+        frames, self._frames = self._frames, []
+        return pl.concat(frames).sort("line") if frames else NONE_REJECTED
 
 
 def split(chunk: Chunk, rejects: Rejects) -> pl.DataFrame:
-    """LINE and TEXT of the lines that are not blank, without colours and NULs."""
+    """Returns LINE and TEXT of the lines that are not blank, without colours, NULs and no-break spaces."""
     data = chunk.data
-    text = spans.split(data if data.isascii() else data.decode(errors="replace").replace("\ufeff", "").encode(), b"\n")
+    if not data.isascii():
+        decoded = data.decode(errors="replace")
+        data = decoded.replace("\ufeff", "").replace("\xa0", " ").replace("\u202f", " ").encode()
+    text = split_at(data, b"\n")
     if b"\r" in data:
         text = text.str.strip_suffix("\r")
     lines = frame_of([numbered(chunk, len(text)), text.alias(TEXT)])
-    if may_have_long_line(data):
+    if may_have_long_line(chunk.data):
         lines = rejects.without_long(lines)
     if b"\0" in data or b"\x1b" in data:
         lines = lines.with_columns(pl.col(TEXT).str.replace_all(UNSEEN, ""))
     return without_blanks(lines)
 
 
+def needs_no_tidying(data: bytes) -> bool:
+    """Tells whether `split` would leave each of these lines as it is, so that a parser may take the bytes."""
+    odd = b"\0" in data or b"\x1b" in data or may_have_long_line(data)
+    return not odd and (data.isascii() or not any(each.encode() in data for each in "\ufeff\xa0\u202f"))
+
+
 def without_blanks(lines: pl.DataFrame) -> pl.DataFrame:
+    """Drops the lines that have only white space."""
     text = lines[TEXT]
     if (text < "!").any() and not (seen := text.str.contains(r"[^\x00- ]")).all():
         return kept(lines, seen)
     return lines
 
 
+def share(text: pl.Series, pattern: str) -> float:
+    """Returns the part of the lines that begin with this pattern."""
+    return float(text.str.contains(f"^(?:{pattern})").sum()) / max(1, len(text))
+
+
 def guarded(data: bytes) -> bytes:
-    """With an empty line in front, where Polars might take the first bytes for the mark of a compressed file."""
+    """Puts an empty line in front where Polars might take the first bytes for the mark of a compressed file."""
     return data if data and data[0] in b'0123456789-"{\n' else b"\n" + data
 
 
 def numbered(chunk: Chunk, height: int) -> pl.Series:
+    """Returns LINE for a chunk with so many lines."""
     return pl.Series(LINE, np.arange(chunk.first_line, chunk.first_line + height))
 
 
 def may_have_long_line(data: bytes) -> bool:
+    """Tells cheaply whether a line could be past the limit."""
     step = limits.LINE_BYTES // 2
     return any(data.find(b"\n", start, start + step) < 0 for start in range(0, len(data), step))
 
 
 def pieces(chunk: Chunk) -> Iterator[Chunk]:
-    """Its lines, in chunks of the usual size."""
+    """Cuts a large chunk into chunks of the usual size."""
     start, line = 0, chunk.first_line
     while start < len(chunk.data):
         end = chunk.data.find(b"\n", start + limits.CHUNK_BYTES) + 1 or len(chunk.data)
@@ -62,7 +140,7 @@ def pieces(chunk: Chunk) -> Iterator[Chunk]:
 
 
 def from_first_text(chunk: Chunk) -> Chunk:
-    """Without the blank lines at its start."""
+    """Drops the blank lines at the start of a chunk."""
     blank = len(chunk.data) - len(chunk.data.removeprefix(codecs.BOM_UTF8).lstrip())
     start = chunk.data.rfind(b"\n", 0, blank) + 1
     return dataclasses.replace(
@@ -71,7 +149,7 @@ def from_first_text(chunk: Chunk) -> Chunk:
 
 
 def first_lines(chunk: Chunk, count: int) -> tuple[Chunk, bool]:
-    """So many lines, or fewer if they are very long; and whether the chunk had them all."""
+    """Returns so many lines, or fewer if they are very long, and whether the chunk had them all."""
     end = 0
     for _ in range(count):
         if not (end := chunk.data.find(b"\n", end) + 1):
@@ -79,3 +157,34 @@ def first_lines(chunk: Chunk, count: int) -> tuple[Chunk, bool]:
         if end >= _FIRST_BYTES:
             break
     return dataclasses.replace(chunk, data=chunk.data[:end]), True
+
+
+def joined(texts: pl.Series) -> tuple[bytes, Indices]:
+    """Returns the texts as one run of bytes, with a newline before each and after the last, and where those stand.
+
+    NumPy finds things in such a run several times as fast as a regular expression. A null counts as empty.
+    """
+    data, sizes = texts.alias("text").to_frame().select_seq(_JOINED).get_columns()
+    return b"\n%b\n" % (data[0] if len(data) else b""), np.append(0, np.cumsum(sizes.to_numpy() + 1, dtype=np.intp))
+
+
+def cut(data: bytes | pl.Series, starts: Indices, ends: Indices) -> pl.Series:
+    """Returns the texts between those places, which must hold valid UTF-8. `data` may come from `as_column`."""
+    whole = (as_column(data) if isinstance(data, bytes) else data).new_from_index(0, len(starts))
+    return frame_of([whole, pl.Series("start", starts), pl.Series("size", ends - starts)]).select(_CUT).to_series()
+
+
+def as_column(data: bytes) -> pl.Series:
+    """Copies the bytes to Polars once, for several calls of `cut`."""
+    return pl.Series("data", [data], pl.Binary)
+
+
+def split_at(data: bytes, end: bytes) -> pl.Series:
+    """Returns the texts that each have this byte after them. Polars' own split takes ten times the memory."""
+    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord(end))
+    return cut(data, np.append(0, ends + 1)[:-1], ends)
+
+
+def eight_bytes(data: bytes) -> np.ndarray:
+    """Returns a view whose element i is the eight bytes from place i as one integer, for a cheap hash of a key."""
+    return np.ndarray((max(len(data) - 7, 0),), "<u8", data, strides=(1,))

@@ -1,5 +1,10 @@
-"""Numbers as programs, spreadsheets and people write them."""
+"""Reads numbers as programs, spreadsheets and people write them.
 
+A plain cast reads nearly all. Only the texts that it fails on get a closer look: first for a unit, and then for marks
+between thousands, other minus signs and lists. Durations come out in seconds, and sizes in bytes.
+"""
+
+import string
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,17 +12,43 @@ import polars as pl
 
 from monitor.core.arrays import Flags, Floats
 
-MISSING = ("", "null", "nan", "-nan", "none", "na", "\\n")
-_GROUPED = r"^[-+]?[1-9][0-9]{{0,2}}(?:[{mark} '’][0-9]{{3}})+(?:[{decimal}][0-9]*)?$"
+MISSING = ("", "null", "nan", "-nan", "none", "na", "\\n", "-", "--", "?", "n/a", "#n/a")
+_GROUPED = r"^[-+]?[1-9][0-9]{0,2}(?:[, '’][0-9]{3})+(?:\.[0-9]*)?(?: ?[^0-9,.]+)?$"
 _ONLY_DECIMAL = (
     r"^[-+]?(?:[0-9]+{decimal}(?:[0-9]{{1,2}}|[0-9]{{4,}})|(?:0|[0-9]{{4,}}){decimal}[0-9]+"
-    r"|[0-9]+(?:\D[0-9]{{3}})*[{mark}\s][0-9]{{3}}{decimal}[0-9]+|[0-9]+(?:[{mark}][0-9]{{3}}){{2,}})$"
+    r"|[0-9]+(?:\D[0-9]{{3}})*[{mark}\s][0-9]{{3}}{decimal}[0-9]+|[0-9]+(?:[{mark}][0-9]{{3}}){{2,}})(?: ?[%A-Za-z/]+)?$"
 )
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0}
+_LIST = r"^(?:[0-9.]+|-)(?:(?:, | : )(?:[0-9.]+|-))+$"  # nginx gives one value for each upstream that it tried
+_MINUTES = r"^(?:(?P<h>[0-9]+)h)?(?P<m>[0-9]+)m(?P<s>[0-9.]+)s$"  # as Go writes a long duration
+_SIZES = {"B": 1.0, "bytes": 1.0, "kB": 1e3, "k": 1024.0} | {
+    letter + unit: base**power
+    for power, letter in enumerate("KMGT", 1)
+    for unit, base in (("B", 1e3), ("iB", 1024.0), ("i", 1024.0), ("", 1024.0))
+}
+_UNITS = (
+    {"ns": 1e-9, "us": 1e-6, "μs": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0, "min": 60.0, "h": 3600.0}
+    | _SIZES
+    | {f"{unit}/s": factor for unit, factor in _SIZES.items()}
+    | {"kbps": 1e3, "Kbps": 1e3, "Mbps": 1e6, "Gbps": 1e9, "Hz": 1.0, "MHz": 1e6, "GHz": 1e9}
+    | dict.fromkeys(("", "%", "/s", "°", "°C", "°F", "W", "V", "rpm", "RPM"), 1.0)
+)
+_UNIT = pl.Enum(list(_UNITS))
+_FACTORS = np.array([*_UNITS.values(), np.nan])
+_BARE = pl.first().str.strip_chars_end(string.ascii_letters + " %/°μµ")
+_WITH_UNIT = (
+    _BARE.cast(pl.Float64, strict=False).alias("number"),
+    pl.first()
+    .str.strip_prefix(_BARE)
+    .str.strip_prefix(" ")
+    .cast(_UNIT, strict=False)
+    .to_physical()
+    .fill_null(len(_UNITS)),
+    (pl.first() == "-").alias("dash"),
+)
 
 
 def read(columns: Sequence[pl.Series], decimal: str = ".") -> tuple[Floats, Flags]:
-    """The values of text columns, (columns, rows) with NaN for missing, and where other text stood.
+    """Returns the values of text columns, (columns, rows) with NaN for missing, and where other text stood.
 
     The columns are stacked, so that a wide table costs no more calls than a narrow one.
     """
@@ -28,26 +59,40 @@ def read(columns: Sequence[pl.Series], decimal: str = ".") -> tuple[Floats, Flag
     if text.has_nulls():
         wrong &= text.is_not_null().to_numpy()
     if len(at := np.flatnonzero(wrong)):
-        odd = plain[at].str.normalize("NFKC").str.strip_chars()
-        values[at] = _tidied(odd).to_numpy()
-        wrong[at] = ~np.isfinite(values[at]) & ~odd.str.to_lowercase().is_in(MISSING).to_numpy()
+        values[at], dashes = _with_units(plain[at])
+        wrong[at] = ~np.isfinite(values[at]) & ~dashes
+        if len(at := at[wrong[at]]):
+            odd = plain[at].str.normalize("NFKC").str.strip_chars()
+            values[at] = _tidied(odd)
+            wrong[at] = ~np.isfinite(values[at]) & ~odd.str.to_lowercase().is_in(MISSING).to_numpy()
         values[wrong] = np.nan
     return values.reshape(len(columns), -1), wrong.reshape(len(columns), -1)
 
 
-def _tidied(text: pl.Series) -> pl.Series:
-    """Reads the typographic and the accountant's minus, marks between thousands, 45% and 12ms."""
+def _with_units(text: pl.Series) -> tuple[Floats, Flags]:
+    """Reads 45%, 12ms and 2391 MB. It also says where a dash stands for no value, as it often does in a log."""
+    number, unit, dashes = text.alias("text").to_frame().select_seq(_WITH_UNIT).get_columns()
+    with np.errstate(over="ignore"):
+        return number.to_numpy() * _FACTORS[unit.to_numpy()], dashes.to_numpy()
+
+
+def _tidied(text: pl.Series) -> Floats:
+    """Reads the typographic and the accountant's minus, marks between thousands, 1m30s, and a list as its sum."""
     cell = pl.first()
     signed = cell.str.replace("−", "-", literal=True).str.replace(r"^\((.+)\)$|^(.+)-$", "-${1}${2}")
-    grouped = cell.str.contains(_GROUPED.format(mark=",", decimal="."))
-    bare = pl.when(grouped).then(cell.str.replace_all("[, '’]", "")).otherwise(cell)
-    unit = cell.str.extract(f"(?:{'|'.join(_SECONDS)}| ?%)$", 0).fill_null("")
-    value = cell.str.strip_suffix(unit).cast(pl.Float64, strict=False) * unit.replace_strict(_SECONDS, default=1.0)
-    return text.to_frame().select(signed).select(bare).select(value).to_series()
+    bare = pl.when(cell.str.contains(_GROUPED)).then(cell.str.replace_all("[, '’]", "")).otherwise(cell)
+    values, _ = _with_units(text.to_frame().select(signed).select(bare).to_series())
+    if len(at := text.str.contains(_LIST).arg_true()):
+        parts = text[at].str.extract_all("[0-9.]+").cast(pl.List(pl.Float64), strict=False)
+        values[at] = np.where(parts.list.len() > 0, parts.list.sum(), np.nan)
+    if len(at := text.str.contains(_MINUTES).arg_true()):
+        clock = text[at].str.extract_groups(_MINUTES).struct.unnest().cast(pl.Float64, strict=False).fill_null(0)
+        values[at] = clock.to_numpy() @ [3600, 60, 1]
+    return values
 
 
 def decimal_mark(cells: pl.Series, separator: str) -> str | None:
-    """None where every number that has a comma could be read both ways, like 1,234."""
+    """Returns a table's decimal mark, or None if every number with a comma could be read both ways, like 1,234."""
     cells = cells.str.strip_chars()
     points = cells.str.contains(_ONLY_DECIMAL.format(decimal=r"\.", mark=",")).sum()
     commas = cells.str.contains(_ONLY_DECIMAL.format(decimal=",", mark=".")).sum()
@@ -60,4 +105,5 @@ def decimal_mark(cells: pl.Series, separator: str) -> str | None:
 
 
 def in_doubt(cells: pl.Series) -> pl.Series:
+    """Returns the cells whose comma may be a decimal mark or stand between thousands."""
     return cells.filter(cells.str.contains(r"^\s*[-+]?[0-9]{1,3},[0-9]{3}\s*$"))

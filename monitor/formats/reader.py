@@ -1,7 +1,11 @@
-"""Chunks in, records out, for all the files and pipes of one stream."""
+"""Turns chunks into records, for all the files and pipes of one stream.
+
+It holds back an origin's first lines until they tell its format, and on a live input a log's last record until no stack
+trace can follow. It reads no clock: time passes only as chunks and `flush` say so.
+"""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import msgspec
@@ -11,13 +15,12 @@ from monitor.config.settings import Settings
 from monitor.core import codec
 from monitor.core.errors import Failure
 from monitor.core.masking import Redactor
-from monitor.core.records import BODY, MESSAGE, OURS, TEXT, Chunk, InputFormat, Records, Schema
-from monitor.formats import delimited, recognition, tables
-from monitor.formats.dialect import TABLES
+from monitor.core.records import BODY, MESSAGE, OURS, TEXT, Chunk, Records, Schema
+from monitor.formats import delimited, recognition, tables, trickles
+from monitor.formats.format import FORMATS
 from monitor.formats.lines import first_lines, from_first_text
-from monitor.formats.matching import Matcher
-from monitor.formats.origin import InputParser, masked
-from monitor.formats.schema import decide
+from monitor.formats.matching import Matcher, first_schema
+from monitor.formats.parser import InputParser
 from monitor.formats.state import OriginState, ParserState, ReaderState
 
 log = logging.getLogger(__name__)
@@ -27,62 +30,96 @@ OPENING_LINES = 1_000
 _FOR_TRACE = 0.5
 _FOR_OPENING = 2.0
 _FOR_ROWS = 900.0  # a header alone says too little
+_UNDATED_BYTES = 4 << 20  # so much of an undated first file waits, in case the others have times
+_MANY_ORIGINS = 8  # from so many on, even a lone small chunk is parsed as a trickle
+_TRICKLE_BYTES = 1 << 16
+_SAID = (TEXT, BODY, MESSAGE)
 
 
 class Reader:
-    """With `everything`, records also carry the text of the fields that nothing needs."""
+    """Reads one stream. With `everything`, records also carry the text of the fields that nothing needs."""
 
     def __init__(self, settings: Settings, schema: Schema | None = None, *, everything: bool = False) -> None:
         recognition.check(settings)
-        self.schema = schema
         self._settings, self._everything = settings, everything
         self._redactor = Redactor(settings.redact)
-        self._origins: dict[str, InputParser] = {}
-        # An origin's first lines, until its dialect is known; after that no lines, only that its parser holds some.
+        self._parser: InputParser | None = None
+        self._matcher: Matcher | None = None
+        self._origins: dict[str, ParserState] = {}
+        # An origin's first lines, until its format is known; after that no lines, only that its state holds some.
         self._held: dict[str, Chunk] = {}
+        self._undated: set[str] = set()  # the held origins that wait for another one to decide the schema
+        self._trickles: dict[str, Chunk] = {}  # the last record of each origin that is parsed together with others
+        self._binary: set[str] = set()
         self._headers: dict[str, str] = {}
         self._early: list[Records] = []  # from a snapshot that could not hold their lines
-        self._reads_well = False
+        self._has_read = False
         self._unknown_label: tuple[str, str] | None = None  # the source, and the value
         self._waiting: tuple[str, ...] = ()
+        self._adopt(schema)
+
+    @property
+    def schema(self) -> Schema | None:
+        """The stream's schema as it now stands, once there is one."""
+        return self._parser.schema if self._parser else None
 
     @property
     def pending(self) -> int:
-        return sum(len(each.frame) + len(each.rejected) for each in self._early) + sum(
-            self._origins[name].state.held if name in self._origins else chunk.lines
-            for name, chunk in self._held.items()
-        )
+        """How many records have been given to the reader and have not come out yet."""
+        held = (self._origins[name].held if name in self._origins else each.lines for name, each in self._held.items())
+        return sum(len(each.frame) + len(each.rejected) for each in self._early) + sum(held) + len(self._trickles)
 
     @property
     def holding(self) -> list[str]:
-        """The origins that have lines held here."""
+        """The origins that have lines held here, which no window may close without."""
         return list(self._held)
 
     def parse(self, chunk: Chunk | Records) -> list[Records]:
         """Returns the records that this chunk completes. Ready-made records pass through."""
         if isinstance(chunk, Records):
-            self.schema = chunk.schema or self.schema
+            self._adopt(chunk.schema)
             return [chunk]
-        others = [replace(other, waiting=chunk.waiting) for other in chunk.others]
-        return [records for each in (replace(chunk, others=()), *others) for records in self._parse(each)]
-
-    def _parse(self, chunk: Chunk) -> list[Records]:
+        chunks = [self._after_trickle(each) for each in (replace(chunk, others=()), *chunk.others)]
+        parsed, self._early = self._early, []
         if chunk.arrived is not None:
             # While one input keeps us busy there is no flush, and what a quiet one holds would stop every window.
             self._waiting = (chunk.origin, *chunk.waiting)
-            self._early += self._overdue(self._held.keys() - self._waiting, chunk.arrived)
-        self._waiting = chunk.waiting
-        if chunk.origin not in self._origins:
-            chunk = self._after_earlier_lines(chunk)
-            self._open(chunk, at_end=chunk.last)
-        parsed, self._early = self._early + self._read(chunk, release=chunk.last), []
-        if chunk.last:
-            self._origins.pop(chunk.origin, None)
-        return parsed
+            parsed += self._overdue(
+                self._held.keys() - {*self._waiting, *(each.origin for each in chunks)}, chunk.arrived
+            )
+        self._waiting, together = chunk.waiting, []
+        for each in chunks:
+            if each.origin not in self._origins:
+                self._open(each := self._after_earlier_lines(each), at_end=each.last)
+            if self._is_trickle(each, alone=len(chunks) == 1):
+                together.append(each)
+            else:
+                parsed += self._read(each, release=each.last)
+            if each.last:
+                self._origins.pop(each.origin, None)
+                self._binary.discard(each.origin)
+        if self._undated and (self._parser or not chunk.waiting):
+            parsed += self._overdue(self._undated, None)
+        return parsed + (self._together(together, chunk.arrived) if chunk.arrived is not None else [])
 
     def flush(self, now: float | None) -> list[Records]:
+        """Returns the held records whose wait is over, or without a time all of them."""
         parsed, self._early = self._early, []
-        return parsed + self._overdue(self._held.keys(), now)
+        return parsed + self._overdue(self._held.keys(), now) + self._together([], now)
+
+    def check_labels(self) -> None:
+        """Raises Failure if a label was neither true nor false, for the commands that rely on labels."""
+        if self._unknown_label:
+            source, value = self._unknown_label
+            raise Failure(
+                f"{source}: the field {self._settings.label!r} has {self._redactor.text(value)[:60]!r}, which is no "
+                "label. Write 1 for an anomaly and 0 for normal or, if the field is something else, --set label=none."
+            )
+
+    def _adopt(self, schema: Schema | None) -> None:
+        if schema:
+            self._parser = self._parser or InputParser(self._settings, schema, everything=self._everything)
+            self._parser.adopt(schema)
 
     def _overdue(self, names: Collection[str], now: float | None) -> list[Records]:
         parsed = []
@@ -90,21 +127,23 @@ class Reader:
             known = name in self._origins
             wait = _FOR_TRACE if known else _FOR_ROWS if tables.awaits_rows(chunk.data) else _FOR_OPENING
             if now is None or (chunk.arrived is not None and abs(now - chunk.arrived) >= wait):
+                goes_on = name in self._undated and not chunk.last
                 if not known:
                     self._open(self._held.pop(name), at_end=now is None, overdue=True)
-                parsed += self._read(chunk, release=known or now is None)
+                read = self._read(chunk, release=known or (now is None and not goes_on))
+                if chunk.last:  # nobody waits for an origin that has ended
+                    read = [replace(each, origin="") for each in read]
+                    self._origins.pop(name, None)
+                parsed += read
                 if not known and now is not None and name in self._held:
                     self._held[name] = replace(self._held[name], arrived=now)
         return parsed
 
-    def check_labels(self) -> None:
-        """For the commands that rely on labels: an unknown one may mark a fault, or may not."""
-        if self._unknown_label:
-            source, value = self._unknown_label
-            raise Failure(
-                f"{source}: the field {self._settings.label!r} has {self._redactor.text(value)[:60]!r}, which is no "
-                "label. Write 1 for an anomaly and 0 for normal or, if the field is something else, --set label=none."
-            )
+    def _after_trickle(self, chunk: Chunk) -> Chunk:
+        if not (held := self._trickles.pop(chunk.origin, None)):
+            return chunk
+        first_line, data = held.first_line, held.data + chunk.data
+        return Chunk(chunk.source, chunk.origin, first_line, data, chunk.arrived, chunk.modified, last=chunk.last)
 
     def _after_earlier_lines(self, chunk: Chunk) -> Chunk:
         if held := self._held.pop(chunk.origin, None):
@@ -115,71 +154,107 @@ class Reader:
         return chunk
 
     def _open(self, chunk: Chunk, *, at_end: bool, overdue: bool = False) -> None:
-        """Settles a new origin's dialect, or holds its lines until there are enough to tell."""
+        """Settles a new origin's format, or holds its lines until there are enough to tell."""
+        self._undated.discard(chunk.origin)
         opening, enough = first_lines(from_first_text(chunk), OPENING_LINES)
-        matcher = Matcher(self._settings, self.schema) if self.schema else None
-        if not opening.data:
+        if not opening.data or chunk.origin in self._binary or self._skips(opening):
             return
-        if not (dialect := matcher.at_once(opening) if matcher else None):
+        if (schema := self.schema) and not (self._matcher and self._matcher.schema is schema):
+            self._matcher = Matcher(self._settings, schema)
+        matcher = self._matcher
+        if not (written := matcher.at_once(opening) if matcher else None):
             if not (enough or at_end or overdue):
                 self._held[chunk.origin] = replace(chunk, waiting=())
                 return
             if at_end and opening.data.strip().count(b"\n") == 0 and tables.awaits_rows(opening.data):
                 return
-            dialect = self._recognised(opening, matcher)
-        self._start(chunk.origin, ParserState(input_format=dialect))
+            try:
+                written = matcher.from_opening(opening) if matcher else None
+                schema = matcher.schema if matcher else first_schema(opening, self._settings)
+            except Failure as failure:
+                message = f"{opening.source}: {self._redactor.text(str(failure))}"
+                if not (matcher and self._has_read):
+                    raise Failure(message) from failure
+                log.warning("%s", message)
+                written = matcher.until_it_fits()
+            assert schema
+            # One odd file must not leave a folder of logs without their times.
+            if not (matcher or overdue or schema.time) and self._waiting and len(chunk.data) < _UNDATED_BYTES:
+                if schema.is_log and self._settings.time == "auto":
+                    self._held[chunk.origin] = replace(chunk, waiting=())
+                    self._undated.add(chunk.origin)
+                    return
+            if matcher and schema is not self.schema:
+                self._matcher = None
+            self._adopt(schema)
+            written = written or schema.input_format
+        self._origins[chunk.origin] = ParserState(input_format=written)
 
-    def _recognised(self, opening: Chunk, matcher: Matcher | None) -> InputFormat:
-        try:
-            if matcher:
-                return matcher.from_opening(opening)
-            found = recognition.Opening(opening, self._settings)
-            self.schema = decide(found, self._settings)
-            return found.dialect
-        except Failure as failure:
-            message = f"{opening.source}: {self._redactor.text(str(failure))}"
-            if not (matcher and self._reads_well):
-                raise Failure(message) from failure
-            log.warning("%s", message)
-            return matcher.until_it_fits()
-
-    def _start(self, name: str, state: ParserState) -> None:
-        assert self.schema
-        self._origins[name] = InputParser(self._settings, self.schema, state, everything=self._everything)
+    def _skips(self, opening: Chunk) -> bool:
+        """Tells whether an origin is a binary file, which is an error only if it is the whole input."""
+        if not recognition.is_binary(opening.data):
+            return False
+        why = f"{opening.source}: it is a spreadsheet, an archive or another binary file"
+        if not self._has_read and self._settings.input in ((), ("-",), (opening.source,)) and not self._waiting:
+            raise Failure(f"{why}. Export or unpack it as text.")
+        log.warning("%s, so it is skipped.", why)
+        self._binary.add(opening.origin)
+        return True
 
     def _read(self, chunk: Chunk, *, release: bool) -> list[Records]:
-        if not (origin := self._origins.get(chunk.origin)):
+        if not (state := self._origins.get(chunk.origin)) or not self._parser:
             return []
         self._held.pop(chunk.origin, None)
-        records = origin.read(chunk, release=release)
-        self._reads_well |= not records.frame.is_empty()
-        if origin.unknown_label and not self._unknown_label:
-            self._unknown_label = chunk.source, origin.unknown_label
-        # A window must not close while a record that belongs in it is held here.
-        waiting = tuple(name for name in dict.fromkeys([*self._waiting, *self._held]) if name != chunk.origin)
-        if origin.state.held:
+        parsed = self._noted(self._parser.read(chunk, state, release=release), chunk.origin, chunk.source)
+        if state.held:
             self._held[chunk.origin] = replace(chunk, data=b"", waiting=())
-        return [replace(records, origin=chunk.origin, waiting=waiting, schema=self.schema)]
+        return parsed
+
+    def _is_trickle(self, chunk: Chunk, *, alone: bool) -> bool:
+        if (alone and len(self._origins) < _MANY_ORIGINS) or not 0 < len(chunk.data) < _TRICKLE_BYTES:
+            return False
+        state = self._origins.get(chunk.origin)
+        return bool(state and self._parser and trickles.can_join(chunk, state, self._parser.schema))
+
+    def _together(self, chunks: Sequence[Chunk], now: float | None) -> list[Records]:
+        """Parses these chunks in one pass, with the last records of the origins that have fallen quiet."""
+        due = [each for each in self._trickles.values() if now is None or abs(now - (each.arrived or 0)) >= _FOR_TRACE]
+        if not (self._parser and (chunks or due)):
+            return []
+        parsed, held = trickles.parse(self._parser, self._origins, chunks, due)
+        for chunk in due:
+            del self._trickles[chunk.origin]
+        self._trickles.update((chunk.origin, chunk) for chunk in held)
+        return self._noted(parsed, "", (chunks or due)[0].source)
+
+    def _noted(self, parsed: list[Records], origin: str, source: str) -> list[Records]:
+        self._has_read = self._has_read or any(len(each.frame) for each in parsed)
+        if self._parser and self._parser.unknown_label and not self._unknown_label:
+            self._unknown_label = source, self._parser.unknown_label
+        # A window must not close while a record that belongs in it is held here.
+        waiting = tuple(name for name in dict.fromkeys([*self._waiting, *self._held]) if name != origin)
+        return [replace(records, origin=origin, waiting=waiting) for records in parsed]
 
     def snapshot(self) -> ReaderState:
         """Returns what has to be stored, with the held text masked."""
-        origins, early, schema = {}, list(self._early), self.schema
+        origins = {name: OriginState(is_binary=True) for name in self._binary}
+        early, schema, masked = list(self._early), self.schema, self._masked_trickles()
         for name in {**self._origins, **self._held}:
-            origins[name], read, schema = self._saved(name, schema)
+            origins[name], read, schema = self._saved(name, masked.get(name), schema)
             early += map(self._masked_records, read)
         return ReaderState(
             origins=origins,
             parsed=early,
-            schema=None if self.schema else schema,
+            schema=None if schema is self.schema else schema,
             headers=dict(self._headers),
-            has_read=self._reads_well,
+            has_read=self._has_read,
         )
 
     def restore(self, state: ReaderState) -> None:
         """Goes on from a snapshot."""
         state = _typed(state)
-        self._headers, self._reads_well, self._early = dict(state.headers), state.has_read, list(state.parsed)
-        self.schema = self.schema or state.schema
+        self._headers, self._has_read, self._early = dict(state.headers), state.has_read, list(state.parsed)
+        self._adopt(state.schema)
         for name, saved in state.origins.items():
             self._resume(name, saved)
 
@@ -188,35 +263,60 @@ class Reader:
         state = _typed(state)
         self._headers = dict(state.headers)
         for name, saved in state.origins.items():
-            if saved.parser and (written := saved.parser.input_format).format in TABLES and not written.wrapper:
+            written = saved.parser and saved.parser.input_format
+            if written and FORMATS[written.format].kind == "table" and not written.wrapper:
                 self._headers[name] = delimited.header(written)
 
     def _resume(self, name: str, saved: OriginState) -> None:
         if saved.parser:
-            self._start(name, msgspec.structs.replace(saved.parser))
+            self._origins[name] = msgspec.structs.replace(saved.parser)
         if saved.held:
             self._held[name] = saved.held
+        if saved.trickle:
+            self._trickles[name] = saved.trickle
+        if saved.is_binary:
+            self._binary.add(name)
 
-    def _saved(self, name: str, schema: Schema | None) -> tuple[OriginState, list[Records], Schema | None]:
-        """Held text is masked. Where that would change a field, it is saved as if its wait had run out instead."""
-        origin, held = self._origins.get(name), self._held.get(name)
-        saved = OriginState(parser=msgspec.structs.replace(origin.state) if origin else None, held=held)
-        if not held:
+    def _masked_trickles(self) -> dict[str, Chunk]:
+        return dict(zip(self._trickles, self._masked_chunks(list(self._trickles.values())), strict=True))
+
+    def _masked_chunks(self, chunks: Sequence[Chunk]) -> list[Chunk]:
+        texts = [chunk.data.decode(errors="replace").split("\n") for chunk in chunks]
+        lines = iter(self._redactor.column(pl.Series([line for text in texts for line in text], dtype=pl.String)))
+        masked = ("\n".join(next(lines) for _ in text).encode() for text in texts)
+        return [replace(chunk, data=data) for chunk, data in zip(chunks, masked, strict=True)]
+
+    def _saved(
+        self, name: str, trickle: Chunk | None, schema: Schema | None
+    ) -> tuple[OriginState, list[Records], Schema | None]:
+        """Masks held text. Where that would change a field, the text is saved as if its wait had run out instead."""
+        state, held = self._origins.get(name), self._held.get(name)
+        saved = OriginState(
+            parser=state and msgspec.structs.replace(state), held=held, trickle=self._trickles.get(name)
+        )
+        if not (held or trickle):
             return saved, [], schema
-        if origin:
-            safe = OriginState(parser=masked(origin.state, self._redactor), held=held)
+        if state:
+            safe = OriginState(parser=self._masked_state(state), held=held, trickle=trickle)
         else:
-            lines = pl.Series(held.data.decode(errors="replace").split("\n"))
-            safe = OriginState(held=replace(held, data="\n".join(self._redactor.column(lines)).encode()))
-        if safe.held == held and (not origin or safe.parser is origin.state):
+            safe = OriginState(held=self._masked_chunks([held])[0] if held else None)
+        if (safe.held, safe.trickle) == (held, saved.trickle) and safe.parser is state:
             return saved, [], schema
         after, read = self._released(name, saved, schema)
         if not read or _fields(read) == _fields(self._released(name, safe, schema)[1]):
             return safe, [], schema
-        return OriginState(parser=after._origins[name].state), read, after.schema
+        return OriginState(parser=after._origins.get(name)), read, after.schema
+
+    def _masked_state(self, state: ParserState) -> ParserState:
+        """Masks the held lines. It returns the same object where there is nothing to mask."""
+        changes = {}
+        for name, lines in ("partial_lines", state.partial_lines), ("last_record", state.last_record):
+            if lines is not None and not (text := self._redactor.column(lines[TEXT])).equals(lines[TEXT]):
+                changes[name] = lines.with_columns(text)
+        return msgspec.structs.replace(state, **changes) if changes else state
 
     def _released(self, name: str, saved: OriginState, schema: Schema | None) -> tuple["Reader", list[Records]]:
-        trial = Reader(self._settings, schema)
+        trial = Reader(self._settings, schema, everything=self._everything)
         trial._resume(name, saved)
         try:
             return trial, trial.flush(None)
@@ -225,9 +325,12 @@ class Reader:
 
     def _masked_records(self, records: Records) -> Records:
         frame, rejected, mask = records.frame, records.rejected, self._redactor.column
-        frame = frame.with_columns(mask(frame[name]) for name in (TEXT, BODY, MESSAGE) if name in frame)
-        frame = frame.with_columns(mask(each) for each in frame if each.dtype == pl.String and each.name[0] != OURS)
-        return replace(records, frame=frame, rejected=rejected.with_columns(mask(rejected["detail"])))
+        texts = [each for each in frame if each.dtype == pl.String and (each.name[0] != OURS or each.name in _SAID)]
+        return replace(
+            records,
+            frame=frame.with_columns(map(mask, texts)),
+            rejected=rejected.with_columns(mask(rejected["detail"])),
+        )
 
 
 def _typed(state: object) -> ReaderState:
@@ -236,6 +339,6 @@ def _typed(state: object) -> ReaderState:
 
 def _fields(parsed: list[Records]) -> object:
     return [
-        (each.frame.drop(TEXT, BODY, MESSAGE, strict=False).to_dict(as_series=False), each.rejected["line"].to_list())
+        (each.frame.drop(*_SAID, strict=False).to_dict(as_series=False), each.rejected["line"].to_list())
         for each in parsed
     ]

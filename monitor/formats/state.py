@@ -6,6 +6,17 @@ import polars as pl
 from monitor.core.records import Chunk, InputFormat, Records, Schema
 
 
+class ReportState(msgspec.Struct, kw_only=True):
+    """Where a report of sar, iostat, mpstat or pidstat stands."""
+
+    date: str = ""  # on its first line, in ISO 8601
+    date_format: str = ""
+    days: int = 0  # how often the clock has passed midnight since
+    clock: str = ""  # the time of day on the last row
+    stamp: str = ""  # the time that iostat printed above the table
+    header: tuple[str, ...] = ()
+
+
 class ParserState(msgspec.Struct, kw_only=True):
     """All that the parser of one origin remembers from one chunk to the next."""
 
@@ -13,6 +24,7 @@ class ParserState(msgspec.Struct, kw_only=True):
     partial_lines: pl.DataFrame | None = None  # the pieces of a container's lines that have not ended
     last_record: pl.DataFrame | None = None  # the lines of the last record, which a stack trace may follow
     last_time: tuple[int, float] | None = None  # the number of the last line that had a time, and that time
+    report: ReportState | None = None
 
     @property
     def held(self) -> int:
@@ -25,6 +37,8 @@ class OriginState(msgspec.Struct, frozen=True, kw_only=True):
 
     parser: ParserState | None = None  # None until its format is known
     held: Chunk | None = None  # its first lines until then; later an empty chunk, while the parser holds lines
+    trickle: Chunk | None = None  # the lines of its last record, if it is parsed together with other origins
+    is_binary: bool = False  # and so it is skipped
 
 
 class ReaderState(msgspec.Struct, frozen=True, kw_only=True):

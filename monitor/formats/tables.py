@@ -1,7 +1,12 @@
-"""Tells whether some first lines are a table, and which of them is its header."""
+"""Tells whether some first lines are a table, and which of them is its header.
+
+Each separator is tried in turn. The right one cuts most lines into the same number of cells, some columns of which
+hold numbers. The header is the row near the top that has words in those columns.
+"""
 
 import re
 from collections import Counter
+from collections.abc import Collection
 
 import msgspec
 import numpy as np
@@ -12,62 +17,83 @@ from monitor.core.arrays import Flags
 from monitor.core.errors import Failure
 from monitor.core.records import LINE, TEXT, InputFormat
 from monitor.formats import delimited, numbers
+from monitor.formats.lines import Cells
 from monitor.formats.names import Names
 
 SEPARATORS = "\t;|,"  # the comma is last because the others' cells may hold one
 _TITLE_LINES = 50
-_VALUE = re.compile(r"[-+−(]?[.,]?\d[\d.,'’\s:/TZ+-]*([eE][-+]?\d+)?[%)]?")  # a number or a time
+_VALUE = re.compile(
+    r"[-+−(]?[.,]?\d[\d.,'’\s:/TZ+-]*([eE][-+]?\d+)?( ?[%)]| ?[kKMGT]i?B| ?[mun]?s)?"
+)  # a number or a time
 
 
-def recognise(lines: pl.DataFrame, format: str, separators: str = SEPARATORS) -> InputFormat | None:
-    """The table that these lines are, if they are one. `format` is csv, whitespace or auto."""
-    named = format != "auto"
+def describe(lines: pl.DataFrame, name: str, *, named: bool, separators: str = SEPARATORS) -> InputFormat | None:
+    """Returns the table that these lines are, if they are one. Unless a kind was `named`, any kind will do."""
+    if name == "w3c":
+        return _w3c(lines)
     top = lines.head(2 * _TITLE_LINES)
-    candidates = [InputFormat(format="csv", separator=mark) for mark in separators if format != "whitespace"]
-    candidates += [InputFormat(format="whitespace")] * (format != "csv")
+    candidates = [InputFormat(format="csv", separator=mark) for mark in separators if name == "csv"]
+    candidates += [InputFormat(format="whitespace")] * (name == "whitespace" or not named)
     # Any text is one column, so that is tried last.
-    for dialect, single in [*((each, False) for each in candidates), (candidates[0], True)]:
-        if table := _table(top, dialect, single=single, named=named):
+    for candidate, single in [*((each, False) for each in candidates), (candidates[0], True)]:
+        if table := _table(top, candidate, single=single, named=named):
             if len(table.names) > limits.FIELDS:
                 raise Failure(f"the table has {len(table.names):,} columns, and the limit is {limits.FIELDS:,}.")
             return msgspec.structs.replace(table, decimal=_decimal(lines, table))
     return None
 
 
-def _table(lines: pl.DataFrame, dialect: InputFormat, *, single: bool, named: bool) -> InputFormat | None:
+def cells(text: pl.Series, input_format: InputFormat, fields: Collection[str], numeric: Collection[str]) -> Cells:
+    """Cuts rows into cells."""
+    return delimited.cells(text, input_format, fields)
+
+
+def _w3c(lines: pl.DataFrame) -> InputFormat | None:
+    """The W3C extended log format, of IIS and CloudFront, names its fields in a comment."""
+    text = lines[TEXT]
+    if (headers := text.filter(text.str.starts_with(delimited.W3C_HEADER))).is_empty():
+        return None
+    tabs = text.filter(~text.str.starts_with("#")).str.contains("\t", literal=True).any()
+    table = InputFormat(format="w3c", separator="\t" if tabs else " ")
+    return msgspec.structs.replace(table, names=delimited.names_of(delimited.cells_of(headers[0], table)))
+
+
+def _table(lines: pl.DataFrame, candidate: InputFormat, *, single: bool, named: bool) -> InputFormat | None:
     if lines.is_empty():
         return None
-    counts = delimited.split(lines[TEXT], dialect).list.len()
+    counts = delimited.split(lines[TEXT], candidate).list.len()
     width = Counter(counts.slice(len(counts) // 2).to_list()).most_common(1)[0][0]
     if not width or single != (width == 1):
         return None
     fitting = lines.filter(counts == width)
-    rows = [[*delimited.cells_of(text, dialect), *[""] * width][:width] for text in fitting[TEXT]]
+    rows = [[*delimited.cells_of(text, candidate), *[""] * width][:width] for text in fitting[TEXT]]
     values = np.array([[bool(_VALUE.fullmatch(cell)) for cell in row] for row in rows])
     filled = values[values.any(axis=1)]
     measured = 2 * filled.sum(axis=0) >= max(1, len(filled))
     if (header := _header(rows, values[:, measured])) is None:
         names, first_line = tuple(f"column_{i + 1}" for i in range(width)), 1
         # With no header to vouch for it, a date and a time and a word are more likely a log.
-        is_table = measured.all() if dialect.format == "whitespace" else 3 * measured.sum() >= 2 * width
+        is_table = measured.all() if candidate.format == "whitespace" else 3 * measured.sum() >= 2 * width
     else:
         names, first_line = delimited.names_of(rows[header]), fitting[LINE][header] + 1
-        earlier = _table(lines.filter(pl.col(LINE) < first_line - 1), dialect, single=single, named=False)
+        earlier = _table(lines.filter(pl.col(LINE) < first_line - 1), candidate, single=single, named=False)
         if earlier and any(map(Names(earlier.names).find, names)):  # a short file, with another joined to it
             return earlier
-        if dialect.format == "whitespace" or single:  # as any line of a log can be cut
+        if candidate.format == "whitespace" or single:  # as any line of a log can be cut
             is_table = 2 * measured.sum() > width
         else:
             is_table = measured.any() or any(map(Names(names).for_role, ("time", "message")))
         is_table &= not any(re.search(r"\d:\d\d", name) for name in names)
     body = counts.filter(lines[LINE] >= first_line)
+    # One bare number among sentences makes no column of numbers.
+    is_table &= not (single or candidate.format == "whitespace") or 2 * len(filled) >= len(rows) - 1 - (header or 0)
     if not (is_table or named) or (body == width).sum() < 0.6 * len(body):
         return None
-    return msgspec.structs.replace(dialect, names=names, first_line=first_line)
+    return msgspec.structs.replace(candidate, names=names, first_line=first_line)
 
 
 def _header(rows: list[list[str]], values: Flags) -> int | None:
-    """Of the rows at the top with no value where the others have one, that with the most names."""
+    """Of the rows at the top that have no value where the others have one, returns that with the most names."""
     # A row of export details may look like data, so the header is sought down to the third such row.
     data = np.flatnonzero(2 * values.sum(axis=1) > values.shape[1])
     top = range(min([_TITLE_LINES, len(rows), *data[2:3]]) if len(data) else 1)
@@ -83,10 +109,10 @@ def _header(rows: list[list[str]], values: Flags) -> int | None:
     return max(words, key=words.__getitem__, default=None)
 
 
-def _decimal(lines: pl.DataFrame, dialect: InputFormat) -> str:
-    rows = lines.filter(pl.col(LINE) >= dialect.first_line)
-    cells = delimited.unquoted(delimited.split(rows[TEXT], dialect).explode())
-    if mark := numbers.decimal_mark(cells, dialect.separator):
+def _decimal(lines: pl.DataFrame, candidate: InputFormat) -> str:
+    rows = lines.filter(pl.col(LINE) >= candidate.first_line)
+    cells = delimited.unquoted(delimited.split(rows[TEXT], candidate).explode())
+    if mark := numbers.decimal_mark(cells, candidate.separator):
         return mark
     raise Failure(
         f"the comma in {numbers.in_doubt(cells)[0]!r} may be a decimal mark or stand between thousands. "
@@ -95,7 +121,7 @@ def _decimal(lines: pl.DataFrame, dialect: InputFormat) -> str:
 
 
 def awaits_rows(data: bytes) -> bool:
-    """Whether these few lines end in what looks like a header, and not like a sentence with a comma."""
+    """Tells whether these few lines end in what looks like a header, and not like a sentence with a comma."""
     lines = data.decode(errors="replace").lstrip("\ufeff").strip().split("\n", 5)
     cells = re.split(f"[{SEPARATORS}]", lines[-1])
     named = (

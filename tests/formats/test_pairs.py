@@ -2,7 +2,7 @@ import polars as pl
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from monitor.formats.logs.pairs import Words
+from monitor.formats.words import Pairs, Words
 
 KEYS = ["a", "ab", "é"]
 PAIRS = st.lists(st.tuples(st.sampled_from(KEYS), st.text('ab= "é', max_size=5)), max_size=4)

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from monitor.core.records import MESSAGE
-from monitor.formats.logs.shapes import shapes
+from monitor.formats.words import shapes
 from tests.formats.reading import read
 
 

@@ -1,1 +1,1 @@
-"""What only logs have: headers, messages, levels, stack traces and container wrappers."""
+"""What only logs have: headers, requests, messages, levels, stack traces and container wrappers."""

@@ -1,7 +1,6 @@
-"""A log record's level, from a field or from the words at its start."""
+"""Tells a log record's level, from a field or from the words at the start of its message."""
 
 import functools
-import itertools
 import re
 
 import numpy as np
@@ -17,23 +16,35 @@ _NAMES = {
     "critical": "fatal critical crit alert emerg emergency panic dpanic",
 }
 WORDS = "|".join(sorted(" ".join(_NAMES.values()).split(), key=len, reverse=True))
-_SYSLOG = ("critical", "critical", "critical", "error", "warning", "info", "info", "debug")
-_BY_WORD = {word: level for level, words in _NAMES.items() for word in words.split()} | {"log": "info"}
+
+# A level is worked with as its place in LEVELS, or as one of these two.
+_NONE = len(LEVELS)
+_UNSAID = _NONE + 1  # info, unless the message says otherwise: systemd gives that priority to all that a service prints
+_DEBUG, _INFO, _WARNING, _ERROR, _CRITICAL = range(_NONE)
+_LEVELS = pl.Series(LEVEL, [*LEVELS, None, "info"], pl.Enum(LEVELS))
+
+_BY_WORD = {word: LEVELS.index(level) for level, words in _NAMES.items() for word in words.split()} | {"log": _INFO}
 _BY_FIELD = (
     _BY_WORD
-    | dict(zip("vdiwef", ("debug", "debug", "info", "warning", "error", "critical"), strict=True))
-    | dict(zip(("10", "20", "30", "40", "50", "60"), ("debug", "debug", *list(_NAMES)[1:]), strict=True))  # pino
-    | {str(number): level for number, level in enumerate(_SYSLOG)}
+    | dict.fromkeys(("note", "system", "normal", "config", "i"), _INFO)
+    | dict.fromkeys(("v", "d", "d1", "d2", "d3", "d4", "d5"), _DEBUG)
+    | {"w": _WARNING, "e": _ERROR, "f": _CRITICAL}
 )
-_BY_PRIORITY = {str(number): _SYSLOG[number % 8] for number in range(192)} | _BY_WORD
-_LEVELS = pl.Series(LEVEL, [*LEVELS, None], pl.Enum(LEVELS))
+_SYSLOG = (_CRITICAL, _CRITICAL, _CRITICAL, _ERROR, _WARNING, _INFO, _UNSAID, _DEBUG)
+# Each program has its own scale of numbers and signs, and those of an unknown one are no level.
+_SCALES = {
+    "syslog": {str(number): _SYSLOG[number % 8] for number in range(192)},
+    "pino": {"10": _DEBUG, "20": _DEBUG, "30": _INFO, "40": _WARNING, "50": _ERROR, "60": _CRITICAL},
+    "redis": {".": _DEBUG, "-": _DEBUG, "*": _INFO, "#": _WARNING},
+}
 
-# "error" in the middle of a sentence is no level: it must shout, stand in brackets, or come first.
+# "error" in the middle of a sentence is no level: it must be in capitals, stand in brackets, or come first.
 _EDGE = r"(?-u:\b)"
 _IN_TEXT = (
-    rf"{_EDGE}(?:{WORDS.upper()}){_EDGE}|{_EDGE}LOG:|(?:\[|\[[a-z_]+:|<|level=)(?:{WORDS})(?: *[\]>]| )"
+    rf"{_EDGE}(?:{WORDS.upper()}){_EDGE}|{_EDGE}LOG:|(?:\[|\[[a-z_]+:|<|level=)(?:{WORDS}|{WORDS.title()})(?: *[\]>]| )"
     rf"|^[\],\s]*(?:(?i-u:{WORDS})(?::|\t|  )|(?:{WORDS.title()}) +[-|\[])"
 )
+GRAVE = rf"{_EDGE}(?:WARN|WARNING|ERROR|FATAL|CRITICAL|SEVERE){_EDGE}|(?:\[|level=)(?:warn|error|fatal|crit)"
 _TAG = r"(?:[0-9]+|\[[^\]]*\])"
 _GAP = r"[\]\s,:|-]*"
 _HEADER = rf"^{_GAP}(?:(?:{_TAG}{_GAP})*?\[?(?i-u:{WORDS}) *[\]\s:|]{_GAP}(?:\[[^\]]*\]{_GAP})?)?"
@@ -41,24 +52,56 @@ _HEAD = 120
 
 
 def in_text(text: pl.Expr) -> pl.Expr:
-    """The word that tells the level, with the marks around it."""
+    """Finds the word that tells the level, with the marks around it."""
     return text.str.head(_HEAD).str.extract(_IN_TEXT, 0)
 
 
-def read(found: pl.Series, field: pl.Series | None, name: str) -> pl.Series:
-    """LEVEL: what the field of that name says or, where it is null, what was `found` in the text."""
-    told = [None] * len(found) if field is None else field.to_list()
-    places = np.fromiter(map(_place, found.to_list(), told, itertools.repeat(name)), np.uint32, len(found))
-    return _LEVELS[pl.Series(places)]
+def of_words(found: pl.Series) -> pl.Series:
+    """Returns the places of the levels that `in_text` has found."""
+    return pl.Series(LEVEL, np.fromiter(map(_place, found.to_list()), np.uint8, len(found)))
 
 
 @functools.lru_cache(1024)
-def _place(found: str | None, told: str | None, name: str) -> int:
-    if told is not None:
-        level = (_BY_PRIORITY if name.lower() == "priority" else _BY_FIELD).get(told.strip().lower())
-    else:
-        level = _BY_WORD.get(re.findall("[a-z]+", found.lower())[-1]) if found else None
-    return (*LEVELS, None).index(level)
+def _place(found: str | None) -> int:
+    return _BY_WORD.get(re.findall("[a-z]+", found.lower())[-1], _NONE) if found else _NONE
+
+
+def scale_of(format: str, field: str, names: tuple[str, ...]) -> str:
+    """Returns the name of the scale that a field's numbers or signs are on."""
+    if field.lower() in ("priority", "severity") or "short_message" in names:  # the last is GELF
+        return "syslog"
+    return "redis" if format == "redis" else "pino"
+
+
+def of_field(values: pl.Series, scale: str) -> pl.Series:
+    """Returns the places of the levels that a field gives, or null where it gives none."""
+    spellings, places = _table(scale)
+    known = values.cast(spellings, strict=False)
+    if known.null_count() > values.null_count():
+        known = values.str.strip_chars().str.to_lowercase().cast(spellings, strict=False)
+    return places[known.to_physical()]
+
+
+@functools.cache
+def _table(scale: str) -> tuple[pl.Enum, pl.Series]:
+    words = _BY_FIELD | _SCALES[scale]
+    words |= {word.upper(): place for word, place in words.items()}
+    return pl.Enum(list(words)), pl.Series(LEVEL, list(words.values()), pl.UInt8)
+
+
+def are_levels(values: pl.Series) -> bool:
+    """Tells whether a field of another name holds levels, as Kubernetes' `type` and MongoDB's `s` do."""
+    first = values.drop_nulls().head(100)
+    spelled = {value.lower() if len(value) > 2 else value for value in first}
+    return 2 * values.count() > len(values) and spelled <= {*_BY_WORD, "normal", *"DIWEF", "D1", "D2"} - {"log"}
+
+
+def combined(in_field: pl.Series | None, in_words: np.ndarray) -> pl.Series:
+    """Returns LEVEL, which a field decides where there is one, and otherwise the message."""
+    if in_field is not None:
+        told = (in_field.fill_null(_NONE) if in_field.has_nulls() else in_field).to_numpy()
+        in_words = np.where((told >= _NONE) & (in_words < _NONE), in_words, told)
+    return _LEVELS[pl.Series(in_words.astype(np.uint32))]
 
 
 def without_header(text: pl.Expr) -> pl.Expr:

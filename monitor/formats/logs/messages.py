@@ -1,116 +1,92 @@
-"""What a log line says: its message and its level, and whether it is the daemon's own output, come back to it."""
+"""Works out what a log's line says: its message, its level, and whether it is the daemon's own output come back.
+
+A log has few different messages once their numbers are written 0. So the regular expressions run once for each such
+shape, and the answers are remembered (memoisation).
+"""
 
 import functools
 
 import numpy as np
 import polars as pl
 
-from monitor.config.settings import Settings
-from monitor.core.frames import filled, frame_of
+from monitor.core.frames import frame_of
 from monitor.core.masking import Redactor
 from monitor.core.memo import Memo
-from monitor.core.records import BODY, LEVEL, MESSAGE, TEXT
-from monitor.formats.binding import Binding
-from monitor.formats.dialect import FAULT, HEADED, SHOWN, text_of
+from monitor.core.records import BODY, LEVEL, MESSAGE, REPEATS
 from monitor.formats.logs import levels, traces
-from monitor.formats.logs.shapes import shapes
+from monitor.formats.words import shapes
 
-OWN = "§own"  # Boolean
-_CHARACTERS = 1000
-_IN_SIGHT = 240  # so much of an example line is printed
-_LATER_LINES_AND_COLOURS = r"(?s)\n.*|\x1b\[[0-9;]*m"
-_WORD_WITH_DIGIT = r"[A-Za-z_.-]*[0-9](?:[0-9A-Za-z_.:/+-]*[0-9A-Za-z_])?"
-_OWN_NAME = r"^anomaly-monitor(?:@.*)?(?:\.service)?$"
-_OWN_TEXT = (
+PROGRAM = "§program"  # String: the writer's name, which goes in front of the message
+UNIT = "§unit"  # String: another name of the writer
+OWN = "§own"  # Boolean: the daemon wrote the line itself
+MAY_HOLD = "§may hold"  # Boolean: the message may have fields in it, or a time of its own
+
+OWN_TEXT = (
     r"^ *(?:(?:[^ ]+ )?anomaly-monitor(?:@[^ ]+)?(?:\[[0-9]+\])?: "
     r'|\{"stream": ?".*"log_p":|\{"id": ?"[^"]*", ?"stream":.*"reasons":)'
 )
+OWN_NAME = r"^anomaly-monitor(?:@.*)?(?:\.service)?$"
+_CHARACTERS = 1000
+_LATER_LINES_AND_COLOURS = r"(?s)\n.*|\x1b\[[0-9;]*m"
+_WORD_WITH_DIGIT = r"[A-Za-z_.-]*[0-9](?:[0-9A-Za-z_.:/+-]*[0-9A-Za-z_])?"
+_CLOCK = "^.{0,40}[0-9]:[0-9]+:[0-9]"
+_REPEATED = r"(?s)^ *(?:(?:last )?message repeated (?P<times>[1-9][0-9]{0,6}) times)(?:: \[ ?(?P<said>.*)\])? *$"
 
 
 def gist(message: pl.Expr) -> pl.Expr:
-    """The first line, with 0 for each word that has a digit."""
+    """Returns the first line, with 0 for each word that has a digit."""
     line = message.str.head(_CHARACTERS).str.replace_all(_LATER_LINES_AND_COLOURS, "")
     return line.str.replace_all(_WORD_WITH_DIGIT, "0")
 
 
-class _Meaning:
-    """MESSAGE, LEVEL, OWN and LOOK, from the shape of a body and from the fields that have these roles."""
+def repeats(bodies: pl.Series) -> dict[str, pl.Series]:
+    """Reads rsyslog's `message repeated 5 times: [ ... ]` as that message with REPEATS, if any line says so."""
+    if not (said := bodies.str.contains("message repeated ", literal=True)).any():
+        return {}
+    at = said.arg_true()
+    times, inner = bodies[at].str.extract_groups(_REPEATED).struct.unnest()
+    counts = pl.Series(np.ones(len(bodies), np.uint32)).scatter(at, times.cast(pl.UInt32).fill_null(1))
+    return {BODY: bodies.clone().scatter(at, inner.zip_with(inner.is_not_null(), bodies[at])), REPEATS: counts}
 
-    def __init__(self, format: str, roles: dict[str, str], redact: tuple[str, ...]) -> None:
-        self._level = roles.get("level", "")
+
+class _Meaning:
+    """Gives MESSAGE, LEVEL, OWN, MAY_HOLD and LOOK, from the shape of a body and the names of its writer."""
+
+    def __init__(self, is_text: bool, writers: tuple[str, ...], redact: tuple[str, ...], may_hold: str) -> None:
         self._redactor = Redactor(redact) if redact else None  # the built-in patterns can wait until fewer are left
         body = pl.col(BODY)
-        message = (levels.without_header(body) if format == "text" else body).str.strip_chars()
-        if "program" in roles and format not in ("json", "logfmt"):
-            message = (pl.col(text_of(roles["program"])) + ": ").fill_null("") + message
-        own = pl.repeat(False, pl.len()) if format == "journald" else body.str.contains(_OWN_TEXT)
-        for role in roles.keys() - {"level"}:
-            own |= pl.col(text_of(roles[role])).str.contains(_OWN_NAME)
-        level = levels.in_text(body).alias(LEVEL)
-        self._first = (message if redact else gist(message)).alias(MESSAGE), level, own.fill_null(False).alias(OWN)
+        message = (levels.without_header(body) if is_text else body).str.strip_chars()
+        if PROGRAM in writers:
+            message = (pl.col(PROGRAM) + ": ").fill_null("") + message
+        own = pl.any_horizontal(body.str.contains(OWN_TEXT), *(pl.col(name).str.contains(OWN_NAME) for name in writers))
+        self._first = (
+            (message if redact else gist(message)).alias(MESSAGE),
+            levels.in_text(body).alias(LEVEL),
+            own.fill_null(False).alias(OWN),
+            body.str.contains(f"{may_hold}|{_CLOCK}").fill_null(False).alias(MAY_HOLD),
+            traces.MAY_TELL,
+        )
 
     def __call__(self, shapes: pl.DataFrame) -> pl.DataFrame:
-        messages, found, own, may_tell = shapes.select_seq(*self._first, traces.MAY_TELL).get_columns()
+        messages, found, own, may_hold, may_tell = shapes.select_seq(self._first).get_columns()
         if self._redactor:
             messages = self._redactor.column(messages).to_frame().select(gist(pl.first())).to_series()
-        level = levels.read(found, shapes[text_of(self._level)] if self._level else None, self._level)
-        return frame_of([messages, level, own, traces.looks(shapes[BODY], may_tell)])
+        return frame_of([messages, levels.of_words(found), own, may_hold, traces.looks(shapes[BODY], may_tell)])
 
 
 @functools.lru_cache(16)
-def _meanings(format: str, roles: tuple[tuple[str, str], ...], redact: tuple[str, ...]) -> Memo:
-    """One for all the origins that are alike, for a stream may have thousands."""
-    return Memo(_Meaning(format, dict(roles), redact))
+def _meanings(is_text: bool, writers: tuple[str, ...], redact: tuple[str, ...], may_hold: str) -> Memo:
+    """Returns the one memo of all the origins that are alike, for a stream may have thousands."""
+    return Memo(_Meaning(is_text, writers, redact, may_hold))
 
 
-class Messages:
-    def __init__(self, settings: Settings, binding: Binding) -> None:
-        self._binding = binding
-        self._keeps_numbers = bool(settings.redact)  # the user's patterns may count on digits
-        roles = {role: binding.roles[role] for role in ("level", "program", "unit") if role in binding.roles}
-        self._fields = list(map(text_of, roles.values()))
-        self._meanings = _meanings(binding.dialect.format, tuple(roles.items()), tuple(settings.redact))
-
-    def read(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Adds MESSAGE, LEVEL, OWN and LOOK; and SHOWN, where the line as it stands would show little."""
-        if BODY not in rows:
-            rows = rows.hstack(self._bodies(rows))
-        bodies = shapes(rows[BODY], keep_numbers=self._keeps_numbers)
-        meanings, which = self._meanings([bodies, *map(rows.get_column, self._fields)])
-        at = pl.Series(which.astype(np.uint32))
-        added = {column.name: column[at] for column in meanings.get_columns()}
-        if self._binding.dialect.format == "json":
-            added[OWN] |= rows[TEXT].str.contains(_OWN_TEXT)
-        return rows.hstack([*added.values(), *self._shown(rows)])
-
-    def _shown(self, rows: pl.DataFrame) -> list[pl.Series]:
-        """Example lines are cut short, and JSON may have its message anywhere."""
-        roles, dialect, text = self._binding.roles, self._binding.dialect, rows[TEXT]
-        if dialect.format == "journald":
-            program, unit, pid = (
-                pl.col(text_of(roles[role])) if role in roles else pl.lit(None, pl.String)
-                for role in ("program", "unit", "pid")
-            )
-            writer = pl.coalesce(program, unit, pl.lit("unknown"))
-            said = pl.col(BODY).fill_null("(no message)")
-            line = pl.concat_str(writer, pl.format("[{}]", pid).fill_null(""), pl.lit(": "), said)
-            return [rows.select(line.alias(SHOWN)).to_series()]
-        if dialect.format != "json" or not (path := dialect.paths.get(roles.get("message", ""))):
-            return []
-        if not (long := text.str.len_bytes() > _IN_SIGHT).any():
-            return []
-        late = long & (text.str.find(f'"{path[-1]}"', literal=True) > _IN_SIGHT // 2) & rows[HEADED]
-        if (at := (late & rows[BODY].is_not_null()).arg_true()).is_empty():
-            return []
-        return [text.alias(SHOWN).scatter(at, rows[BODY][at] + " " + text[at])]
-
-    def _bodies(self, rows: pl.DataFrame) -> list[pl.Series]:
-        """Gives the formats that have a field for the message the BODY and HEADED that the others have."""
-        if name := self._binding.roles.get("message"):
-            body = rows[text_of(name)]
-        else:
-            body = rows[TEXT].clear(len(rows)) if "status" in self._binding.numbers else rows[TEXT]
-        if not rows[FAULT].count():
-            return [body.alias(BODY), filled(HEADED, True, pl.Boolean, len(rows))]
-        fits = rows[FAULT].is_null()
-        return [body.zip_with(fits, rows[TEXT]).alias(BODY), fits.alias(HEADED)]
+def read(
+    columns: dict[str, pl.Series], redact: tuple[str, ...], may_hold: str, *, is_text: bool
+) -> dict[str, pl.Series]:
+    """Returns MESSAGE, LEVEL, OWN, MAY_HOLD and LOOK for lines that have a BODY, and perhaps a level from a field."""
+    writers = [columns[name].alias(name) for name in (PROGRAM, UNIT) if name in columns]
+    bodies = shapes(columns[BODY].alias(BODY), keep_numbers=bool(redact))  # the user's patterns may count on digits
+    meanings, which = _meanings(is_text, tuple(each.name for each in writers), redact, may_hold)([bodies, *writers])
+    at = pl.Series(which.astype(np.uint32))
+    found = {column.name: column[at] for column in meanings.get_columns()}
+    return found | {LEVEL: levels.combined(columns.get(LEVEL), found[LEVEL].to_numpy())}

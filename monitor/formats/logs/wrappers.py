@@ -1,4 +1,4 @@
-"""What Docker, docker compose and Kubernetes put around a container's lines."""
+"""Takes off what Docker, docker compose and Kubernetes put around a container's lines, and joins long lines again."""
 
 from typing import NamedTuple
 
@@ -8,84 +8,84 @@ from monitor.core import limits
 from monitor.core.frames import filled, frame_of
 from monitor.core.records import LINE, TEXT, TIME, InputFormat
 from monitor.formats import jsonlines, timestamps
-from monitor.formats.dialect import CONTAINER, text_of
-from monitor.formats.lines import UNSEEN, without_blanks
-from monitor.formats.logs import patterns
-from monitor.formats.logs.levels import WORDS
-from monitor.formats.rejects import Rejects
+from monitor.formats.lines import CONTAINER, UNSEEN, Rejects, without_blanks
+from monitor.formats.state import ParserState
 from monitor.formats.timestamps.calendar import Context
-from monitor.formats.timestamps.spellings import ISO
+from monitor.formats.timestamps.time_formats import ISO
 
-WRAPPERS = {
-    "docker": r'\{"log": ?".*"stream": ?"',
-    "cri": rf"{patterns.ISO_TIME} std(?:out|err) [FP](?: |$)",
-    "compose": rf"([A-Za-z][\w.-]*) +\|(?: ({patterns.ISO_TIME}))?(?: |$)",
-}
-_DOCKER = InputFormat(format="json", paths={name: (name,) for name in ("log", "stream", "time")})
+ISO_TIME = r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[^ \]]+"
+DOCKER = r'\{"log": ?".*"stream": ?"'
+CRI = rf"{ISO_TIME} std(?:out|err) [FP](?::[^ ]*)?(?: |$)"
+COMPOSE = rf"([A-Za-z][\w.-]*) +\|(?: ({ISO_TIME}))?(?: |$)"
+
+_DOCKER_PIECE = 16_000  # Docker cuts a line at 16 KiB. A shorter one with no newline is the last that a program wrote.
+_DOCKER_FIELDS = InputFormat(format="docker", paths={name: (name,) for name in ("log", "stream", "time")})
 _STREAM, _PARTIAL = "§stream", "§partial"
-
-
-def recognise(lines: pl.DataFrame) -> str | None:
-    if patterns.share(lines, rf"(?i:{WORDS}) +\|") > 0.5:
-        return None
-    return next((name for name, pattern in WRAPPERS.items() if patterns.share(lines, pattern) > 0.5), None)
-
-
-def unwrap(
-    lines: pl.DataFrame, wrapper: str, pieces: pl.DataFrame | None, rejects: Rejects, *, release: bool
-) -> tuple[pl.DataFrame, pl.DataFrame | None]:
-    """The inner lines with their TIME, and the pieces of those whose end is yet to come."""
-    inner, stamps, writer, partial = _PARTS[wrapper](lines)
-    time = pl.Series(TIME, timestamps.parse(stamps, ISO, Context(None, None)), nan_to_null=True)
-    writer = writer.alias(CONTAINER if wrapper == "compose" else _STREAM)
-    found = frame_of([lines[LINE], inner.alias(TEXT), time, writer, partial.alias(_PARTIAL)])
-    if inner.has_nulls():
-        bad = inner.is_null()
-        detail = f"it is no {wrapper} line: " + lines[TEXT].filter(bad)
-        found = rejects.without(found, bad, "malformed", pl.lit(detail))
-    if pieces is not None:
-        found, pieces = pl.concat([pieces, found]), None
-    if found[_PARTIAL].any():
-        found = _joined(found)
-        if not release and found[_PARTIAL].any():
-            found, pieces = found.filter(~pl.col(_PARTIAL)), found.filter(_PARTIAL)
-        found = rejects.without_long(found)
-    columns = [found[LINE], found[TEXT].str.strip_chars_end("\r"), found[TIME]]
-    return without_blanks(frame_of([*columns, found[CONTAINER]] if CONTAINER in found else columns)), pieces
 
 
 class _Parts(NamedTuple):
     inner: pl.Series  # null where the line does not fit
     stamps: pl.Series
-    writer: pl.Series  # the stream, or the container
+    writer: pl.Series  # named _STREAM or CONTAINER
     partial: pl.Series  # the inner line goes on in a later one
 
 
-def _of_docker(lines: pl.DataFrame) -> _Parts:
-    found = jsonlines.cells(lines, _DOCKER, _DOCKER.paths, ())
-    log, stream, time = (found[text_of(name)] for name in _DOCKER.paths)
-    # Docker cuts a line at 16 KiB. A shorter one with no newline is the last that a program wrote.
-    partial = ~log.str.ends_with("\n") & (log.str.len_bytes() >= 16_000)
-    return _Parts(log.str.strip_suffix("\n").str.replace_all(UNSEEN, ""), time, stream, partial)
+def docker(
+    lines: pl.DataFrame, state: ParserState, rejects: Rejects, context: Context, *, release: bool
+) -> pl.DataFrame:
+    """Unwraps the lines of Docker's json-file driver."""
+    log, stream, time = jsonlines.cells(lines[TEXT], _DOCKER_FIELDS, _DOCKER_FIELDS.paths, ()).texts.values()
+    partial = ~log.str.ends_with("\n") & (log.str.len_bytes() >= _DOCKER_PIECE)
+    parts = _Parts(log.str.strip_suffix("\n").str.replace_all(UNSEEN, ""), time, stream.alias(_STREAM), partial)
+    return _unwrapped(lines, parts, state, rejects, release=release)
 
 
-def _of_cri(lines: pl.DataFrame) -> _Parts:
-    header = lines[TEXT].str.extract(f"^{WRAPPERS['cri']}", 0)
-    words = header.str.strip_suffix(" ")
-    stamps, stream = words.str.head(-len(" stdout F")), words.str.slice(-len("stdout F"), len("stdout"))
-    return _Parts(lines[TEXT].str.strip_prefix(header), stamps, stream, words.str.ends_with("P"))
+def cri(lines: pl.DataFrame, state: ParserState, rejects: Rejects, context: Context, *, release: bool) -> pl.DataFrame:
+    """Unwraps the lines that Kubernetes' container runtimes write."""
+    header = lines[TEXT].str.extract(f"^{CRI}", 0)
+    stamps, stream, tags = header.str.split_exact(" ", 2).struct.unnest()
+    parts = _Parts(lines[TEXT].str.strip_prefix(header), stamps, stream.alias(_STREAM), tags >= "P")
+    return _unwrapped(lines, parts, state, rejects, release=release)
 
 
-def _of_compose(lines: pl.DataFrame) -> _Parts:
-    header, container, stamps = lines[TEXT].str.extract_groups(f"^({WRAPPERS['compose']})").struct.unnest()
-    return _Parts(lines[TEXT].str.strip_prefix(header), stamps, container, filled("", False, pl.Boolean, len(lines)))
+def compose(
+    lines: pl.DataFrame, state: ParserState, rejects: Rejects, context: Context, *, release: bool
+) -> pl.DataFrame:
+    """Unwraps lines that begin with the name of a service and a bar, as those of `docker compose logs` do."""
+    header, container, stamps = lines[TEXT].str.extract_groups(f"^({COMPOSE})").struct.unnest()
+    whole = filled("", False, pl.Boolean, len(lines))
+    parts = _Parts(lines[TEXT].str.strip_prefix(header), stamps, container.alias(CONTAINER), whole)
+    return _unwrapped(lines, parts, state, rejects, release=release)
 
 
-_PARTS = {"docker": _of_docker, "cri": _of_cri, "compose": _of_compose}
+def may_have_pieces(data: bytes) -> bool:
+    """Tells cheaply whether a container's runtime could have cut one of these lines."""
+    return len(data) >= _DOCKER_PIECE or b"stdout P" in data or b"stderr P" in data
+
+
+def _unwrapped(
+    lines: pl.DataFrame, parts: _Parts, state: ParserState, rejects: Rejects, *, release: bool
+) -> pl.DataFrame:
+    """Returns the inner lines with their TIME. The pieces of those whose end is yet to come wait in the state."""
+    time = pl.Series(TIME, timestamps.parse(parts.stamps, ISO, Context(None, None)), nan_to_null=True)
+    found = frame_of([lines[LINE], parts.inner.alias(TEXT), time, parts.writer, parts.partial.alias(_PARTIAL)])
+    if parts.inner.has_nulls():
+        bad = parts.inner.is_null()
+        detail = f"it is no {state.input_format.wrapper} line: " + lines[TEXT].filter(bad)
+        found = rejects.without(found, bad, "malformed", pl.lit(detail))
+    if state.partial_lines is not None:
+        found, state.partial_lines = pl.concat([state.partial_lines, found]), None
+    if found[_PARTIAL].any():
+        found = _joined(found)
+        if not release and found[_PARTIAL].any():
+            found, state.partial_lines = found.filter(~pl.col(_PARTIAL)), found.filter(_PARTIAL)
+        found = rejects.without_long(found)
+    columns = [found[LINE], found[TEXT].str.strip_chars_end("\r"), found[TIME]]
+    return without_blanks(frame_of([*columns, found[CONTAINER]] if CONTAINER in found else columns))
 
 
 def _joined(found: pl.DataFrame) -> pl.DataFrame:
-    """The pieces of stdout and of stderr may come mixed. Whole lines come out in the order that they end in."""
+    """Joins the pieces of stdout and of stderr, which may come mixed. Lines come out in the order that they end in."""
     whole = ~pl.col(_PARTIAL)
     return (
         found.with_row_index()

@@ -20,12 +20,15 @@ _DISORDER = 600  # how far a line may lag behind the one above it without the cl
 
 @dataclass(frozen=True, slots=True)
 class Context:
+    """What is known about some stamps apart from their text."""
+
     zone: tzinfo | None  # None is the local one
     latest: float | None  # no stamp is later than this
     previous: float | None = None  # the time of the line above the first
 
 
 def zone_named(name: str) -> tzinfo | None:
+    """Returns the zone that the `timezone` setting names, or None for the local one."""
     try:
         return None if name == "local" else ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError) as error:

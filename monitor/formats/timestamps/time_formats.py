@@ -1,4 +1,4 @@
-"""The ways in which times are written. To add one, add its strftime pattern here."""
+"""Lists the ways in which times are written, and makes regular expressions of them. A new one is a line here."""
 
 import functools
 import re
@@ -7,16 +7,16 @@ ISO = "%Y-%m-%d %H:%M:%S"
 EPOCH = "%s"  # in seconds, milliseconds, microseconds or nanoseconds
 SERIAL = "spreadsheet days"
 
-# Each also stands for its variants: T for the space, a fraction, AM and PM, a zone, and in a field of
-# its own no seconds or no time of day. Of those that read a text equally well, the first is preferred.
+# Each also stands for its variants: T for the space, a fraction, AM and PM, a zone, no seconds, and in a
+# field of its own no time of day. Of those that read a text equally well, the first is preferred.
 _DATES = (
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d"),
     *("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y"),
-    *("%d/%m/%y", "%m/%d/%y", "%y/%m/%d", "%d.%m.%y"),
+    *("%d/%m/%y", "%m/%d/%y", "%y/%m/%d", "%d.%m.%y", "%d-%m-%y", "%y-%m-%d"),
     *("%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%d/%b/%Y", "%B %d, %Y", "%b %d %Y", "%a, %d %b %Y", "%a %Y-%m-%d"),
-    *("%b %d", "%m-%d", "%m.%d", "%m%d"),
+    *("%b %d", "%d %b", "%m-%d", "%m.%d", "%m%d"),
 )
-SPELLINGS = (
+TIME_FORMATS = (
     *(f"{date} %H:%M:%S" for date in _DATES),
     "%d/%b/%Y:%H:%M:%S",
     "%a %b %d %H:%M:%S %Y",
@@ -90,28 +90,29 @@ _DIRECTIVES = {
 _SHAPE = re.compile(r"(?P<date>.+?)(?P<glue> - |[ T:_-])%H(?P<mark>[:.]?)%M(?P=mark)%S(?P<year> %Y)?")
 
 
-def _translated(spelling: str) -> str:
-    digits = "[0-9]{2}" if re.search("%.%", spelling) else "[0-9]{1,2}"
+def _translated(time_format: str) -> str:
+    digits = "[0-9]{2}" if re.search("%.%", time_format) else "[0-9]{1,2}"
 
     def piece(found: re.Match[str]) -> str:
         return _DIRECTIVES.get(found[0], digits if found[0].startswith("%") else re.escape(found[0]))
 
-    return re.sub(r"%\.?.|.", piece, spelling)
+    return re.sub(r"%\.?.|.", piece, time_format)
 
 
 @functools.cache
-def parts(spelling: str, *, alone: bool = True) -> tuple[str, str] | None:
-    """A regular expression that names the parts of such a time, and the strftime pattern of its date.
+def parts(time_format: str, *, alone: bool = True) -> tuple[str, str] | None:
+    """Returns a regular expression that names the parts of such a time, and the strftime pattern of its date.
 
-    None for a `time_format` of another shape, which is taken as it stands.
+    It returns None for a format of another shape, which is taken as it stands.
     """
-    if not (shape := _SHAPE.fullmatch(spelling)):
+    if not (shape := _SHAPE.fullmatch(time_format)):
         return None
     glue = "(?:T|,? +)" if shape["glue"] in " T" else re.escape(shape["glue"])
     mark, optional = re.escape(shape["mark"]), "?" if alone else ""
+    seconds = "?" if alone or (mark == ":" and has_year(shape["date"])) else ""
     clock = (
         f"(?P<hour>[0-9]{{{'1,2' if mark else '2'}}}){mark}(?P<minute>[0-9]{{2}})"
-        f"(?:{mark}(?P<second>[0-9]{{2}})(?P<fraction>[.,][0-9]+)?){optional}"
+        f"(?:{mark}(?P<second>[0-9]{{2}})(?P<fraction>[.,][0-9]+)?){seconds}"
         f"(?P<half> ?[AP]M)?(?P<zone>{_ZONE})?"
     )
     year = shape["year"] or ""
@@ -120,12 +121,17 @@ def parts(spelling: str, *, alone: bool = True) -> tuple[str, str] | None:
 
 
 @functools.cache
-def within_line(spelling: str, *, anchored: bool) -> str:
-    """A regular expression, with no groups, that finds such a time among other text."""
-    found = parts(spelling, alone=False)
-    stamp = re.sub(r"\(\?P<\w+>", "(?:", found[0]) if found else _translated(spelling)
-    return (r"^\[?" if anchored else _EDGE) + stamp + _EDGE
+def within_line(time_format: str, *, anchored: bool) -> str:
+    """Returns a regular expression, with no groups, that finds such a time among other text."""
+    return (r"^\[?" if anchored else _EDGE) + bare(time_format) + _EDGE
 
 
-def has_year(spelling: str) -> bool:
-    return bool(re.search("%[YysF+]", spelling))
+def bare(time_format: str) -> str:
+    """Returns a regular expression, with no groups, for just such a time."""
+    found = parts(time_format, alone=False)
+    return re.sub(r"\(\?P<\w+>", "(?:", found[0]) if found else _translated(time_format)
+
+
+def has_year(time_format: str) -> bool:
+    """Tells whether such a time says which year it is in."""
+    return bool(re.search("%[YysF+]", time_format))

@@ -1,0 +1,316 @@
+"""Reads the logs of web servers, proxies and load balancers, whose lines are words in a fixed order.
+
+Each field is found by its place among the words, counted from the start of the line or from the request. A known
+layout says what stands where. For the words that people add, and for a layout that nobody knows, the shape of the
+values says it: an address is a client, a decimal number a duration, and three digits after the request a status.
+"""
+
+import functools
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from http import HTTPStatus
+
+import numpy as np
+import polars as pl
+from msgspec.structs import replace
+
+from monitor.core.arrays import Indices
+from monitor.core.records import TEXT, InputFormat
+from monitor.formats.lines import Cells, NewFields, eight_bytes
+from monitor.formats.logs import levels
+from monitor.formats.names import Names, suggests_time
+from monitor.formats.words import Pairs, Words
+
+METHODS = "GET|POST|PUT|DELETE|HEAD|PATCH|OPTIONS"
+STATUS = "[1-5][0-9][0-9]"
+STATUSES = {*(str(each.value) for each in HTTPStatus), "444", "499"}
+_TARGET = rf'(?-u:\b)(?:{METHODS})[ \t|;,"]+(?:/|https?://)'
+POSSIBLY = rf'.*?(?:{_TARGET}|method="?(?:{METHODS}))'
+SURELY = (
+    rf'.*?(?:{_TARGET}[^ ]*(?: HTTP/[0-9.]+)?"? +(?:- |status[:=] ?)?{STATUS}(?:$| [^ms])'
+    rf'|\| *{STATUS} *\|.*{_TARGET}|method="?(?:{METHODS}).* status={STATUS})'
+)
+
+_PLACES = 16  # words on each side of the request, or after the usual fields, that may be fields
+_SAMPLED = 200
+_MARKS = "[]();, "  # around a value in a layout that nobody knows
+_QUOTE = ord('"')
+_METHOD_STARTS = [int.from_bytes(method[:3].encode(), "little") for method in METHODS.split("|")]
+_ADDRESS = r"(?:(?:[0-9]{1,3}\.){3}[0-9]{1,3}|\[?[0-9a-f:]*(?:::|(?::[0-9a-f]{1,4}){7})[0-9a-f:.]*\]?)"
+_AND_MORE = "(?:(?:, | : ).+)?"
+_SHAPES = {
+    "request": f"(?:{METHODS}) [^ ]+(?: [^ ]+)?",
+    "method": METHODS,
+    "path": "/.*",
+    "seconds": rf"[0-9]+\.[0-9]+{_AND_MORE}|[0-9.]+ ?(?:ns|[uµμ]s|ms|s)",
+    "number": f"[0-9]+{_AND_MORE}",
+    "address": _ADDRESS + _AND_MORE,
+    "socket": rf"(?:(?:https?://)?{_ADDRESS}:[0-9]+/?|unix:[^ ]+){_AND_MORE}",
+    "agent": r"Mozilla/.*|(?!HTTP/|TLS)[A-Za-z][\w-]+/[0-9]+\.[0-9].*",
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A known order of words, such as `client ... [time] request status bytes`.
+
+    A dash is a word of no interest. The words after `...` are counted from the request, which is the first word in
+    quotes. A word in brackets may have spaces in it.
+    """
+
+    words: str
+    looks: str
+    parts: Mapping[
+        str, str
+    ]  # for a field, the regular expression for its part of the word, or the field that it copies
+    common: bool  # Apache's common format, which may have a host in front, and a referrer, an agent and more behind
+
+    def describe(self, lines: pl.DataFrame, name: str, *, named: bool) -> InputFormat:
+        names = [each for word in self._places for each in _fields_in(word.strip("[]"))]
+        names += [*self.parts, *["agent", "host"] * self.common]
+        found = InputFormat(format=name, names=tuple(dict.fromkeys(names)))
+        if not self.common:
+            return found
+        words, request, _ = self._split(lines[TEXT])
+        tail = self._tail(words, request)
+        pairs = Pairs(words, since=tail)
+        places = {place for _, place in _unnamed(words, tail, pairs, {})}
+        found = _with_places(found, {place: words.column(tail + place) for place in places}, words.column(request + 1))
+        return replace(found, names=tuple(dict.fromkeys([*found.names, *pairs.keys()])))
+
+    def cells(
+        self, text: pl.Series, input_format: InputFormat, fields: Collection[str], numeric: Collection[str]
+    ) -> Cells:
+        words, request, fits = self._split(text)
+        at = {word: (request if late else words.firsts) + place for word, (late, place) in self._places.items()}
+        found = Cells({}, fits=fits, fault=f"it is no {input_format.format} line", body=text.clear(len(text)))
+        if "[time]" in at:
+            start = end = at.pop("[time]")
+            for _ in range(4):
+                if not (inside := (words.initials(start) != ord("[")) & (start > words.firsts)).any():
+                    break
+                start = start - inside
+            found.texts["time"] = words.bracketed(start, end)
+            if self.common:
+                hosted = (start - words.firsts == 4) & (words.initials(words.firsts + 1) != ord("-"))
+                at |= {"client": words.firsts + hosted, "host": np.where(hosted, words.firsts, -1)}
+        if self.common:
+            tail = self._tail(words, request)
+            at["agent"] = np.where(tail > request + 3, request + 4, -1)
+            at |= {name: tail + place for name, place in input_format.places.items()}
+            pairs = Pairs(words, since=tail)
+            keyed = [name for name in fields if name not in at and name not in ("time", "method", "path")]
+            found.texts |= {name: pairs.value(name) for name in keyed + ["host"] * pairs.has("host")}
+            found.new_fields = _new_in_tail(input_format, words, tail, pairs, request)
+        at |= {name: at[source] for name, source in self.parts.items() if source in at}
+        found.texts |= {name: words.column(at[name]) for name in fields if name in at and name not in found.texts}
+        if "request" in at and {"method", "path"}.intersection(fields):
+            found.texts |= method_and_path(words.column(at["request"]))
+        for name, pattern in self.parts.items():
+            if name in fields and pattern not in at:
+                found.texts[name] = found.texts[name].str.extract(pattern, 0)
+        return found
+
+    @functools.cached_property
+    def _places(self) -> dict[str, tuple[bool, int]]:
+        """Says for each word whether it is counted from the request, and its place."""
+        early, _, late = (part.split() for part in self.words.partition("..."))
+        places = {word: (False, place) for place, word in enumerate(early)}
+        places |= {word: (True, place - late.index("request")) for place, word in enumerate(late)}
+        return {word: place for word, place in places.items() if word != "-"}
+
+    def _split(self, text: pl.Series) -> tuple[Words, Indices, pl.Series]:
+        fits = text.str.contains(f"^(?:{self.looks})")
+        words = Words(text if fits.all() else text.set(~fits, None), lists=True)
+        quoted = np.flatnonzero(words.raw[words.starts] == _QUOTE)
+        if "[time] request" in self.words:  # Apache writes an empty user name in quotes
+            quoted = quoted[words.raw[words.ends[quoted - 1] - 1] == ord("]")]
+        return words, words.first_of(quoted), fits
+
+    @staticmethod
+    def _tail(words: Words, request: Indices) -> Indices:
+        """Returns each line's first word after the size, or after the referrer and the agent where it has them."""
+        combined = (words.initials(request + 3) == _QUOTE) & (words.initials(request + 4) == _QUOTE)
+        return np.asarray(request + 3 + 2 * combined)
+
+
+class ByShape:
+    """The syntax of requests in a layout that nobody knows, with blanks or with another separator between the words."""
+
+    def describe(self, lines: pl.DataFrame, name: str, *, named: bool) -> InputFormat | None:
+        text = lines[TEXT].head(_SAMPLED)
+        found = (self._with_separator(text, InputFormat(format=name, separator=mark)) for mark in "\t |;,")
+        return next(filter(None, found), None)
+
+    def cells(
+        self, text: pl.Series, input_format: InputFormat, fields: Collection[str], numeric: Collection[str]
+    ) -> Cells:
+        words, origin = self._split(text, input_format.separator)
+        pairs, places, status = Pairs(words), input_format.places, Names(input_format.names).for_role("status") or ""
+        asked = {*fields, status}
+        if "request" in places:
+            asked = asked - {"method", "path"} | {"request"}
+        texts = {name: words.column(origin + places[name]) if name in places else pairs.value(name) for name in asked}
+        texts = {name: column.str.strip_chars(_MARKS if name != "agent" else " ") for name, column in texts.items()}
+        if "request" in places:
+            texts |= method_and_path(texts["request"])
+        fits = texts[status].str.contains(f"^{STATUS}$").fill_null(False)
+        # A warning or an error says more than its request does.
+        body = text.set(~text.str.contains(levels.GRAVE), None)
+        return Cells(texts, fits=fits, fault="it is no request", body=body, new_fields=pairs.new_fields(input_format))
+
+    @staticmethod
+    def _split(text: pl.Series, separator: str) -> tuple[Words, Indices]:
+        """Returns the words, and the one in each line that places are counted from: the method's, or the first."""
+        words = Words(text, separator, lists=True)
+        if separator != " ":
+            return words, words.firsts
+        starts = words.starts + (words.raw[words.starts] == _QUOTE)
+        methods = np.isin(eight_bytes(words.data + bytes(8))[starts] & 0xFFFFFF, _METHOD_STARTS)
+        return words, words.first_of(np.flatnonzero(methods))
+
+    def _with_separator(self, text: pl.Series, found: InputFormat) -> InputFormat | None:
+        words, origin = self._split(text, found.separator)
+        keys, span = Pairs(words).keys(), range(-_PLACES if found.separator == " " else 0, _PLACES)
+        values = {place: _values(words.column(origin + place)) for place in span}
+        shapes = {place: _shape(each) for place, each in values.items() if 2 * len(each) > len(text)}
+        request = next((place for place, shape in shapes.items() if shape in ("request", "method")), None)
+        if request is None:
+            keyed = all(map(Names(keys).for_role, ("method", "status")))
+            return replace(found, names=keys) if keyed else None
+        places = {str(shapes.pop(request)): request}
+        if "method" in places and request + 1 in shapes:
+            places["path"] = request + 1
+        order = sorted(shapes.keys() - places.values(), key=lambda place: (place < request, abs(place - request)))
+        if not Names(keys).for_role("status"):
+            statuses = (place for place in order if _most(values[place], STATUSES) and not _unit(values, place))
+            if (status := next(statuses, None)) is None:
+                return None
+            places["status"] = status
+        for place in sorted(order):
+            name = _name_in_line(place, shapes[place], values, places)
+            if name and place not in places.values() and name not in places and not Names(keys).for_role(name):
+                places[name] = place
+        names = [each for name in places for each in _fields_in(name)]
+        return replace(found, names=tuple(dict.fromkeys([*names, *keys])), places=places)
+
+
+def method_and_path(requests: pl.Series) -> dict[str, pl.Series]:
+    """Parts request lines such as `GET /a HTTP/1.1`. What a scanner sends in their place has neither."""
+    method, path = requests.str.split_exact(" ", 1).struct.unnest()
+    if path.has_nulls() or not ((method >= "A") & (method < "[")).all():
+        sound = (path.is_not_null() & (method >= "A") & (method < "[")).fill_null(False)
+        method, path = method.set(~sound, None), path.set(~sound, None)
+    return {"method": method, "path": path}
+
+
+def tidied(role: str, values: pl.Series) -> dict[str, pl.Series]:
+    """Returns one of the usual text fields as slices and keys want it, under its usual name."""
+    if role in ("client", "upstream", "agent") and (dashes := values == "-").any():
+        values = values.set(dashes, None)
+    if role == "client" and values.str.contains("[,:]").any():  # the first of the proxies' list, without its port
+        values = values.str.replace(r"^(?:([0-9.]+):[0-9]+|\[([^\]]+)\]:[0-9]+|([^,]+),.*)$", "${1}${2}${3}")
+    if role == "path" and (values >= "h").any():  # a proxy logs the whole URL
+        values = values.str.replace("^https?://[^/?]*/?", "/")
+    if role == "upstream" and values.str.contains(" ", literal=True).any():
+        # After a retry nginx lists each upstream that it tried. The first one failed, and the last one served.
+        failed = values.str.extract("^([^ ,]+), ", 1)
+        return {role: values.str.replace("^.*(?:, | : )", ""), "failed_upstream": failed}
+    return {role: values}
+
+
+def _fields_in(word: str) -> tuple[str, ...]:
+    return ("method", "path") if word == "request" else (word,)
+
+
+def _values(column: pl.Series) -> list[str]:
+    values = (value.strip(_MARKS) for value in column.drop_nulls().head(50 * _SAMPLED) if value not in ("", "-"))
+    return list(values)[:_SAMPLED]
+
+
+def _most(values: Sequence[str], among: Collection[str]) -> bool:
+    return sum(value in among for value in values) >= 0.9 * len(values) > 0
+
+
+def _shape(values: Sequence[str]) -> str | None:
+    """Returns the shape that most of the values have."""
+    for shape, pattern in _SHAPES.items():
+        if 2 * sum(bool(re.fullmatch(pattern, value)) for value in values) > len(values):
+            return shape
+    return None
+
+
+def _unit(values: Mapping[int, Sequence[str]], place: int) -> str | None:
+    """Returns the name for a number whose unit is the next word."""
+    units = {
+        "duration_ms": ("ms", "msec"),
+        "duration_us": ("us", "µs"),
+        "request_time": ("s", "sec", "secs", "seconds"),
+    }
+    return next((name for name, words in units.items() if _most(values.get(place + 1, ()), words)), None)
+
+
+def _name_in_line(
+    place: int, shape: str | None, values: Mapping[int, Sequence[str]], taken: Mapping[str, int]
+) -> str | None:
+    if shape in ("address", "socket"):
+        return "client" if "client" not in taken else "upstream" if shape == "socket" else None
+    if shape not in ("seconds", "number"):
+        return shape if shape in ("agent", "path") else None
+    before = values.get(place - 1) or [""]
+    label = before[0].removesuffix(":") if re.fullmatch("[A-Za-z_]+:", before[0]) and _most(before, before[:1]) else ""
+    if name := _unit(values, place) or (label and not suggests_time(label) and label):
+        return name
+    if shape == "seconds":
+        return None if re.match("[0-9]{10}", values[place][0]) else _free_duration(taken)  # that is a time
+    # A whole number in front of the request is more likely the id of a process than a measurement.
+    if place < min(taken.get(name, _PLACES) for name in ("request", "method", "status")):
+        return None
+    return "bytes" if "bytes" not in taken else f"extra_{place}"
+
+
+def _free_duration(taken: Collection[str]) -> str | None:
+    """The first two bare durations in a line are nearly always these."""
+    return next((name for name in ("request_time", "upstream_time") if name not in taken), None)
+
+
+def _unnamed(words: Words, tail: Indices, pairs: Pairs, places: Mapping[str, int]) -> list[tuple[int, int]]:
+    """Finds the places after the usual fields that have a value but no name. Returns the first row of each, and it."""
+    found = []
+    for place in set(range(min(_PLACES, int((words.stops - tail).max(initial=0))))).difference(places.values()):
+        rows = np.flatnonzero(tail + place < words.stops)
+        at = tail[rows] + place
+        starts, ends = words.starts[at], words.ends[at]
+        quoted = words.raw[starts] == _QUOTE
+        sizes = ends - starts - 2 * quoted
+        valued = (sizes > 1) | ((sizes == 1) & (words.raw[starts + quoted] != ord("-")))
+        if len(rows := rows[valued & ~np.isin(at, pairs.at, kind="table")]):
+            found.append((int(rows[0]), place))
+    return sorted(found)
+
+
+def _new_in_tail(
+    input_format: InputFormat, words: Words, tail: Indices, pairs: Pairs, request: Indices
+) -> NewFields | None:
+    keyed, unnamed = pairs.new_fields(input_format), _unnamed(words, tail, pairs, input_format.places)
+    if not unnamed or (keyed and keyed.row <= unnamed[0][0]):
+        return keyed
+    row = unnamed[0][0]
+    columns = {place: words.column(tail + place).slice(row, 1) for first, place in unnamed if first == row}
+    return NewFields(row, _with_places(input_format, columns, words.column(request + 1).slice(row, 1)))
+
+
+def _with_places(input_format: InputFormat, columns: Mapping[int, pl.Series], status: pl.Series) -> InputFormat:
+    """Names some words after the usual fields by the shape of their values."""
+    names, places = list(input_format.names), dict(input_format.places)
+    for place, column in sorted(columns.items()):
+        shape = _shape(values := _values(column))
+        repeats = 2 * (column.str.tail(3) == status).sum() > column.filter(column != "-").count()
+        if shape == "seconds" and not re.match("[0-9]{10}", values[0]):
+            name = _free_duration(names)
+        else:
+            name = "upstream" if shape == "socket" else "upstream_status" if shape == "number" and repeats else None
+        names.append(name if name and name not in names else f"extra_{place + 1}")
+        places[names[-1]] = place
+    return replace(input_format, names=tuple(dict.fromkeys(names)), places=places)
