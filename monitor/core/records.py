@@ -43,6 +43,8 @@ DROPPED_ON_PURPOSE = ("ignored", "own_message")
 
 def count(data: bytes, character: str) -> int:
     """Counts a byte, six times as fast as bytes.count. It goes by blocks that fit the processor's cache."""
+    if len(data) < 2048:  # NumPy's fixed cost is more than the work
+        return data.count(ord(character))
     raw, step = np.frombuffer(data, np.uint8), 1 << 18
     return sum(int(np.count_nonzero(raw[start : start + step] == ord(character))) for start in range(0, len(raw), step))
 
@@ -100,7 +102,7 @@ class InputFormat(msgspec.Struct, frozen=True, kw_only=True):
     paths: dict[str, tuple[str, ...]] = {}  # JSON: the keys that lead to each field
     strings: tuple[str, ...] = ()  # JSON: the fields whose values are in quotes
     places: dict[str, int] = {}  # request logs: where each field that was told by its shape stands among the words
-    roles: dict[str, str] = {}  # the fields whose values, and not their names, showed what they are: the level
+    roles: dict[str, str] = {}  # the fields whose values, and not their names, showed what they are, by role
     inner: tuple["InputFormat", ...] = ()  # logs: the formats of its other lines, and of what its messages hold
 
 

@@ -16,7 +16,7 @@ from monitor.formats.format import FORMATS
 from monitor.formats.lines import CONTAINER, FAULT, HEADED, SHOWN, Cells
 from monitor.formats.logs import levels, requests
 from monitor.formats.logs.messages import PROGRAM, UNIT
-from monitor.formats.names import Names, names_the_time, why_no_measurement
+from monitor.formats.names import USUAL_TEXTS, Names, names_the_time, why_no_measurement
 from monitor.formats.schema import grown
 from monitor.formats.timestamps import finding
 from monitor.formats.timestamps.calendar import Context, zone_named
@@ -28,7 +28,7 @@ WRONG = "§wrong"  # String: the first text in a table's row that is no number, 
 WHOLE = "§whole"  # Boolean: the fields have no message among them, so the whole line stands in for one
 
 Columns = dict[str, pl.Series]
-USUAL_TEXTS = ("client", "method", "path", "agent", "upstream", "host", "program", "unit", "container")
+STATUS_TEXT = "status_text"  # a field `status` with words in it, for the column of that name holds numbers
 _OTHER_TEXTS = 32
 _IN_SIGHT = 240  # so much of an example line is printed
 _TOTALS = "^ *(?:Totals?|TOTAL|Grand Total|Sum):? *$"
@@ -78,11 +78,16 @@ class Binding:
         if input_format.format == "journald":
             self._messages = ["MESSAGE"]
         self._levels = names.all_for("level") if schema.is_log else []
-        self._roles = {role: names.for_role(role) for role in USUAL_TEXTS if schema.is_log}
+        self._roles = {role: names.for_role(role) for role in USUAL_TEXTS if schema.is_log and role not in self.numbers}
         self.texts = {role: name for role, name in self._roles.items() if name and name not in measured}
-        used = {*measured, *self.texts.values(), *input_format.time, *self._messages[:1]}
+        used = {*measured, self.texts.get("client"), *input_format.time, *self._messages[:1]}
+        used |= set() if everything else {*self.texts.values(), *self._messages, *self._levels}
         others = [name for name in known if name not in used and name not in self.numbers and name not in self.texts]
-        self._others = others if everything else self._worth_slicing(others)
+        self._others = (
+            others
+            if everything
+            else [name for name in others if name not in USUAL_TEXTS and is_carried(name, schema)][:_OTHER_TEXTS]
+        )
         self._words = None  # what the string kernel reads of a table
         if settings.model.svm.kernel == "string" and not schema.is_log:
             unfit = {*measured, *input_format.time, self._label}
@@ -96,14 +101,6 @@ class Binding:
         as_text |= {"_PID"} if input_format.format == "journald" else set()
         self.fields = [name for name in self._own if name in measured or name in as_text]
         self.numeric = [name for name in self.fields if name not in as_text]
-
-    def _worth_slicing(self, fields: Sequence[str]) -> list[str]:
-        if not self._schema.is_log or self.input_format.format == "journald":
-            return []
-        texts = (name for name in fields if self._schema.left_out.get(name) == "text" and name not in self._levels)
-        return [name for name in texts if name != "request" and not why_no_measurement(name, in_log=False)][
-            :_OTHER_TEXTS
-        ]
 
     def _watched(self, known: Sequence[str], names: Names, measured: set[str]) -> dict[str, str]:
         """Returns the fields that the schema has not judged, each with what a value must match to be judged by."""
@@ -142,7 +139,7 @@ class Binding:
         for role, name in self.texts.items():
             found |= requests.tidied(role, texts[name])
             texts[name] = found[role]  # for the key
-        found |= {name: texts[name] for name in self._others}
+        found |= {STATUS_TEXT if name == "status" else name: texts[name] for name in self._others}
         found |= self._numbers(cells)
         if self._key:
             key = texts[self._key].str.strip_chars()
@@ -215,11 +212,11 @@ class Binding:
 
     def change(self, cells: Cells, columns: Columns, context: Context, *, at_once: bool) -> Change | None:
         """Finds the first line that has something new. Its values decide what that is, or `at_once` those of all."""
-        firsts = {}
+        firsts: dict[str, int] = {}
         for name, pattern in self._undecided.items():
             if (column := cells.texts[name]).count() and (valued := column.str.contains(pattern)).any():
                 valued = valued if cells.fits is None else valued & cells.fits
-                firsts |= {name: row for row in valued.arg_true().head(1)}
+                firsts.update((name, row) for row in valued.arg_true().head(1))
         row, new = min(firsts.values(), default=None), cells.new_fields
         if row is not None and (at_once or not new or row < new.row):
             if at_once:
@@ -243,6 +240,14 @@ class Binding:
         except Failure:
             return self.input_format
         return replace(self.input_format, time=time, time_format=time_format) if time else self.input_format
+
+
+def is_carried(name: str, schema: Schema) -> bool:
+    """Tells whether a log's records have this text field even when nobody has asked for it."""
+    if name in (*USUAL_TEXTS, "failed_upstream", STATUS_TEXT):
+        return schema.is_log
+    is_own = schema.left_out.get(name) == "text" and name != "request" and schema.input_format.format != "journald"
+    return schema.is_log and is_own and not why_no_measurement(name, in_log=False)
 
 
 def fields_of(input_format: InputFormat, extract: Iterable[str], *, is_log: bool) -> list[str]:

@@ -108,13 +108,11 @@ FORMATS: dict[str, Format] = {
         "client [time] frontend backend total_ms status bytes - - termination ... request",
         rf"{_HAPROXY}(?:[-+]?[0-9]+/){{4}}\+?[0-9]+ -?[0-9]+ \+?[0-9]+ ",
         total_ms="[0-9]+$",
-        upstream="backend",
     ),
     "haproxy-tcp": _requests(
         "client [time] frontend backend total_ms bytes termination",
         rf"{_HAPROXY}(?:-?[0-9]+/){{2}}\+?[0-9]+ \+?[0-9]+ [^ ]{{2}} ",
         total_ms="[0-9]+$",
-        upstream="backend",
     ),
     "envoy": _requests(f"[time] request status response_flags {_ENVOY_WORDS}", f"{_ENVOY}[0-9]+ [0-9]+ [0-9]+ "),
     "istio": _requests(

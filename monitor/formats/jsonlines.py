@@ -266,7 +266,8 @@ def _schema(tree: dict[str, Any]) -> dict[str, pl.DataType]:
 
 def _field(frame: pl.DataFrame, path: Path) -> pl.Series:
     column = frame.get_column(path[0])
-    return column if len(path) == 1 else _field(column.struct.unnest(), path[1:])
+    # Polars would take a name such as * for a pattern.
+    return column.alias("") if len(path) == 1 else _field(column.alias("").struct.unnest(), path[1:])
 
 
 def _journal_text(message: pl.Series) -> pl.Series:

@@ -77,7 +77,7 @@ def _advise(found: Schema, opening: Opening, source: str, settings: Settings) ->
     """Says so where a log looks like requests or like a table, and could not be read as one."""
     if settings.format != "auto" or len(opening.text) < _ENOUGH_LINES:
         return
-    has_requests = share(opening.text, requests.POSSIBLY) > 0.5 and share(opening.text, f".*?(?:{levels.GRAVE})") < 0.5
+    has_requests = share(opening.text, requests.POSSIBLY) > 0.5 and not opening.text.str.contains(levels.IN_TEXT).any()
     if has_requests and "status" not in found.roles:
         log.warning(
             "%s seems to hold requests, but no status was found in them, so errors cannot be counted. If it has one, "

@@ -36,13 +36,14 @@ ROLES = {
     "httprequest.requesturl clientrequesturi clientrequestpath cs_uri_stem cs_uri url",
     "agent": "agent user_agent http_user_agent useragent request.headers.user_agent req.headers.user_agent "
     "request_user_agent user_agent.original httprequest.useragent clientrequestuseragent cs(user_agent)",
-    "upstream": "upstream upstream_addr upstream_host upstream_address serviceaddr",
+    "upstream": "upstream upstream_addr upstream_host upstream_address serviceaddr backend",
     "host": "host hostname host.name",
     "program": "program syslog_identifier comm app service service.name",
     "unit": "systemd_unit",
     "container": "container container_name kubernetes.container_name",
     "device": "device command iface dev filesystem mountpoint tty intr cpu",  # what a row of sysstat is about
 }
+USUAL_TEXTS = ("client", "method", "path", "agent", "upstream", "host", "program", "unit", "container")
 
 _WHY_NOT = {
     "an id": r"(^|[_.])(id|uuid|guid|[ptug]id|ppid|tgid|port|ip|seq|sequence|serial|lineno|line_number)$"

@@ -16,9 +16,10 @@ MISSING = ("", "null", "nan", "-nan", "none", "na", "\\n", "-", "--", "?", "n/a"
 _GROUPED = r"^[-+]?[1-9][0-9]{0,2}(?:[, '’][0-9]{3})+(?:\.[0-9]*)?(?: ?[^0-9,.]+)?$"
 _ONLY_DECIMAL = (
     r"^[-+]?(?:[0-9]+{decimal}(?:[0-9]{{1,2}}|[0-9]{{4,}})|(?:0|[0-9]{{4,}}){decimal}[0-9]+"
-    r"|[0-9]+(?:\D[0-9]{{3}})*[{mark}\s][0-9]{{3}}{decimal}[0-9]+|[0-9]+(?:[{mark}][0-9]{{3}}){{2,}})(?: ?[%A-Za-z/]+)?$"
+    r"|[0-9]+(?:\D[0-9]{{3}})*[{mark}\s][0-9]{{3}}{decimal}[0-9]+|[0-9]+(?:[{mark}][0-9]{{3}}){{2,}})"
+    r"(?: ?[%A-Za-z/]+)?$"
 )
-_LIST = r"^(?:[0-9.]+|-)(?:(?:, | : )(?:[0-9.]+|-))+$"  # nginx gives one value for each upstream that it tried
+_LIST = r"^(?:(?:[0-9]+(?:\.[0-9]+)?|-)(?:, | : |$)){2,}$"  # nginx gives a value for each upstream that it tried
 _MINUTES = r"^(?:(?P<h>[0-9]+)h)?(?P<m>[0-9]+)m(?P<s>[0-9.]+)s$"  # as Go writes a long duration
 _SIZES = {"B": 1.0, "bytes": 1.0, "kB": 1e3, "k": 1024.0} | {
     letter + unit: base**power

@@ -1,8 +1,8 @@
 """Parses the chunks of origins whose format is known, and takes up what is new in them.
 
 A chunk is read in one pass. If some line has a new field or is in a new inner format, the lines above it are handed on,
-the format or the schema grows, and the rest is read again. So a change takes effect at its own record, however the input
-was cut. A log's line is never dropped for its time: without one of its own, it has that of the line above.
+the format or the schema grows, and the rest is read again. So a change takes effect at its own record, however the
+input was cut. A log's line is never dropped for its time: without one of its own, it has that of the line above.
 """
 
 import dataclasses
@@ -114,7 +114,8 @@ class InputParser:
         if len(chunk.data) < 1.5 * limits.CHUNK_BYTES:
             return _merged(list(self._by_line(job, release=release)))
         # Chunks that were joined go one by one again, for as lines they take ten times the memory.
-        end, read = chunk.first_line + chunk.lines, []
+        end = chunk.first_line + chunk.lines
+        read: list[Records] = []
         for piece in pieces(chunk):
             job.chunk = piece
             last = release and piece.first_line + piece.lines == end
@@ -339,7 +340,7 @@ class InputParser:
         if WRONG in rows:
             rows = rejects.without(rows, rows[WRONG].is_not_null(), "not_a_number", pl.col(WRONG))
         measured = {*self.schema.numeric, *self.schema.operands}
-        values = [column for column in rows.get_columns() if column.name in measured]
+        values = [column.alias("") for column in rows.get_columns() if column.name in measured]
         if all(column.has_nulls() for column in values):
             empty = functools.reduce(operator.and_, (column.is_null() for column in values), rows[LINE] > -1)
             rows = rejects.without(rows, empty, "no_values", pl.lit("it has a value for none of the features"))

@@ -12,7 +12,6 @@ import msgspec
 import polars as pl
 
 from monitor.config.settings import Settings
-from monitor.core import codec
 from monitor.core.errors import Failure
 from monitor.core.masking import Redactor
 from monitor.core.records import BODY, MESSAGE, OURS, TEXT, Chunk, Records, Schema
@@ -179,11 +178,11 @@ class Reader:
                 written = matcher.until_it_fits()
             assert schema
             # One odd file must not leave a folder of logs without their times.
-            if not (matcher or overdue or schema.time) and self._waiting and len(chunk.data) < _UNDATED_BYTES:
-                if schema.is_log and self._settings.time == "auto":
-                    self._held[chunk.origin] = replace(chunk, waiting=())
-                    self._undated.add(chunk.origin)
-                    return
+            undated = schema.is_log and not schema.time and self._settings.time == "auto"
+            if undated and self._waiting and not (matcher or overdue) and len(chunk.data) < _UNDATED_BYTES:
+                self._held[chunk.origin] = replace(chunk, waiting=())
+                self._undated.add(chunk.origin)
+                return
             if matcher and schema is not self.schema:
                 self._matcher = None
             self._adopt(schema)
@@ -252,7 +251,6 @@ class Reader:
 
     def restore(self, state: ReaderState) -> None:
         """Goes on from a snapshot."""
-        state = _typed(state)
         self._headers, self._has_read, self._early = dict(state.headers), state.has_read, list(state.parsed)
         self._adopt(state.schema)
         for name, saved in state.origins.items():
@@ -260,7 +258,6 @@ class Reader:
 
     def inherit(self, state: ReaderState) -> None:
         """Takes over the headers in another reader's snapshot, since a file or pipe will not give them again."""
-        state = _typed(state)
         self._headers = dict(state.headers)
         for name, saved in state.origins.items():
             written = saved.parser and saved.parser.input_format
@@ -328,13 +325,9 @@ class Reader:
         texts = [each for each in frame if each.dtype == pl.String and (each.name[0] != OURS or each.name in _SAID)]
         return replace(
             records,
-            frame=frame.with_columns(map(mask, texts)),
+            frame=frame.with_columns(mask(each.alias("")).alias(each.name) for each in texts),
             rejected=rejected.with_columns(mask(rejected["detail"])),
         )
-
-
-def _typed(state: object) -> ReaderState:
-    return state if isinstance(state, ReaderState) else codec.typed(state, ReaderState)
 
 
 def _fields(parsed: list[Records]) -> object:

@@ -5,7 +5,7 @@ its messages, or that of the lines which another program, or a later version, wr
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import polars as pl
@@ -19,7 +19,7 @@ from monitor.core.records import LINE, TEXT, TIME, Chunk, InputFormat
 from monitor.formats import delimited, tables, timestamps
 from monitor.formats.format import ALIASES, FORMATS, WRAPPERS, Format, Wrapper
 from monitor.formats.lines import CONTAINER, Rejects, share, split
-from monitor.formats.logs import levels, traces
+from monitor.formats.logs import levels, requests, traces
 from monitor.formats.names import Names
 from monitor.formats.state import ParserState
 from monitor.formats.timestamps import finding
@@ -96,21 +96,16 @@ def inner_format(
     """
     known, found = {each.format for each in outer.inner}, []
     for name, entry in FORMATS.items() if len(outer.inner) < _INNER else ():
-        if not entry.looks or entry.kind == "table" or entry.gathers or (name in known and name != "text"):
+        if not entry.looks or entry.kind == "table" or entry.gathers:
             continue
+        if name != "text" and (name in known or (name == outer.format and not entry.in_messages)):
+            continue
+        # A header begins a line. And a line that does not fit the log's own format is no message in that format.
         open_to = ~headed if not entry.in_messages else headed if name == outer.format else None
-        if open_to is not None and not open_to.any():
-            continue
-        loosely = at_once and entry.in_messages and (entry.kind == "fields" or share(bodies, entry.in_messages) > 0.3)
-        pattern = entry.in_messages if loosely or entry.kind == "fields" else entry.looks
-        alike = bodies.str.contains(f"^(?:{pattern or entry.looks})")
-        if entry.unlike and alike.any():
-            alike &= ~bodies.str.contains(f"^(?:{entry.unlike})")
-        rows = (alike if open_to is None else alike & open_to).arg_true()
-        for tried in [rows] * bool(len(rows)) if at_once else [rows[i : i + 1] for i in range(min(len(rows), _TRIES))]:
-            inner = _described(name, bodies[tried].str.strip_chars_end(), context)
+        for rows in _trials(entry, bodies, open_to, at_once=at_once):
+            inner = _described(name, bodies[rows].str.strip_chars_end(), context)
             if inner and inner not in outer.inner:
-                found.append((0 if at_once else tried[0], inner))
+                found.append((0 if at_once else rows[0], inner))
                 break
     if not found:
         return None
@@ -118,6 +113,20 @@ def inner_format(
     # A header comes off first, then the fields, and a request is innermost.
     order = sorted([*outer.inner, inner], key=lambda each: _depth(each.format))
     return row, replace(outer, inner=tuple(order))
+
+
+def _trials(entry: Format, bodies: pl.Series, open_to: pl.Series | None, *, at_once: bool) -> Iterator[pl.Series]:
+    """Yields the rows of each set of messages that a format is to be tried on."""
+    if open_to is not None and not open_to.any():
+        return
+    surely = entry.in_messages if entry.kind == "fields" else entry.looks
+    if at_once and entry.in_messages not in ("", surely) and share(bodies, entry.in_messages) > 0.3:
+        yield bodies.str.contains(f"^(?:{entry.in_messages})").arg_true()
+    alike = bodies.str.contains(f"^(?:{surely})")
+    if entry.unlike and alike.any():
+        alike &= ~bodies.str.contains(f"^(?:{entry.unlike})")
+    if len(rows := (alike if open_to is None else alike & open_to).arg_true()):
+        yield from [rows] if at_once else (rows[place : place + 1] for place in range(min(len(rows), _TRIES)))
 
 
 def _depth(name: str) -> tuple[bool, bool, int]:
@@ -154,11 +163,14 @@ def _completed(
     *,
     is_log: bool,
 ) -> InputFormat:
-    """Adds what only the values can tell: where the time is and how it is written, and which field is the level."""
+    """Adds what only the values can tell: where the time is, how it is written, and the level or the upstream."""
     kind, names = FORMATS[found.format].kind, Names(columns)
-    if is_log and kind != "log" and not names.for_role("level"):
-        level = next((name for name, values in columns.items() if levels.are_levels(values)), None)
-        found = replace(found, roles={"level": level} if level else {})
+    by_values = {"level": levels.are_levels} if is_log and kind != "log" else {}
+    by_values |= {"upstream": requests.are_upstreams} if is_log and names.for_role("status") else {}
+    for role, tells in by_values.items():
+        free = (name for name in columns if not names.for_role(role) and name not in names.all_for("client"))
+        if name := next((name for name in free if tells(columns[name])), None):
+            found = replace(found, roles=found.roles | {role: name})
     if found.format == "text" and not names.find(settings.time.replace("auto", "time")):
         time_format, anchored = finding.in_lines(text, settings, context)
         time: tuple[str, ...] = ("time",) if time_format else ()

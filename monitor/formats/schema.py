@@ -18,14 +18,22 @@ from monitor.core.errors import Failure
 from monitor.core.records import InputFormat, Schema
 from monitor.formats import numbers
 from monitor.formats.logs.requests import STATUSES
-from monitor.formats.names import Names, is_amount, names_the_time, plain, suggests_time, why_no_measurement
+from monitor.formats.names import (
+    USUAL_TEXTS,
+    Names,
+    is_amount,
+    names_the_time,
+    plain,
+    suggests_time,
+    why_no_measurement,
+)
 from monitor.formats.timestamps import finding
 from monitor.formats.timestamps.time_formats import EPOCH
 
 LOG_NUMBERS = 64  # a log can have any number of fields that are in a few of its messages
 _LATE_ROOM = 16  # so many of those are kept for the fields that come after the first lines
 _COUNTED = 10  # values that must keep rising before a log's field is taken for a counter
-_STATUSES = np.array(sorted(map(float, STATUSES)))
+_VARIED = 200  # values that are needed to tell that a text is different each time
 
 
 def bare(input_format: InputFormat, names: Names, settings: Settings, *, is_log: bool, dated: bool) -> Schema:
@@ -54,9 +62,14 @@ def grown(
     taken = _with_roles(schema, settings, input_format, names, found)
     roles = [role for role in ("status", "client") if f"the {role}" in map(taken.get, columns) or role in schema.roles]
     has_requests = "status" in roles and bool(names.for_role("status"))
+    usual = {names.for_role(role): f"the {role}" for role in USUAL_TEXTS if schema.is_log}
     why_not = {}
     for name, texts in zip(columns, wrong.sum(axis=1), strict=True):
-        why = taken.get(name) or ("text" if texts > len(found[name]) else None)
+        why = taken.get(name)
+        if not why and texts > len(found[name]):
+            why = usual.get(name) or _kind_of_text(columns[name], schema)
+        if not why and has_requests and not is_amount(name) and _are_statuses(columns[name]):
+            why = "a code"
         why = why or _why_not(name, found[name], schema, input_format, has_requests)
         if why or settings.features != "auto":
             why_not[name] = why or "not in features"
@@ -80,13 +93,28 @@ def grown(
     )
 
 
+def _kind_of_text(values: pl.Series, schema: Schema) -> str:
+    """A log's field that differs for nearly every record, as a request's id does, is no use as a slice."""
+    count = values.count()
+    return "free text" if schema.is_log and count >= _VARIED and 2 * values.n_unique() > count else "text"
+
+
+def _are_statuses(values: pl.Series) -> bool:
+    """nginx gives a status for each upstream that it tried."""
+    last = values.filter(values != "-").str.replace("^.*(?:, | : )", "")
+    return last.is_in(list(STATUSES)).sum() >= 0.9 * len(last) > 0
+
+
 def _with_roles(
     schema: Schema, settings: Settings, input_format: InputFormat, names: Names, found: Mapping[str, Floats]
 ) -> dict[str | None, str]:
     """Says which fields are the key, the time, the message and so on."""
+    taken: dict[str | None, str]
     taken = {names.for_role(settings.key or ""): "the key", names.for_role(settings.session or ""): "the session"}
     if input_format.wrapper == "sysstat":
         taken |= dict.fromkeys(names.all_for("device"), "the key")
+    if input_format.format == "journald":
+        taken = dict.fromkeys(input_format.names, "the journal's own") | taken
     if schema.is_log:
         taken |= {names.for_role(role): f"the {role}" for role in ("level", "message", "client")}
         for name in found.keys() & names.all_for("status"):
@@ -101,14 +129,10 @@ def _why_not(name: str, values: Floats, schema: Schema, input_format: InputForma
     is_idle_time = name == "id" and {"us", "sy"} <= set(input_format.names)  # in vmstat
     if not is_idle_time and (why := why_no_measurement(name, in_log=schema.is_log)):
         return why
-    if input_format.format == "journald" and name in input_format.names:
-        return "the journal's own"
     if len(values) and suggests_time(name) and _runs_like_time(name, values):
         return "a time"
     if not schema.is_log or not len(values) or is_amount(name):
         return None
-    if has_requests and np.isin(values, _STATUSES).mean() >= 0.8:  # the sum of nginx's list of statuses is none
-        return "a code"
     if has_requests and finding.are_epochs(values, name):
         return "a time"
     # Requests end in another order than they were counted in, so each value is held against one well before it.

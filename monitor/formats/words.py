@@ -56,11 +56,12 @@ class Words:
 
     def line_of(self, at: Indices) -> Indices:
         """Returns the line that each of these words is in."""
-        return np.searchsorted(self.stops, at, side="right")
+        return np.asarray(np.searchsorted(self.stops, at, side="right"))
 
     def first_of(self, at: Indices) -> Indices:
         """Returns, for each line, the first of these words that is in it, or else its stop."""
-        return np.minimum(np.append(at, len(self.starts))[np.searchsorted(at, self.firsts)], self.stops)
+        found = np.append(at, len(self.starts))[np.searchsorted(at, self.firsts)]
+        return np.asarray(np.minimum(found, self.stops))
 
     def initials(self, at: Indices) -> np.ndarray:
         """Returns the first byte of one word of each line, or 0 where that is not in the line."""

@@ -9,7 +9,6 @@ from tests.harness import call, results
 LOG = b"""\
 Mar 14 15:09:26 web sshd[1]: Failed login from 192.0.2.1 port 4001
 Mar 14 15:09:27 web sshd[2]: Failed login from 192.0.2.2 port 4002
-not syslog, password=hunter2 \x1b]0;title\x07
 Mar 14 15:19:28 db app[3]: error: token=hunter2 refused
 """
 
@@ -17,21 +16,35 @@ Mar 14 15:19:28 db app[3]: error: token=hunter2 refused
 def test_json_has_each_record_with_its_final_template():
     first, second, last = results("inspect", "--json", stdin=LOG)
     assert first["template"] == second["template"] == "sshd: Failed login from <*> port <*>"
-    assert (last["line"], last["time"][4:]) == (4, "-03-14T15:19:28Z")
+    assert (last["line"], last["time"][4:]) == (3, "-03-14T15:19:28Z")
     assert last["fields"] == {"priority": None, "host": "db", "program": "app", "pid": "3", "level": "error"}
 
 
 def test_summary_shows_what_was_understood_and_why_a_line_was_not():
     shown = call("inspect", stdin=LOG).stdout
-    for part in "syslog (a log)", "4 read, 1 rejected", "66.7%  sshd: Failed login", "level error", "line 3: it is no":
+    for part in "syslog (a log)", "3 read, 0 rejected", "66.7%  sshd: Failed login", "level error", "program, 2 values":
         assert part in shown
+    shown += call("inspect", stdin=b'{"msg": "a"}\n{"msg": "password=hunter2 \x1b]0;title\x07\n').stdout
+    assert "line 2: it is no JSON" in shown
     assert "hunter2" not in shown and "\x1b" not in shown
 
 
 def test_secrets_in_fields_are_masked():
     line = b'{"msg": "in", "password": "a b", "url": "/x?key=hunter2", "user": "ann", "city": "Oslo"}\n'
     [record] = results("inspect", "--json", "--set", 'redact=user": "\\w+', stdin=line)
-    assert record["fields"] == {"password": "***", "url": "/x?key=***", "user": "***", "city": "Oslo", "level": None}
+    assert record["fields"] == {
+        "password": "***",
+        "url": "/x?key=***",
+        "path": "/x?key=***",
+        "user": "***",
+        "city": "Oslo",
+        "level": None,
+    }
+
+
+def test_number_inside_a_message_is_among_the_fields():
+    [record] = results("inspect", "--json", stdin=b"2026-03-14T15:09:26Z INFO served in 250 ms\n")
+    assert record["fields"]["seconds in message"] == 0.25
 
 
 def test_table_shows_its_features_and_what_is_left_out():
@@ -47,7 +60,7 @@ def test_table_shows_its_features_and_what_is_left_out():
 
 
 def test_status_in_words_is_just_a_field():
-    assert "status = Pending" in call("inspect", stdin=b"level=info msg=waiting status=Pending\n").stdout
+    assert "status_text = Pending" in call("inspect", stdin=b"level=info msg=waiting status=Pending\n").stdout
 
 
 def test_templates_are_counted_in_bounded_memory_and_the_commonest_stay(monkeypatch):

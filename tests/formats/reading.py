@@ -10,6 +10,7 @@ from monitor.config.settings import Settings
 from monitor.core import codec
 from monitor.core.records import LINE, TIME, Chunk, Schema
 from monitor.formats.reader import Reader
+from monitor.formats.state import ReaderState
 
 MODIFIED = datetime(2026, 6, 1, tzinfo=UTC).timestamp()
 
@@ -67,7 +68,7 @@ def read(text, schema=None, *, cuts=(), restart=False, modified=MODIFIED, everyt
         if restart:
             schema, state = codec.loads(codec.dumps((reader.schema, reader.snapshot())))
             reader = Reader(settings(**given), schema and codec.typed(schema, Schema), everything=everything)
-            reader.restore(state)
+            reader.restore(codec.typed(state, ReaderState))
     parsed += reader.parse(chunk(b"", start + 1, modified=modified, last=True))
     assert reader.pending == 0
     assert all(records.frame.schema[TIME] == pl.Float64 for records in parsed)

@@ -70,7 +70,7 @@ def test_access_log_with_its_trailing_fields(line, more):
     got = read(line, key="path" if line == ACCESS else None)
     assert {name: got[name][0] for name in got.schema.numeric} == {"bytes": 612} | more
     assert (got.times, got["status"], got["client"], got[MESSAGE]) == ([WHEN], [503], ["192.0.2.7"], [None])
-    assert got[KEY] == ["/a?q=" if line == ACCESS else None]
+    assert got[KEY] == ['/a?q="b"' if line == ACCESS else None]
 
 
 @pytest.mark.parametrize("name", ["host", "client", "time", "method", "path", "status", "bytes"])
@@ -168,10 +168,10 @@ def test_stray_line_is_a_record_at_the_time_of_the_one_above():
     assert (got[MESSAGE][-1], got.times) == ("Segmentation fault", [WHEN] * 3)
 
 
-def test_lines_are_rejected_once_the_format_has_changed():
-    assert read(f"{COMBINED}\n" * 3 + '{"status": 200}').reasons == [(4, "malformed")]
+def test_lines_are_kept_when_the_times_stop_and_a_warning_says_so(caplog):
     got = read(f"{WHEN}Z INFO a\n" * 1000 + "no time\n" * (limits.RECORD_LINES + 2))
-    assert got.reasons == [(2001, "bad_time"), (2002, "bad_time")]
+    assert (got.times, got.rejected) == ([WHEN] * 2002, [])
+    assert "file has had no time that can be read since line 1000" in caplog.text
 
 
 @pytest.mark.parametrize("cuts", [(), (500, 1001, 1002)])
@@ -207,7 +207,7 @@ def test_error_among_a_containers_access_lines_is_kept():
 
 def test_keys_that_are_ids_do_not_become_thousands_of_fields():
     got = read("\n".join(json.dumps({"msg": "hi", "n": 1, f"user{i}": 1}) for i in range(1000)))
-    assert (got.schema.numeric, list(got.schema.left_out)) == (("n",), ["msg"])
+    assert got.schema.numeric == ("n", *(f"user{i}" for i in range(8)))
 
 
 @pytest.mark.parametrize(
@@ -249,10 +249,10 @@ def test_daemons_own_messages_are_dropped(other, own):
 
 def test_one_fault_dies_out_when_the_daemon_reads_its_own_messages(tmp_path):
     with Daemon(tmp_path, "-") as daemon:
-        daemon.write("Mar 14 15:09:26 web app: fine\n" * 1100 + "torn line\nMar 14 15:09:27 web app: fine\n")
+        daemon.write('{"msg": "fine"}\n' * 1100 + '{"msg": "torn line\n{"msg": "fine"}\n')
         until(lambda: "torn line" in daemon.err.read_text())
         said = daemon.err.read_text().splitlines()
-        daemon.write("".join(f"Mar 14 15:09:28 web anomaly-monitor[7]: {line}\n" for line in said))
+        daemon.write("".join(f"{line}\n" for line in said))
         assert daemon.reach("rejected_total", len(said), 'reason="own_message"') == len(said)
         assert daemon.err.read_text().count("torn line") == 1
 

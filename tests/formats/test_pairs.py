@@ -15,11 +15,13 @@ def written(value):
 @settings(derandomize=True, deadline=None)
 @given(st.lists(PAIRS, max_size=4), st.sampled_from([" ", "\t ", " word "]))
 def test_values_are_read_as_they_were_written_and_the_last_of_a_key_counts(lines, gap):
-    words = Words(pl.Series([gap.join(f"{key}={written(value)}" for key, value in line) for line in lines], dtype=str))
+    words = Pairs(
+        Words(pl.Series([gap.join(f"{key}={written(value)}" for key, value in line) for line in lines], dtype=str))
+    )
     for key in KEYS:
         assert words.value(key).to_list() == [dict(line).get(key) for line in lines]
 
 
 def test_quote_that_is_left_open_does_not_reach_the_next_line():
-    words = Words(pl.Series(['a="cut b=1', 'a="x y" b=2', 'a="ends in \\\\" b=3']))
+    words = Pairs(Words(pl.Series(['a="cut b=1', 'a="x y" b=2', 'a="ends in \\\\" b=3'])))
     assert words.value("b").to_list() == ["1", "2", "3"]

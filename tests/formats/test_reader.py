@@ -13,6 +13,7 @@ from monitor.core.errors import Failure
 from monitor.core.records import MESSAGE, TEXT, TIME
 from monitor.formats import reader as reader_module
 from monitor.formats.reader import Reader
+from monitor.formats.state import ReaderState
 from tests.formats.reading import chunk, gathered, read, settings
 
 
@@ -101,7 +102,7 @@ def test_reader_with_new_settings_inherits_the_header():
     live(old, 'a;"b;c"\n1;2\n', 100)
     flushed(old, None)
     new = Reader(settings(features=["b;c"]))
-    new.inherit(codec.loads(codec.dumps(old.snapshot())))
+    new.inherit(codec.typed(codec.loads(codec.dumps(old.snapshot())), ReaderState))
     got = live(new, "3;4\n", 200, 3, last=True)
     assert (got["b;c"], got.lines) == ([4], [3])
 
@@ -130,7 +131,7 @@ def test_held_secret_is_not_stored_where_a_mask_would_take_a_field_with_it(line,
     stored = codec.dumps(reader.snapshot())
     assert b"hunter" not in stored
     reader = Reader(settings(), schema)
-    reader.restore(codec.loads(stored))
+    reader.restore(codec.typed(codec.loads(stored), ReaderState))
     assert reader.pending == 1
     assert live(reader, line + "\n", 101, 2, last=True)["took"] == [3, 3]
 

@@ -1,1 +1,1 @@
-"""What `inspect` prints. All of it is masked."""
+"""Works out what `inspect` prints. All of it is masked."""

@@ -1,12 +1,14 @@
-"""`inspect`: how the input is read, in a screenful."""
+"""Says in a screenful how the input is read, for `inspect`."""
 
 import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import polars as pl
+from msgspec.structs import replace
 
-from monitor.cli.inspection.fields import shown_fields
+from monitor.cli.inspection.records import shown_fields
+from monitor.cli.inspection.slices import SliceCensus
 from monitor.cli.reading import chunks
 from monitor.cli.sections import left_out, some
 from monitor.cli.setup import Chosen
@@ -20,37 +22,49 @@ from monitor.features.projection import is_grouped
 from monitor.features.sampler import Sampler
 from monitor.features.samples import slim
 from monitor.features.templates.census import Census
+from monitor.formats.binding import is_carried
+from monitor.formats.names import USUAL_TEXTS
 from monitor.formats.reader import Reader
 from monitor.formats.schema import time_in_words
 from monitor.outputs.words import duration, timestamp
 
 _TEMPLATES = 15
+_EXAMPLES = 1_000  # records in which an example of each field is looked for
 _REJECTED = 3  # for each reason
 
 
 class Summary:
+    """Reads the whole input as `run` would, and takes notes."""
+
     def __init__(self, chosen: Chosen) -> None:
         self._settings, self._model = chosen.settings, chosen.model
         self._reader = Reader(chosen.settings, chosen.model.schema if chosen.model else None, everything=True)
         self._redactor = Redactor(chosen.settings.redact)
         self._sampler: Sampler | None = None
         self._census = Census(chosen.settings.redact)
-        self._first = pl.DataFrame()
+        self._slices = SliceCensus(chosen.settings)
+        self._fields: dict[str, str] = {}  # the first value of each
+        self._looked = 0
         self._records = 0
         self._times: list[float] = []
         self._rejected: Counter[str] = Counter()
         self._examples: dict[str, list[str]] = {}
 
     def sections(self) -> Iterator[tuple[str, Iterable[str]]]:
+        """Yields the heading and the lines of each section."""
         samples, count = gather(self._samples(), self._settings, CELLS)
         if not (schema := self._reader.schema):
             raise Failure("The input has no records.")
-        yield "Format", [f"{schema.format} ({'a log' if schema.is_log else 'a table of measurements'})"]
+        inner = " and ".join(dict.fromkeys(each.format for each in schema.input_format.inner))
+        kind = "a log" if schema.is_log else "a table of measurements"
+        yield "Format", [f"{schema.format}{f', with {inner} in it' * bool(inner)} ({kind})"]
         yield "Time", self._time(schema)
         yield "Records", [f"{self._records:,} read, {self._rejected.total():,} rejected"]
-        yield "Fields", self._fields()
-        yield "Left out", [left_out(schema)]
+        yield "Fields", some([f"{name} = {value}"[:120] for name, value in self._fields.items()])
+        unused = {name: why for name, why in schema.left_out.items() if not _is_used(name, why, schema)}
+        yield "Left out", [left_out(replace(schema, left_out=unused))]
         yield "Templates", self._templates()
+        yield "Slices", self._slices.lines()
         yield "Samples", [f"{count:,}: one for each {self._unit(schema)}"]
         if samples is not None:
             columns = (self._model and self._model.columns) or fit_columns(samples, self._settings, schema)
@@ -76,7 +90,10 @@ class Summary:
         self._sampler = self._sampler or Sampler(self._settings, schema, self._model.plan if self._model else None)
         for records in parsed:
             self._note(records)
-            yield from self._kept(*self._sampler.extract(_as_run_sees(records, schema)))
+            seen = _as_run_sees(records, schema)
+            if schema.is_log:
+                self._slices.add(seen.frame)
+            yield from self._kept(*self._sampler.extract(seen))
 
     def _kept(self, samples: Samples, rejected: Rejected) -> Iterator[Samples]:
         self._note_rejected(rejected)
@@ -87,8 +104,11 @@ class Summary:
         frame = records.frame
         if MESSAGE in frame:
             self._census.add(frame[MESSAGE])
-        if self._first.is_empty():
-            self._first = frame.head(100)
+        if len(frame) and frame.width > self._looked:  # a wider frame has new fields
+            self._looked = frame.width
+            for column in shown_fields(frame.head(_EXAMPLES), self._settings, self._redactor):
+                for value in column.alias("").drop_nulls().head(1):
+                    self._fields.setdefault(column.name, f"{value:.15g}" if column.dtype.is_float() else str(value))
         self._records += len(frame) + len(records.rejected)
         self._times += filter(None, frame.select(first=pl.min(TIME), last=pl.max(TIME)).row(0))
         self._note_rejected(records.rejected)
@@ -99,11 +119,6 @@ class Summary:
             examples = self._examples.setdefault(reason, [])
             for source, line, _, detail in rows.head(_REJECTED - len(examples)).rows():
                 examples.append(f"  {source}, line {line}: {self._redactor.text(detail or '')[:200]}")
-
-    def _fields(self) -> list[str]:
-        fields = shown_fields(self._first, self._settings, self._redactor)
-        firsts = [column.drop_nulls() for column in fields if column.count()]
-        return some([f"{each.name} = {each[0]:{'.15g' if each.dtype.is_float() else ''}}"[:120] for each in firsts])
 
     def _templates(self) -> Iterator[str]:
         if messages := self._census.messages:
@@ -130,7 +145,16 @@ class Summary:
         return f"{window} and value of {settings.key}" if settings.key else window
 
 
+def _is_used(name: str, why: str, schema: Schema) -> bool:
+    """A log's text fields are no measurements, but they are sliced."""
+    return schema.is_log and (why.removeprefix("the ") in (*USUAL_TEXTS, "status") or is_carried(name, schema))
+
+
 def _as_run_sees(records: Records, schema: Schema) -> Records:
-    used = {*schema.numeric, *schema.operands, *schema.roles}
-    columns = [column for column in records.frame if column.name in used or column.name.startswith(OURS)]
+    """Drops the text fields that were read only to be shown."""
+    columns = [
+        each
+        for each in records.frame
+        if each.dtype != pl.String or each.name[0] == OURS or is_carried(each.name, schema)
+    ]
     return dataclasses.replace(records, frame=pl.DataFrame(columns))

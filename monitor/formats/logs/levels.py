@@ -40,11 +40,10 @@ _SCALES = {
 
 # "error" in the middle of a sentence is no level: it must be in capitals, stand in brackets, or come first.
 _EDGE = r"(?-u:\b)"
-_IN_TEXT = (
+IN_TEXT = (
     rf"{_EDGE}(?:{WORDS.upper()}){_EDGE}|{_EDGE}LOG:|(?:\[|\[[a-z_]+:|<|level=)(?:{WORDS}|{WORDS.title()})(?: *[\]>]| )"
     rf"|^[\],\s]*(?:(?i-u:{WORDS})(?::|\t|  )|(?:{WORDS.title()}) +[-|\[])"
 )
-GRAVE = rf"{_EDGE}(?:WARN|WARNING|ERROR|FATAL|CRITICAL|SEVERE){_EDGE}|(?:\[|level=)(?:warn|error|fatal|crit)"
 _TAG = r"(?:[0-9]+|\[[^\]]*\])"
 _GAP = r"[\]\s,:|-]*"
 _HEADER = rf"^{_GAP}(?:(?:{_TAG}{_GAP})*?\[?(?i-u:{WORDS}) *[\]\s:|]{_GAP}(?:\[[^\]]*\]{_GAP})?)?"
@@ -53,7 +52,7 @@ _HEAD = 120
 
 def in_text(text: pl.Expr) -> pl.Expr:
     """Finds the word that tells the level, with the marks around it."""
-    return text.str.head(_HEAD).str.extract(_IN_TEXT, 0)
+    return text.str.head(_HEAD).str.extract(IN_TEXT, 0)
 
 
 def of_words(found: pl.Series) -> pl.Series:

@@ -61,14 +61,12 @@ class Layout:
 
     words: str
     looks: str
-    parts: Mapping[
-        str, str
-    ]  # for a field, the regular expression for its part of the word, or the field that it copies
+    parts: Mapping[str, str]  # for a field, the regular expression for its part of the word
     common: bool  # Apache's common format, which may have a host in front, and a referrer, an agent and more behind
 
     def describe(self, lines: pl.DataFrame, name: str, *, named: bool) -> InputFormat:
         names = [each for word in self._places for each in _fields_in(word.strip("[]"))]
-        names += [*self.parts, *["agent", "host"] * self.common]
+        names += ["agent", "host"] * self.common
         found = InputFormat(format=name, names=tuple(dict.fromkeys(names)))
         if not self.common:
             return found
@@ -103,12 +101,11 @@ class Layout:
             keyed = [name for name in fields if name not in at and name not in ("time", "method", "path")]
             found.texts |= {name: pairs.value(name) for name in keyed + ["host"] * pairs.has("host")}
             found.new_fields = _new_in_tail(input_format, words, tail, pairs, request)
-        at |= {name: at[source] for name, source in self.parts.items() if source in at}
         found.texts |= {name: words.column(at[name]) for name in fields if name in at and name not in found.texts}
         if "request" in at and {"method", "path"}.intersection(fields):
             found.texts |= method_and_path(words.column(at["request"]))
         for name, pattern in self.parts.items():
-            if name in fields and pattern not in at:
+            if name in fields:
                 found.texts[name] = found.texts[name].str.extract(pattern, 0)
         return found
 
@@ -156,8 +153,8 @@ class ByShape:
         if "request" in places:
             texts |= method_and_path(texts["request"])
         fits = texts[status].str.contains(f"^{STATUS}$").fill_null(False)
-        # A warning or an error says more than its request does.
-        body = text.set(~text.str.contains(levels.GRAVE), None)
+        # A line with a level is a program's message, which may say more than its request does.
+        body = text.set(~text.str.contains(levels.IN_TEXT), None)
         return Cells(texts, fits=fits, fault="it is no request", body=body, new_fields=pairs.new_fields(input_format))
 
     @staticmethod
@@ -203,6 +200,11 @@ def method_and_path(requests: pl.Series) -> dict[str, pl.Series]:
         sound = (path.is_not_null() & (method >= "A") & (method < "[")).fill_null(False)
         method, path = method.set(~sound, None), path.set(~sound, None)
     return {"method": method, "path": path}
+
+
+def are_upstreams(values: pl.Series) -> bool:
+    """Tells whether a field of another name, such as `ua`, holds the addresses and ports of upstreams."""
+    return _shape(_values(values)) == "socket"
 
 
 def tidied(role: str, values: pl.Series) -> dict[str, pl.Series]:
