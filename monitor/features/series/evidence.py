@@ -220,8 +220,10 @@ class _Window:
         weight = np.where(np.isnan(shares), lines - seen, shares * self._batch.lines[self._row])
         rise = seen * (1 - usual / max(leader.value, 1))
         places = self._concentrated(rise, weight, seen, seen - rise, leader, self._groups != kinds.ADDRESSES)
-        sources = np.flatnonzero((self._groups == kinds.ADDRESSES) & (seen >= max(leader.value / 2, 5)))
-        source = self._named({int(at): min(seen[at] / leader.value, 1.0) for at in sources}, seen, seen - rise)
+        noted = seen * (self._groups == kinds.ADDRESSES)
+        fewest = 4 * (kinds.ADDRESS_ONE_IN if self._batch.met[subject.id].grade == CALM else 1)
+        sources = np.flatnonzero((noted >= max(fewest, leader.value / 3)) & (2 * noted > noted.sum())).tolist()
+        source = self._named({at: noted[at] / noted.sum() for at in sources}, seen, seen - rise)
         return {**self._writer_of(leader), **places, **source} if leader.feature.kind == "new" else source | places
 
     def _concentrated(

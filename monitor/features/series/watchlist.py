@@ -13,6 +13,7 @@ import polars as pl
 from monitor.core.arrays import Flags, Floats, Indices
 from monitor.core.distinct import distinct
 from monitor.core.time import DAY, HOUR
+from monitor.features.lists import ranks
 from monitor.features.series.blocks import Block
 
 _NEVER = np.iinfo(np.int64).max
@@ -152,9 +153,7 @@ class Watchlist:
         order = order[alive[order]][: limits.counted]
         common = (entries["windows"] >= min(3, now)) & (entries["lines"] >= limits.least_lines)
         chosen = order[((watched | common) & ~np.asarray(unwanted))[order]]
-        if len(chosen) > limits.watched_in_group:
-            rank = pl.DataFrame({"group": entries["group"][chosen]}).select(pl.int_range(pl.len()).over("group"))
-            chosen = chosen[rank.to_series().to_numpy() < limits.watched_in_group]
+        chosen = chosen[ranks(distinct(entries["group"][chosen])[1]) < limits.watched_in_group]
         entries["watched_from"] = _NEVER
         entries["watched_from"][chosen[: limits.watched]] = 0
         if len(order) < len(entries):

@@ -7,15 +7,16 @@ kinds of cell stand for no field: one holds the numbers inside a message, and on
 
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from monitor.core.arrays import Flags, Floats, Indices
 from monitor.core.distinct import distinct, places
-from monitor.core.frames import copied, filled, frame_of, kept, placed, stacked
+from monitor.core.frames import copied, filled, frame_of, placed, stacked
 from monitor.core.records import BODY, LEVELS, LINE, SOURCE, TEXT
-from monitor.features.lists import ROW, nest
+from monitor.features.lists import ROW, nest, ranks
 from monitor.features.projection import FIELD, LATENCY, Projection, level_numbers, repeats
 from monitor.features.samples import SAMPLE, SLICES, STATUS
 from monitor.features.slices.values import ADDRESS, CLIENT, FILE, PATH, SliceNames, group_of
@@ -31,7 +32,10 @@ PATHS, CLIENTS, ADDRESSES, NUMBERS, BUCKETS = map(group_of, (PATH, CLIENT, ADDRE
 WORDS, STATUSES = group_of("§word"), group_of("§status")
 MOST_CELLS = 3_000  # in one group of one window, and as many again with troubles
 LOG_STEPS = 256  # to a doubling. Logarithms are added up as whole numbers, which is exact in any order.
-ONE_IN = 8  # of the untroubled lines, this many stand behind each one whose client or address is noted
+# Reading every line would cost too much. So a client or an address is noted for each line with troubles, but for only
+# one in so many of the others. A message's numbers are read in its first lines of a window, and then for some.
+CLIENT_ONE_IN, ADDRESS_ONE_IN, _NUMBER_ONE_IN = 8, 16, 8
+_FIRST_LINES = 8
 
 _BUCKET_STEPS = LOG_STEPS // 4
 _NO_LOG = -(1 << 20)
@@ -74,27 +78,31 @@ class _Part(NamedTuple):
 class _Batch:
     """What a batch of records has, as arrays with an entry for each record."""
 
-    def __init__(self, frame: pl.DataFrame, masked: Masked, latency: str | None) -> None:
+    def __init__(self, frame: pl.DataFrame, masked: Masked, earlier: Integers, latency: str | None) -> None:
         self.frame, self._masked = frame, masked
+        self._lottery = frame[LINE].to_numpy().astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
         self.repeats = repeats(frame)
-        self.inner_status = np.full(len(frame), np.nan)
+        self.inner_class = np.zeros(len(frame), np.intp)  # of the status inside a message, from 1 to 5
         status = frame[STATUS].to_numpy()
         if len(rows := self._may_hold("status", np.isnan(status))):
-            self.inner_status[rows] = details.statuses(frame[BODY][rows])
-            status = np.fmax(status, self.inner_status)
-        hundreds = np.where(status >= 400, status, 0) // 100
-        self.troubles = _BY_LEVEL[level_numbers(frame).to_numpy()] + STATUS_4XX * (hundreds == 4)
-        self.troubles += STATUS_5XX * (hundreds == 5)
+            status = status.copy()
+            status[rows] = details.statuses(frame[BODY][rows])
+            self.inner_class[rows] = np.nan_to_num(status[rows]) // 100
+        self.troubles = _BY_LEVEL[level_numbers(frame).to_numpy()]
+        if len(rows := np.flatnonzero((status >= 400) & (status < 600))):
+            self.troubles[rows] += np.where(status[rows] < 500, STATUS_4XX, STATUS_5XX)
 
         numbers: Floats = frame[LATENCY].to_numpy().copy() if LATENCY in frame else np.full(len(frame), np.nan)
         self.units = [latency or "", *details.UNITS]
         self.unit = np.zeros(len(frame), np.intp)
+        read = (earlier < _FIRST_LINES) | self._drawn(_NUMBER_ONE_IN)
         for place, unit in enumerate(details.UNITS, 1):
-            if len(rows := self._may_hold(unit, np.isnan(numbers))):
-                numbers[rows] = details.amounts(frame[BODY] if len(rows) == len(frame) else frame[BODY][rows], unit)
+            if len(rows := self._may_hold(unit, read & np.isnan(numbers))):
+                numbers[rows] = details.amounts(frame[BODY][rows], unit)
                 self.unit[rows] = place
         self.timed = (numbers > 0) & (numbers < np.inf) & (status != _WEBSOCKET)
         self.logs = np.rint(np.log2(np.where(self.timed, numbers, 1)) * LOG_STEPS).astype(np.int64)
+        self.traits = self.inner_class << 6 | self.troubles << 2 | self.timed * (self.unit + 1)  # in ten bits
         self.slowness = np.where(self.timed, self.logs, _NO_LOG)
 
     def lots(self, *keys: np.ndarray, rows: Indices | None = None) -> _Lots:
@@ -108,11 +116,14 @@ class _Batch:
         timed, logs = (np.bincount(lot, each[every]).astype(np.int64) for each in (self.timed, self.logs))
         return _Lots(at[_first_highest(self.slowness[every], lot, len(heads))], lines, timed, logs)
 
-    def noted(self, troubled: Flags) -> _Lots:
-        """Returns a lot for each troubled record, and for one in ONE_IN of the others, chosen by its line number."""
-        lottery = self.frame[LINE].to_numpy().astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-        rows = np.flatnonzero(troubled | (lottery < np.uint64((1 << 64) // ONE_IN)))
-        lines = np.where(troubled[rows], 1, ONE_IN) * (1 if self.repeats is None else self.repeats[rows])
+    def _drawn(self, one_in: int) -> Flags:
+        """Chooses records as if at random, by their line numbers (Fibonacci hashing)."""
+        return self._lottery < np.uint64((1 << 64) // one_in)
+
+    def noted(self, troubled: Flags, one_in: int) -> _Lots:
+        """Returns a lot for each troubled record, and for one in so many of the others, which stands for them all."""
+        rows = np.flatnonzero(troubled | self._drawn(one_in))
+        lines = np.where(troubled[rows], 1, one_in) * (1 if self.repeats is None else self.repeats[rows])
         return _Lots(rows, lines, 0 * lines, 0 * lines)
 
     def detail(self, name: str) -> Flags:
@@ -124,21 +135,30 @@ class _Batch:
         return np.flatnonzero(self.detail(name) & wanted)
 
 
+class CellsState(msgspec.Struct):
+    cells: pl.DataFrame
+    files: list[str]  # the first two that the stream had, masked
+
+
 class Cells:
     def __init__(self, projection: Projection) -> None:
         self._projection = projection
         self._names = SliceNames(projection.settings.redact)
-        self._cells = pl.DataFrame(schema=CELLS)
+        self._parts = [pl.DataFrame(schema=CELLS)]  # no part has the same cell twice
+        self._files: list[str] = []
 
     def __len__(self) -> int:
-        return len(self._cells)
+        return sum(map(len, self._parts))
 
-    def add(self, frame: pl.DataFrame, samples: Integers, which: Indices, masked: Masked) -> None:
-        """Counts picked records and their `masked` messages. Record i belongs to samples[which[i]]."""
-        batch = _Batch(frame, masked, self._projection.latency)
+    def add(self, frame: pl.DataFrame, samples: Integers, which: Indices, masked: Masked, earlier: Integers) -> None:
+        """Counts picked records and their `masked` messages.
+
+        Record i belongs to samples[which[i]], which has had earlier[i] lines with its message before it.
+        """
+        batch = _Batch(frame, masked, earlier, self._projection.latency)
         fields = {column.name.removeprefix(FIELD): column for column in frame if column.name.startswith(FIELD)}
-        if self._projection.slices_files:
-            fields.setdefault(FILE, frame[SOURCE])
+        if self._projection.slices_files and FILE not in fields:
+            fields |= self._files_if_several(frame[SOURCE])
         clients, paths = fields.pop(CLIENT, None), fields.pop(PATH, None)
         messages, routes = masked.ids[masked.which], np.zeros(len(frame), np.uint32)
         if paths is not None:
@@ -146,80 +166,110 @@ class Cells:
             routes = route_names["id"].to_numpy()[route]
 
         # Records that agree in every field are counted once, and then added to each of their slices.
-        kinds = (which << 32 | messages) << 6 | batch.troubles << 2 | batch.unit, routes
-        hashes = (column.hash().to_numpy() for column in fields.values())
-        alike = batch.lots(*kinds, masked.which, np.nan_to_num(batch.inner_status) // 100, *hashes)
+        kinds = (which << 32 | masked.which) << 10 | batch.traits, routes
+        alike = batch.lots(*kinds, *(column.hash().to_numpy() for column in fields.values()))
         parts = [self._part(field, alike, column[alike.rows]) for field, column in fields.items()]
         if paths is not None:
             parts.append(_Part(PATHS, alike, route_names, route[alike.rows]))
         if clients is not None:
-            noted = batch.noted(batch.troubles > 0)
+            noted = batch.noted(batch.troubles > 0, CLIENT_ONE_IN)
             parts.append(self._part(CLIENT, noted, clients[noted.rows]))
         if BODY in frame and frame[BODY].count():
             parts += self._inside_messages(batch, alike, masked)
-        if batch.timed.any():
-            timed = alike.only((alike.timed > 0) & (messages[alike.rows] != 0))
-            parts.append(self._part(NUMBER, timed, pl.Series(batch.units)[batch.unit[timed.rows]]))
+        if len((timed := alike.only((alike.timed > 0) & (messages[alike.rows] != 0))).rows):
+            parts.append(_Part(NUMBERS, timed, *self._names.of_few(NUMBER, batch.units, batch.unit[timed.rows])))
+        if len(rows := np.flatnonzero(batch.timed & (batch.unit == 0))):
             buckets = batch.logs // _BUCKET_STEPS
-            lots = batch.lots(*kinds, buckets, rows=np.flatnonzero(batch.timed & (batch.unit == 0)))
+            lots = batch.lots(*kinds, buckets, rows=rows)
             parts.append(_bucket_part(lots, buckets[lots.rows]))
         if parts:
-            self._cells = self._cells.vstack(self._cells_of(parts, batch, samples[which], routes, messages))
+            self._parts.append(self._cells_of(parts, batch, samples[which], routes, messages))
 
     def take(self, samples: Integers) -> pl.Series:
         """Closes the samples, and gives a list of cells for each."""
-        closes = places(self._cells[SAMPLE].to_numpy(), samples) >= 0
-        cells, self._cells = _merged(kept(self._cells, closes)), kept(self._cells, ~closes)
-        if 2 * len(self._cells) < len(closes):
-            self._cells = self._cells.with_columns(copied(pl.col("field", "value", TEXT)))
-        row = places(cells.drop_in_place(SAMPLE).to_numpy(), samples)
+        cells, at = self._added_up()
+        row = places(cells[SAMPLE].to_numpy()[at], samples)
+        self._parts = [_own_copy(cells[at[row < 0]])]
+        at, row = at[row >= 0], row[row >= 0]
         # Only the order within a group is the same however the records were cut.
-        order = np.argsort(row << 32 | cells["group"].to_numpy(), kind="stable")
-        return nest(cells.hstack([pl.Series(ROW, row)])[order], SLICES, len(samples))
+        order = np.argsort(row << 32 | cells["group"].to_numpy()[at], kind="stable")
+        cells.drop_in_place(SAMPLE)
+        return nest(cells[at[order]].hstack([pl.Series(ROW, row[order])]), SLICES, len(samples))
 
     def merge(self) -> None:
         """Frees memory, by adding up the cells that different batches had in common."""
-        self._cells = _merged(self._cells).with_columns(copied(pl.col("field", "value", TEXT)))
+        cells, at = self._added_up()
+        self._parts = [_own_copy(cells[at])]
 
-    def snapshot(self) -> pl.DataFrame:
-        self._cells = self._projection.redacted(self._cells)
-        return self._cells
+    def snapshot(self) -> CellsState:
+        """Returns the open cells, with the secrets in their lines masked. Call `merge` first."""
+        self._parts = [self._projection.redacted(part) for part in self._parts]
+        return CellsState(self._parts[0], list(self._files))
 
-    def restore(self, cells: pl.DataFrame) -> None:
-        self._cells = cells
+    def restore(self, state: CellsState) -> None:
+        """Goes on from a snapshot."""
+        self._parts, self._files = [state.cells], list(state.files)
+
+    def _added_up(self) -> tuple[pl.DataFrame, Indices]:
+        """Returns some cells, and the rows among them that hold each open cell once. Most windows lie in one part."""
+        samples = [part[SAMPLE].to_numpy() for part in self._parts]
+        found = [np.unique(each, return_counts=True) for each in samples]
+        some, which = np.unique(np.concatenate([own for own, _ in found]), return_inverse=True)
+        crowded = np.bincount(which, np.concatenate([cells for _, cells in found])) > MOST_CELLS
+        shared = [np.isin(each, some[crowded | (np.bincount(which) > 1)]) for each in samples]
+        merged = _merged(stacked([part[np.flatnonzero(own)] for part, own in zip(self._parts, shared, strict=True)]))
+        wanted = ~np.concatenate([*shared, np.zeros(len(merged), np.bool_)])
+        return stacked([*self._parts, merged]), np.flatnonzero(wanted)
+
+    def _files_if_several(self, sources: pl.Series) -> dict[str, pl.Series]:
+        """A file is a slice from the first record of a second file."""
+        if len(self._files) > 1:
+            return {FILE: sources}
+        names, which = self._names.of_field(FILE, sources.head(1) if (sources == sources[0]).all() else sources)
+        files = names["value"][which].fill_null("")
+        self._files = self._files or [files[0]]
+        if not len(others := (files != self._files[0]).arg_true()):
+            return {}
+        self._files.append(files[others[0]])
+        return {FILE: sources.clear(others[0]).append(sources[others[0] :])}
 
     def _part(self, field: str, lots: _Lots, values: pl.Series) -> _Part:
         return _Part(group_of(field), lots, *self._names.of_field(field, values))
 
     def _inside_messages(self, batch: _Batch, alike: _Lots, masked: Masked) -> list[_Part]:
-        noted = batch.noted((batch.troubles > 0) | batch.detail("troubled"))
+        noted = batch.noted((batch.troubles > 0) | batch.detail("troubled"), ADDRESS_ONE_IN)
         parts = [self._part(ADDRESS, noted, details.addresses(batch.frame[BODY][noted.rows]))]
         words = masked.details["words"][masked.which[alike.rows]]
         if len(at := np.flatnonzero(words.str.len_bytes().to_numpy())):
             owner, pairs = details.word_pairs(words[at])
             parts.append(_Part(WORDS, alike.only(at[owner]), *self._names.of_pairs(pairs)))
-        if len(at := np.flatnonzero(batch.inner_status[alike.rows] > 0)):
-            classes = pl.Series(batch.inner_status[alike.rows[at]] // 100).cast(pl.UInt8).cast(pl.String) + "xx"
-            parts.append(self._part("status", alike.only(at), classes)._replace(group=STATUSES))
+        if len(at := np.flatnonzero(classes := batch.inner_class[alike.rows])):
+            names = self._names.of_few("status", [f"{digit}xx" for digit in range(6)], classes[at])
+            parts.append(_Part(STATUSES, alike.only(at), *names))
         return parts
 
     def _cells_of(
         self, parts: list[_Part], batch: _Batch, samples: Integers, routes: np.ndarray, messages: np.ndarray
     ) -> pl.DataFrame:
-        names = stacked([part.names[part.which] for part in parts])
-        ids = names["id"].to_numpy()
+        names = stacked([part.names for part in parts])
+        starts = np.cumsum([0, *(len(part.names) for part in parts)])
+        name = np.concatenate([start + part.which for start, part in zip(starts, parts, strict=False)])
+        ids = names["id"].to_numpy()[name]
         known = np.flatnonzero(ids)
         groups = np.repeat([part.group for part in parts], [len(part.which) for part in parts]).astype(np.uint32)
         lots = _Lots(*map(np.concatenate, zip(*(part.lots for part in parts), strict=True))).only(known)
         rows = lots.rows
-        keys = samples[rows], groups[known], ids[known], routes[rows], messages[rows], batch.troubles[rows]
+        groups, troubles = groups[known], batch.troubles[rows]
+        # The route of a line matters to another slice only for its latency or its troubles.
+        route = routes[rows] * ((lots.timed > 0) | (troubles > 0) | (groups == PATHS))
+        keys = samples[rows], groups, ids[known], route, messages[rows], troubles
         # Of two lines that are as slow, the earlier is shown.
         firsts, sums, slowest, shown = _added_up(keys, lots[1:], batch.slowness[rows] << 32 | ~rows & 0xFFFFFFFF)
-        shown &= groups[known[firsts]] != BUCKETS
+        shown &= groups[firsts] != BUCKETS
         lines = copied(self._projection.example(batch.frame[TEXT][rows[slowest[shown]]]))
         columns = *(key[firsts] for key in keys), *sums, batch.slowness[rows[slowest]]
         numbers = [pl.Series(name, column, kind) for (name, kind), column in zip(CELLS.items(), columns, strict=False)]
-        texts = (names[name][known[firsts]] for name in ("field", "value"))
+        texts = (names[text][name[known[firsts]]] for text in ("field", "value"))
         return frame_of([*numbers, *texts, *placed([lines], np.flatnonzero(shown), len(firsts))])
 
 
@@ -258,15 +308,23 @@ def _added_up(
 
 
 def _merged(cells: pl.DataFrame) -> pl.DataFrame:
-    """Adds up equal cells. Where a group has too many, the first to be seen stay, whenever this is done."""
+    """Adds up equal cells."""
     keys, addends = (tuple(cells[name].to_numpy() for name in names) for names in (_KEYS, _SUMS))
     # Of the cells that are as slow, the earliest that has a line gives it.
     slowness = 2 * cells["slowest"].to_numpy() + cells[TEXT].is_not_null().to_numpy()
     firsts, sums, slowest, shown = _added_up(keys, addends, slowness)
     lines = placed([cells[TEXT][slowest[shown]]], np.flatnonzero(shown), len(firsts))
     columns = [*(cells[name][firsts] for name in _KEYS), *map(pl.Series, _SUMS, sums), cells["slowest"][slowest]]
-    cells = frame_of([*columns, cells["field"][firsts], cells["value"][firsts], *lines])
-    _, group = distinct(keys[0][firsts], keys[1][firsts], keys[-1][firsts] > 0)
-    if np.bincount(group).max(initial=0) > MOST_CELLS:
-        cells = cells.filter(pl.int_range(pl.len()).over(pl.Series(group)) < MOST_CELLS)
-    return cells
+    return _capped(frame_of([*columns, cells["field"][firsts], cells["value"][firsts], *lines]))
+
+
+def _capped(cells: pl.DataFrame) -> pl.DataFrame:
+    """Where a group has too many cells, the first to be seen stay. That does not depend on when it is done."""
+    if len(cells) <= MOST_CELLS:
+        return cells
+    _, group = distinct(cells[SAMPLE].to_numpy(), cells["group"].to_numpy(), cells["troubles"].to_numpy() > 0)
+    return cells[np.flatnonzero(ranks(group) < MOST_CELLS)]
+
+
+def _own_copy(cells: pl.DataFrame) -> pl.DataFrame:
+    return frame_of([copied(column) if column.dtype == pl.String else column for column in cells])

@@ -4,12 +4,12 @@ import re
 import zlib
 from collections.abc import Iterable, Sequence
 
-import numpy as np
 import polars as pl
 
 from monitor.config.settings import Settings
 from monitor.core import limits
 from monitor.core.arrays import Indices
+from monitor.core.frames import filled, frame_of
 from monitor.core.masking import Redactor
 from monitor.core.memo import Memo
 from monitor.core.records import Schema
@@ -17,6 +17,8 @@ from monitor.features.templates.masks import WILDCARD
 
 PATH, CLIENT, FILE, ADDRESS = "path", "client", "file", "address"
 MOST_FIELDS = 16
+_LONGEST = limits.LABEL_CHARACTERS
+_NO_VALUES = (None, "", "-")
 USUAL_FIELDS = (PATH, "upstream", "host", "container", "program", "unit", "agent", "method", CLIENT)
 # Free text, places in the program's code, and what differs for each request or is counted already.
 _NO_SLICES = re.compile(
@@ -81,7 +83,7 @@ def _product(agent: pl.Expr) -> pl.Expr:
 
 _REDUCED = {
     PATH: _replaced(pl.first(), _ROUTE_RULES),
-    FILE: _replaced(pl.first(), _FILE_RULES).str.tail(limits.LABEL_CHARACTERS),
+    FILE: _replaced(pl.first(), _FILE_RULES).str.tail(_LONGEST),
     "agent": _product(pl.first()),
 }
 
@@ -92,6 +94,7 @@ class SliceNames:
     def __init__(self, redact: Sequence[str]) -> None:
         self._redactor = Redactor(redact)
         self._memos: dict[str, Memo] = {}
+        self._pairs = Memo(lambda pairs: self._named(*pairs.get_columns()))
 
     def of_field(self, field: str, values: pl.Series) -> tuple[pl.DataFrame, Indices]:
         """Returns some slices, with `id`, `field` and masked `value`, and which of them each value belongs to.
@@ -100,23 +103,28 @@ class SliceNames:
         """
         if field == PATH:
             values = values.str.splitn("?", 2).struct[0]
-        # Values that are many would keep pushing out those that are few, so each usual field has a memo of its own.
-        owner = field if field in (*USUAL_FIELDS, FILE) else ""
-        if owner not in self._memos:
-            self._memos[owner] = Memo(lambda pairs: self._named(pairs, _REDUCED.get(owner)))
-        return self._memos[owner]([pl.Series("field", [field]).new_from_index(0, len(values)), values.alias("value")])
+        if field not in self._memos:
+            if len(self._memos) > 2 * MOST_FIELDS:
+                self._memos.clear()
+            self._memos[field] = Memo(lambda some: self._named(field, some.to_series(), _REDUCED.get(field)))
+        return self._memos[field]([values])
+
+    def of_few(self, field: str, values: list[str], which: Indices) -> tuple[pl.DataFrame, Indices]:
+        """Does the same for values that are given by their places in a short list."""
+        names, own = self.of_field(field, pl.Series(values))
+        return names, own[which]
 
     def of_pairs(self, pairs: pl.DataFrame) -> tuple[pl.DataFrame, Indices]:
         """Does the same where each `value` has its own `field`."""
-        return self._memos.setdefault("=", Memo(self._named))(pairs.get_columns())
+        return self._pairs(pairs.get_columns())
 
-    def _named(self, pairs: pl.DataFrame, reduced: pl.Expr | None = None) -> pl.DataFrame:
-        values = self._redactor.column(pairs["value"])
-        if reduced is not None:
-            values = values.to_frame().select_seq(reduced).to_series()
-        values = values.str.head(limits.LABEL_CHARACTERS).alias("value")
+    def _named(self, field: str | pl.Series, values: pl.Series, reduced: pl.Expr | None = None) -> pl.DataFrame:
+        values = self._redactor.column(values)
+        values = (
+            values.to_frame().select_seq((pl.first() if reduced is None else reduced).str.head(_LONGEST)).to_series()
+        )
+        fields = filled("field", field, pl.String, len(values)) if isinstance(field, str) else field
         # Ids are stored, so they cannot be Polars' hashes, which may change from one version to the next.
-        names = (pairs["field"] + "=" + values.fill_null("")).cast(pl.Binary).to_list()
-        ids = np.fromiter(map(zlib.crc32, names), np.uint32, len(names))
-        ids[values.is_in(["", "-"]).fill_null(True).to_numpy()] = 0
-        return pl.DataFrame([pl.Series("id", ids), pairs["field"], values])
+        pairs = zip(fields.to_list(), values.to_list(), strict=True)
+        ids = [0 if value in _NO_VALUES else zlib.crc32(f"{name}={value}".encode()) for name, value in pairs]
+        return frame_of([pl.Series("id", ids, pl.UInt32), fields, values.alias("value")])

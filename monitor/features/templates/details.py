@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from monitor.core.arrays import Floats, Indices
+from monitor.core.distinct import distinct, places
 from monitor.core.records import BODY
 
 _EDGE = r"(?-u:\b)"
@@ -93,9 +94,12 @@ def amounts(bodies: pl.Series, unit: str) -> Floats:
     found = bodies.str.extract(_AMOUNTS[unit], 0)
     if found.null_count() == len(found):
         return np.full(len(found), np.nan)
+    heads, which = distinct(found.hash().to_numpy())
+    found = found[heads]
     numbers = found.str.strip_chars(_AROUND + _LETTERS).cast(pl.Float64, strict=False)
-    sizes = found.str.strip_chars(_AROUND + "0123456789.").replace_strict(UNITS[unit], default=np.nan)
-    return np.asarray(numbers.to_numpy() * sizes.to_numpy())
+    spellings = found.str.strip_chars(_AROUND + "0123456789.").hash().to_numpy()
+    sizes = np.array([*UNITS[unit].values(), np.nan])[places(spellings, pl.Series(list(UNITS[unit])).hash().to_numpy())]
+    return np.asarray((numbers.to_numpy() * sizes)[which])
 
 
 def statuses(bodies: pl.Series) -> Floats:

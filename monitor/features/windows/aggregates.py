@@ -10,7 +10,7 @@ from monitor.core.frames import frame_of, kept, placed
 from monitor.core.records import KEY, LABEL, LINE, MESSAGE, SOURCE, TIME, Samples
 from monitor.features.projection import Projection, repeats
 from monitor.features.samples import LINES, PARTIAL, RECORDS, SAMPLE
-from monitor.features.slices.cells import Cells
+from monitor.features.slices.cells import Cells, CellsState
 from monitor.features.windows.counts import Counts, CountsState
 from monitor.features.windows.histograms import Histograms, HistogramsState
 
@@ -26,7 +26,7 @@ class AggregatesState(msgspec.Struct, kw_only=True):
     averaged: list[str]  # a table's fields
     counts: CountsState
     histograms: HistogramsState
-    cells: pl.DataFrame | None = None
+    cells: CellsState | None = None
 
 
 class Aggregates:
@@ -62,10 +62,10 @@ class Aggregates:
         self._sums = self._sums.vstack(self._sums_of(frame, heads, which))
         if self._projection.is_log:
             masked = self._projection.masker.mask(frame[MESSAGE])
+            if self._projection.is_sliced and len(frame):
+                self._cells.add(frame, samples, which, masked, self._counts.earlier(samples, which, masked))
             self._counts.add(frame, samples, which, masked)
             self._histograms.add(frame, samples, which, self._projection.fields)
-            if self._projection.is_sliced and len(frame):
-                self._cells.add(frame, samples, which, masked)
 
     def take(self, samples: pl.DataFrame) -> Samples:
         """Closes the samples, given as CLOSING, in that order. NO_RECORDS stands for any that is empty."""

@@ -8,7 +8,7 @@ from monitor.core.arrays import Indices
 from monitor.core.distinct import distinct, places
 from monitor.core.frames import copied, frame_of, kept, present
 from monitor.core.records import LEVELS, TEXT
-from monitor.features.lists import ROW, nest
+from monitor.features.lists import ROW, nest, ranks
 from monitor.features.projection import Projection, level_numbers, repeats
 from monitor.features.samples import (
     ALWAYS,
@@ -55,6 +55,16 @@ class Counts:
     def __len__(self) -> int:
         return len(self._counts) + len(self._peaks) + len(self._texts)
 
+    def earlier(self, samples: np.ndarray, which: Indices, masked: Masked) -> np.ndarray:
+        """Returns, for each record that is about to be added, how many lines with its message its sample has had."""
+        ids, known = masked.ids[masked.which], len(self._counts)
+        if not ids.any():
+            return np.zeros(len(ids), np.int64)
+        keys = (np.append(self._counts[name].to_numpy(), new) for name, new in ((SAMPLE, samples[which]), ("id", ids)))
+        heads, kind = distinct(*keys)
+        before = np.bincount(kind[:known], self._counts["count"].to_numpy(), len(heads)).astype(np.int64)
+        return np.asarray(before[kind[known:]] + ranks(kind[known:]))
+
     def add(self, frame: pl.DataFrame, samples: np.ndarray, which: Indices, masked: Masked) -> None:
         """Counts picked records and their `masked` messages. Record i belongs to samples[which[i]]."""
         levels = level_numbers(frame).to_numpy()
@@ -92,8 +102,8 @@ class Counts:
             self._counts = self._counts.with_columns(copied(pl.col(TEXT)))
 
         counts = counts.hstack([pl.Series(ROW, places(counts[SAMPLE].to_numpy(), samples))])
-        ranks = 2 * counts[ROW].to_numpy() + (counts["column"].to_numpy() >= _STATUSES)
-        order = pl.Series(np.argsort(ranks, kind="stable").astype(np.uint32))
+        places_in_order = 2 * counts[ROW].to_numpy() + (counts["column"].to_numpy() >= _STATUSES)
+        order = pl.Series(np.argsort(places_in_order, kind="stable").astype(np.uint32))
         row, column, ids, count, lines = (counts[name][order] for name in (ROW, "column", "id", "count", TEXT))
         messages = kept(frame_of([row, ids, column.cast(pl.UInt8).alias("level"), count]), ids != NO_MESSAGE)
         texts = self._texts["text"][places(messages["id"].to_numpy(), self._texts["id"].to_numpy())]
