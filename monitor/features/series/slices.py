@@ -6,7 +6,7 @@ ended, such as `result=failed`, also has a series of its own lines.
 
 import re
 from collections import Counter
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -38,9 +38,12 @@ _BAD = re.compile(rf"(?i)(?:\w+[_-])?(?:{TROUBLE}|down|bad|dead|lost|blocked|dro
 _GOOD = re.compile(r"(?i)ok|succe\w+|done|complete\w*|pass(?:ed)?|ready|healthy|up|good|hit|true|accepted|[123]xx")
 _OUTCOME = re.compile(r"(?i)(?:result|status|state|outcome|healthy?|verdict|success|^ok|decision|cache|reason|code)$")
 _TROUBLES = {STATUS_5XX: "status 5xx", ERROR: "level error", STATUS_4XX: "status 4xx"}
+_STORED = pl.Schema(
+    {"id": pl.UInt32, "field": pl.String, "value": pl.String, "in_message": pl.Boolean, "rise": pl.String}
+)
 
 
-class Slice(msgspec.Struct, array_like=True):
+class Slice(NamedTuple):
     field: str
     value: str
     in_message: bool  # it is a word or a status inside messages, and no field of the records
@@ -48,7 +51,7 @@ class Slice(msgspec.Struct, array_like=True):
 
 
 class SlicesState(msgspec.Struct):
-    slices: dict[int, Slice] = {}
+    slices: pl.DataFrame | None = None  # the id of each, and the fields of its Slice
     watchlist: pl.DataFrame | None = None
     latency: LatencyState = msgspec.field(default_factory=LatencyState)
     wide: list[str] = []  # the fields that have very many values
@@ -57,14 +60,16 @@ class SlicesState(msgspec.Struct):
 
 class Slices:
     def __init__(self, state: SlicesState) -> None:
-        self._slices, self._wide, self._born = dict(state.slices), list(state.wide), dict(state.born)
+        self._slices = {} if state.slices is None else {id: Slice(*rest) for id, *rest in state.slices.iter_rows()}
+        self._wide, self._born = list(state.wide), dict(state.born)
         self._watchlist = Watchlist(_LIMITS, state.watchlist)
         self._latency = Latency(state.latency)
 
     def snapshot(self) -> SlicesState:
         """Returns a copy of what has been learnt."""
         stored = self._watchlist.snapshot(), self._latency.snapshot()
-        return SlicesState(dict(self._slices), *stored, list(self._wide), dict(self._born))
+        slices = pl.DataFrame([(id, *each) for id, each in self._slices.items()], _STORED, orient="row")
+        return SlicesState(slices, *stored, list(self._wide), dict(self._born))
 
     def add(self, batch: LogBatch, block: Block, latency: str | None, points: PointList) -> None:
         """Adds the points of one block, and marks its stray 4xx in the batch. Each sample is one window."""
