@@ -29,6 +29,7 @@ from monitor.features.lists import ROW, nest
 from monitor.features.samples import BY_LEVEL, BY_STATUS, CLIENTS, LINES, PARTIAL, TEMPLATES, TEXTS, high
 from monitor.features.series import SeriesMaker
 from monitor.features.state import WindowPlan
+from monitor.features.templates.online import CALM, grades
 from monitor.state.format1.pipelines import upgrade_samples
 from monitor.state.format1.trees import Tree
 from monitor.state.schema import Learnt, Model
@@ -39,6 +40,10 @@ _SAMPLES = (32, 10_000)  # the fewest and the most for one key
 _LONG_AGO = 1_000_080_000.0  # before any input
 _STAND_INS = ("§low", "§middle", "§high")  # a model file names no key, so new keys borrow from these
 _SLOW = 12  # samples in the old detector's longest average
+_ROUTINE = 3.0  # episodes of an error
+_TEMPLATES = 500  # the commonest
+_WARNING, _ERROR = 3, 4
+_MESSAGES = pl.Schema({ROW: pl.UInt32, "id": pl.UInt32, "level": pl.UInt8, "count": pl.UInt32, "text": pl.String})
 _NOISY = {"count": 25, "gauge": 200}  # in a window of fewer lines, it expected more noise of such a feature
 
 
@@ -50,7 +55,7 @@ def blank_model(settings: Settings, schema: Schema, plan: WindowPlan | None, ste
 
 
 def learnt_from(model: Model, past: Sequence[Samples], *, made_up: bool = False) -> Model:
-    """Returns the model with what it learns from these samples, which may come in any order."""
+    """Returns the model with what it learns from samples in any order. `made_up` says that none of them is real."""
     if not past:
         return model
     samples = pl.concat(past, how="diagonal_relaxed").with_columns(pl.col(TIME).forward_fill().backward_fill())
@@ -70,7 +75,10 @@ def learnt_from(model: Model, past: Sequence[Samples], *, made_up: bool = False)
     except Failure:  # the stream had only a few samples
         return model
     assert state
-    return replace(model, learnt=Learnt(state, maker.snapshot()))
+    series = maker.snapshot()
+    for template in series.messages.templates if made_up else ():  # no known error is news, whenever it next comes
+        template.episodes, template.last_seen = _ROUTINE, None
+    return replace(model, learnt=Learnt(state, series))
 
 
 class MadeUpPast:
@@ -179,30 +187,29 @@ class MadeUpPast:
             for field in *layout["numeric"], *layout["operands"]:
                 for name in field, high(field):
                     made.setdefault(name, pl.Series(name, [None] * len(x), pl.Float64))
-            frame = frame.hstack(self._messages(x[:, plain:-2]))
+            frame = frame.hstack(self._messages(x, x[:, plain:-2]))
         return frame.hstack(list(made.values()))
 
-    def _messages(self, counts: Floats) -> list[pl.Series]:
-        """Gives the first windows every message that was known, and all of them the counts of the common ones."""
-        catalogue, size = self._columns.catalogue, len(counts)
-        ids, texts = (catalogue.ids, catalogue.texts) if catalogue else (np.empty(0, np.uint32), ())
-        leaders = np.array(
-            [catalogue.named(rank)[1] for rank in range(counts.shape[1])] if catalogue else [], ids.dtype
-        )
-        rows, ranks = np.nonzero(counts > 0)
-        first = np.arange(len(ids)) % min(size, _SLOW)
-        messages = pl.DataFrame(
-            {
-                ROW: np.append(first, rows),
-                "id": np.append(ids, leaders[ranks]),
-                "count": np.append(np.ones(len(ids)), counts[rows, ranks]),
-            }
-        )
-        messages = messages.group_by(ROW, "id").agg(pl.col("count").max()).sort(ROW, "id")
-        messages = messages.select(
-            pl.col(ROW).cast(pl.UInt32), "id", level=pl.lit(0, pl.UInt8), count=pl.col("count").cast(pl.UInt32)
-        )
-        known = messages.select(ROW, "id").join(
-            pl.DataFrame({"id": ids, "text": pl.Series(texts, dtype=pl.String)}), on="id", maintain_order="left"
-        )
-        return [nest(messages, TEMPLATES, size), nest(known, TEXTS, size)]
+    def _messages(self, x: Floats, common: Floats) -> list[pl.Series]:
+        """Gives the templates and texts of the windows `x`, in which the commonest templates had these counts.
+
+        The model did not keep their levels. So each comes at every troubled level that had enough lines for it: such
+        a series pages only for a rise, and one that is never met does no harm. Calm messages are learnt afresh.
+        """
+        catalogue, size, found = self._columns.catalogue, len(x), [pl.DataFrame(schema=_MESSAGES)]
+        lines = dict(zip(self._columns.sources, np.nan_to_num(x).sum(axis=0), strict=False))
+        of_level = {_WARNING: lines.get(BY_LEVEL[2], 0), _ERROR: sum(lines.get(name, 0) for name in BY_LEVEL[3:])}
+        for rank, share in enumerate(catalogue.shares[:_TEMPLATES] if catalogue else ()):
+            assert catalogue
+            leader = int(np.argmax(catalogue.ranks == rank))
+            text = catalogue.texts[leader]
+            counts = common[:, rank] if rank < common.shape[1] else self._random.binomial(1, share, size)
+            levels = [level for level, total in of_level.items() if total and np.nansum(counts) <= 2 * total]
+            levels += [0] * (grades(pl.Series([text]), np.zeros(1, int))[0] != CALM)
+            rows = np.flatnonzero((counts > 0) | (np.arange(size) == 0))
+            for level in levels:
+                columns = rows, int(catalogue.ids[leader]), level, np.fmax(counts[rows], 1), text
+                found.append(pl.DataFrame(dict(zip(_MESSAGES, columns, strict=True))).cast(_MESSAGES))
+        messages = pl.concat(found)
+        texts = messages.select(ROW, "id", "text").unique([ROW, "id"], maintain_order=True)
+        return [nest(messages.drop("text"), TEMPLATES, size), nest(texts, TEXTS, size)]
