@@ -98,6 +98,6 @@ def unpacked(data: bytes) -> pl.DataFrame:
 def typed(tree: object, kind: type[T]) -> T:
     """Converts a plain tree to this type. It raises Damaged if the tree does not fit."""
     try:
-        return msgspec.convert(tree, kind, builtin_types=(bytes,), dec_hook=lambda _, part: part)
+        return msgspec.convert(tree, kind, builtin_types=(bytes,), str_keys=True, dec_hook=lambda _, part: part)
     except msgspec.ValidationError as error:
         raise Damaged(str(error)) from error

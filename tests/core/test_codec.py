@@ -42,3 +42,7 @@ def test_array_comes_back_writable_however_it_lay_in_memory(array):
     back = codec.loads(codec.dumps(array))
     np.testing.assert_array_equal(back, array, strict=True)
     assert back.flags.writeable
+
+
+def test_numbers_as_keys_come_back_as_numbers():
+    assert codec.typed(codec.loads(codec.dumps({7: "a"})), dict[int, str]) == {7: "a"}

@@ -39,7 +39,12 @@ def upgrade_samples(samples: Samples) -> Samples:
 
 
 def _input_format(dialect: Tree) -> Tree:
-    return renamed(dialect, spelling="time_format", lead="leading_time")
+    tree = renamed(dialect, spelling="time_format", lead="leading_time")
+    if tree["format"] in ("haproxy", "syslog-access"):  # the requests inside are found again at the first one
+        return tree | {"format": "syslog", "names": ["priority", "time", "host", "program", "pid"]}
+    if tree["format"] == "access":
+        return tree | {"names": list(dict.fromkeys([*tree["names"], "agent", "host"]))}
+    return tree
 
 
 def _reader(old: Tree) -> Tree:
