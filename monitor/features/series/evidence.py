@@ -24,7 +24,7 @@ from monitor.features.series.places import Candidates, concentrations
 from monitor.features.series.points import Subject
 from monitor.features.series.totals import ALL_LINES
 from monitor.features.slices import cells as kinds
-from monitor.features.slices.values import CLIENT, FILE, group_of
+from monitor.features.slices.values import CLIENT, FAILED, FILE, group_of
 from monitor.features.templates.online import CALM
 
 _REASONS = _EXAMPLES = 3
@@ -182,7 +182,8 @@ class _Window:
     def _places(self, leader: _Point) -> _Places:
         subject = leader.subject
         if subject.measure == "value":
-            return {subject.id: _place(subject.field, subject.value, 1.0, leader.value, leader.expected)}
+            field = subject.field.removeprefix(FAILED)
+            return {subject.id: _place(field, subject.value, 1.0, leader.value, leader.expected)}
         if subject.measure == "latency" or (subject.measure == "traffic" and not leader.rises):
             return self._places_among_points(leader)
         if not self._ids or subject.measure == "other" or not leader.rises:

@@ -151,7 +151,9 @@ class Messages:
         ]
         heads, which = distinct(rows, kind)
         timed, logs = (np.bincount(which, cells[name][at]) for name in ("timed", "logs"))
-        points.add(rows[heads], np.array(features)[kind[heads]], np.exp2(logs / timed / LOG_STEPS), 1.0 * timed)
+        points.add(
+            rows[heads], np.array(features)[kind[heads]], np.exp2(logs / timed / LOG_STEPS), timed.astype(np.float64)
+        )
 
     def _count_feature(self, id: int) -> tuple[Feature, Subject]:
         return message_feature(self._by_id[id]), Subject("message", id)

@@ -23,7 +23,7 @@ from monitor.features.series.totals import busiest_feature
 from monitor.features.series.watchlist import SETTLING, Limits, Watchlist
 from monitor.features.slices import cells as kinds
 from monitor.features.slices.cells import ERROR, LOG_STEPS, MOST_CELLS, PATHS, STATUS_4XX, STATUS_5XX
-from monitor.features.slices.values import FILE, USUAL_FIELDS, group_of
+from monitor.features.slices.values import FAILED, FILE, USUAL_FIELDS, group_of
 from monitor.features.templates.details import TROUBLE
 
 _LIMITS = Limits(least_lines=20, watched_in_group=200, watched=600, counted=4_000)
@@ -36,7 +36,7 @@ _ALL = 0  # the id, and the group, under which all of a window's lines are count
 
 _BAD = re.compile(rf"(?i)(?:\w+[_-])?(?:{TROUBLE}|down|bad|dead|lost|blocked|dropped|killed|fatal|5xx)(?:[_-]\w+)?")
 _GOOD = re.compile(r"(?i)ok|succe\w+|done|complete\w*|pass(?:ed)?|ready|healthy|up|good|hit|true|accepted|[123]xx")
-_OUTCOME = re.compile(r"(?i)(?:result|status|state|outcome|healthy?|verdict|success|^ok|decision|cache|reason|code)$")
+_OUTCOME = re.compile(r"(?i)(?:result|status|state|outcome|healthy?|verdict|success|^ok|decision|cache|status_text)$")
 _TROUBLES = {STATUS_5XX: "status 5xx", ERROR: "level error", STATUS_4XX: "status 4xx"}
 _STORED = pl.Schema(
     {"id": pl.UInt32, "field": pl.String, "value": pl.String, "in_message": pl.Boolean, "rise": pl.String}
@@ -135,11 +135,11 @@ class Slices:
             return None
         is_outcome = _OUTCOME.search(field)
         settled = is_outcome and window - self._born.setdefault(field, window) >= SETTLING
-        if _BAD.fullmatch(value):
+        if _BAD.fullmatch(value) or (field.startswith(FAILED) and not _GOOD.fullmatch(value)):
             return "errors"
         if not is_outcome or _GOOD.fullmatch(value):
             return None
-        return "errors" if settled and value != "4xx" else "share"
+        return "errors" if settled and value.replace("_", "").isalpha() else "share"
 
     def _add_rises(self, counts: "_Counts", chosen: Indices, points: PointList) -> None:
         if len(chosen):

@@ -28,7 +28,8 @@ _ENTRY = np.dtype(
         ("last_time", np.float64),
         ("windows", np.int64),  # how many it has had lines in
         ("lines", np.int64),
-        ("absence", np.int64),  # the longest that a review has found it gone for, in windows
+        ("runs", np.int64),  # how many times it has come back after a window with none
+        ("longest_gap", np.int64),  # from one of its windows to the next
         ("rate", np.float64),  # its usual lines in a window
         ("rated_lines", np.int64),  # its lines, and the window, when `rate` was last moved
         ("rated_at", np.int64),
@@ -41,6 +42,9 @@ SETTLING = 8  # windows. What comes in a stream's first ones is not new, but was
 _YOUTH = 6 * HOUR  # for so long a value is new, and after it the value may be steady
 _GONE = 3 * DAY
 _LEAST_WINDOWS = 6  # with lines, to be steady
+_BURSTS = (
+    0.2  # of a value's windows. If more of them follow an empty one, and yet have several lines, it comes in bursts.
+)
 _SAME_RATE = 3.0  # rates within this factor are about the same
 _RATE_MEMORY = 48  # windows
 
@@ -90,9 +94,12 @@ class Watchlist:
         entries = self.entries
         entries["lines"] += np.bincount(at, lines, len(entries)).astype(np.int64)
         some = np.flatnonzero(lines)
-        some = some[distinct(at[some], window[some])[0]]
+        some = some[np.argsort(at[some], kind="stable")]
         seen, numbers = at[some], block.first + window[some]
-        entries["windows"] += np.bincount(seen[numbers > entries["last"][seen]], minlength=len(entries))
+        gaps = numbers - np.where(np.diff(seen, prepend=-1), entries["last"][seen], np.roll(numbers, 1))
+        entries["windows"] += np.bincount(seen[gaps > 0], minlength=len(entries))
+        entries["runs"] += np.bincount(seen[gaps > 1], minlength=len(entries))
+        np.maximum.at(entries["longest_gap"], seen[gaps > 1], gaps[gaps > 1])
         entries["last"][seen], entries["last_time"][seen] = numbers, block.times[window[some]]  # the last one stays
         return at
 
@@ -133,7 +140,6 @@ class Watchlist:
         """Learns from the blocks before this one. Entries that are `unwanted` are counted, but not watched."""
         entries, now, time, limits = self.entries, block.first, block.times[0], self._limits
         age, absence = now - entries["born"], now - 1 - entries["last"]
-        entries["absence"] = np.maximum(entries["absence"], absence)
         # The rate of a value that is gone stays as it was, to be compared with what may replace it.
         added, span = entries["lines"] - entries["rated_lines"], now - entries["rated_at"]
         moved = np.flatnonzero(added)
@@ -144,8 +150,7 @@ class Watchlist:
         old = time - entries["born_time"] >= _YOUTH
         alive = (time - entries["last_time"] < _GONE) & ~self._retired(age, absence)
         entries["may_replace"] &= ~old
-        lasting = (old | (2 * age > now)) & (entries["windows"] >= _LEAST_WINDOWS) & (4 * entries["absence"] <= age)
-        entries["steady"] |= lasting
+        entries["steady"] |= (old | (2 * age > now)) & _has_come_all_along(entries, age, absence)
 
         watched = entries["watched_from"] < _NEVER
         worth = (entries["windows"] + 1) * (1 + watched) / (1 + absence / np.maximum(age, 1) * 8)
@@ -171,6 +176,14 @@ class Watchlist:
                 retired[gone] = True
                 entries["may_replace"][heirs[np.where(fit, apart, np.inf).argmin()]] = False
         return retired
+
+
+def _has_come_all_along(entries: np.ndarray, age: np.ndarray, absence: np.ndarray) -> Flags:
+    """Tells which values have never been gone for long, and do not come in bursts at odd times."""
+    windows, longest = entries["windows"], np.maximum(entries["longest_gap"], absence + 1)
+    in_bursts = (entries["lines"] > 2 * windows) & (entries["runs"] > _BURSTS * windows)
+    by_timer = (windows >= 2 * _LEAST_WINDOWS) & (longest <= np.ceil(age / np.maximum(windows - 1, 1)))
+    return np.asarray((windows >= _LEAST_WINDOWS) & (4 * (longest - 1) <= age) & (~in_bursts | by_timer))
 
 
 def _keys(window: Indices, groups: np.ndarray, rates: Floats) -> np.ndarray:

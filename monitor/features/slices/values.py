@@ -16,6 +16,7 @@ from monitor.core.records import Schema
 from monitor.features.templates.masks import WILDCARD
 
 PATH, CLIENT, FILE, ADDRESS = "path", "client", "file", "address"
+FAILED = "failed_"  # begins the name of a field, such as `failed_upstream`, that a record has only after a failure
 MOST_FIELDS = 16
 _LONGEST = limits.LABEL_CHARACTERS
 _NO_VALUES = (None, "", "-")
@@ -26,8 +27,12 @@ _NO_SLICES = re.compile(
     r"|err(?:or)?|exception|message|msg|thread(?:_?name)?|cmdline|exe|request|url|uri|level|severity|priority"
     r"|time(?:stamp)?|cursor|forwarded_for)$"
 )
-_TIMING = re.compile(r"(?i)duration|latency|elapsed|took|(?:^|[_.])(?:u?r[ch]?t|ms|seconds|time)$|[a-z]time$|time_")
-_PART_OF_TIMING = re.compile(r"(?i)connect|header|queue|wait|handshake|^u[ch]t$|(?:up|cpu_?)time|stamp")
+_TIMING = re.compile(
+    r"(?i)duration|latency|elapsed|took|taken|(?:^|[_.])(?:u?r[ch]?t|ms|seconds|time)$|[a-z]time$|time_"
+)
+_PART_OF_TIMING = re.compile(
+    r"(?i)connect|header|queue|wait|handshake|(?:request|response)_processing|^u[ch]t$|(?:up|cpu_?)time|stamp"
+)
 
 _PIECE = r"[A-Za-z0-9_%~=+:,-]"
 _ROUTE_RULES = (
@@ -94,7 +99,7 @@ class SliceNames:
     def __init__(self, redact: Sequence[str]) -> None:
         self._redactor = Redactor(redact)
         self._memos: dict[str, Memo] = {}
-        self._pairs = Memo(lambda pairs: self._named(*pairs.get_columns()))
+        self._pairs = Memo(lambda pairs: self._named(pairs["field"], pairs["value"]))
 
     def of_field(self, field: str, values: pl.Series) -> tuple[pl.DataFrame, Indices]:
         """Returns some slices, with `id`, `field` and masked `value`, and which of them each value belongs to.
