@@ -2,7 +2,7 @@
 
     python -m benchmarks.series DATA [servers] [young] [feedback] [nab] [healthy] [sizes]
 
-DATA/servers holds the Server Svm Dataset as NAME_{train,test}.csv.gz, with a last column `label` in the test part.
+DATA/servers holds the Server Machine Dataset as NAME_{train,test}.csv.gz, with a last column `label` in the test part.
 DATA/nab holds series of the Numenta Anomaly Benchmark as NAME.csv.gz, with windows.json. The last two make their data.
 """
 
@@ -15,11 +15,11 @@ import polars as pl
 
 from benchmarks.driver import main, printed
 from benchmarks.markdown import table
-from monitor.cli.replay import FitWhenNeeded
 from monitor.config import Settings
 from monitor.core.incident import Feedback
 from monitor.core.records import Chunk
 from monitor.engine.stream import Stream
+from monitor.engine.training import FitWhenNeeded
 
 HOUR, DAY, WEEK = 3600, 86400, 7 * 86400
 MONDAY = 1767571200
@@ -69,7 +69,7 @@ def servers(data, scratch):
         name: tally(pages(pl.concat([train, test]), scratch), test, faults)
         for name, train, test, faults in machines(data)
     }
-    tallied("Servers", "Svm", tallies | {"**all**": np.sum(list(tallies.values()), axis=0)})
+    tallied("Servers", "Machine", tallies | {"**all**": np.sum(list(tallies.values()), axis=0)})
 
 
 def young(data, scratch):

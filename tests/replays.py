@@ -8,9 +8,11 @@ import polars as pl
 from monitor.config import Settings
 from monitor.config.overrides import overridden
 from monitor.config.reading import build
+from monitor.core import codec
 from monitor.core.records import Chunk
 from monitor.engine.stream import Stream
 from monitor.engine.training import train
+from monitor.state.schema import StreamState
 from tests.made_up import MONDAY
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
@@ -56,9 +58,9 @@ def access_log(t, lines, errors):
 
 
 class Replay:
-    def __init__(self, *sets, model=None):
+    def __init__(self, *sets, model=None, groups=None, name="s"):
         self.settings = build(Settings, overridden({"timezone": "UTC"}, sets))
-        self.stream = Stream("s", self.settings, at_once, model)
+        self.stream = Stream(name, self.settings, at_once, model, groups)
         self.news, self._verdicts, self._line = [], [], 1
 
     def feed(self, data, now=None):
@@ -70,6 +72,11 @@ class Replay:
 
     def tick(self, now):
         return self._note(self.stream.tick(MONDAY + now))
+
+    def restart(self):
+        state, parts = codec.loads(codec.dumps(self.stream.snapshot()))
+        self.stream = Stream(self.stream.name, self.settings, at_once)
+        self.stream.restore(codec.typed(state, StreamState), parts)
 
     def finish(self):
         return self._note(self.stream.finish())

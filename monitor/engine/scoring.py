@@ -116,7 +116,7 @@ class Scoring:
         """Scores samples, and follows their incidents. `now` is the wall clock in `run`, and None in a replay."""
         assert self._using
         detector, observer, times = self._using.detector, self._using.observer, self._times(samples)
-        news = self._tracker.stream_heard(float(times[0])) if self._absence.hear(times, now) else []
+        news = self._tracker.stream_heard(float(times[0])) if self._absence.hear(times) else []
         absences = self._absences(samples, times, schema)
         if absences.replaced.any():
             stays = ~absences.replaced

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -112,6 +113,7 @@ class Stream:
         """How it stands now."""
         model, sampler = self.model, self.pipeline.sampler
         ratio, left, seconds = (1.0, "", None) if model else self._warm_up()
+        times = self.scoring.last_time, *(self.pipeline.reached or {}).values()
         return Health(
             model_ready=model is not None,
             warmup_ratio=ratio,
@@ -123,7 +125,7 @@ class Stream:
             late=sampler.late if sampler else 0,
             skew=sampler.skew if sampler else 0.0,
             series=series_count(self.scoring.state),
-            last_time=self.scoring.last_time,
+            last_time=max((time for time in times if time is not None and math.isfinite(time)), default=None),
             fit_failures=self._fit_failures,
             last_fit_failed=self._last_fit_failed,
             paused_until=max((until for _, until in self.scoring.feedback.pauses), default=0.0),

@@ -65,9 +65,9 @@ class AbsenceDetector:
         self._state.keys = self._table.snapshot()
         return self._state
 
-    def hear(self, times: Floats, now: float | None) -> bool:
+    def hear(self, times: Floats) -> bool:
         """Notes that samples have come, and returns whether the whole stream was silent until now."""
-        state, self._heard = self._state, now
+        state, self._heard = self._state, None  # the next tick says when that was
         gaps = np.diff(times, prepend=times[0] if state.clock.last is None else state.clock.last)
         second, longest = np.sort(np.append(gaps, state.gaps))[-2:].tolist()
         was_silent, state.silent, state.gaps = state.silent, False, (longest, second)

@@ -237,7 +237,7 @@ class Tracker:
             opened = self._open(batch, suspect, set(), None) if self._may_open(batch, suspect) else None
         elif turns_critical:
             opened = self._open(batch, suspect, set(), going_on[-1].incident.group if going_on else None)
-        elif strength >= _ANOTHER and not any(self._takes_in(each, suspect, strength, batch) for each in ours):
+        elif strength >= _ANOTHER and not any(self._takes_in(each, suspect, lead, batch) for each in ours):
             opened = self._open(batch, suspect, known, None)
         for each in going_on:
             self._absorb(each, batch, suspect, now, widens=not opened and lead != "")
@@ -255,11 +255,16 @@ class Tracker:
             )
         return not each.off.keys().isdisjoint(suspect.at_fault)
 
-    def _takes_in(self, each: OpenIncident, suspect: _Suspect, strength: float, batch: Batch) -> bool:
-        """Whether a further feature belongs to an incident that is still settling, as all but much worse ones do."""
+    def _takes_in(self, each: OpenIncident, suspect: _Suspect, lead: str, batch: Batch) -> bool:
+        """Whether a further feature belongs to an incident that is still settling, or is something else."""
         if suspect.clock > each.opened + batch.quiet:
             return False
-        return together(suspect.clock, batch.step, each.opened, batch.step) or strength < _MUCH_WORSE * each.peak
+        strength, resumes = suspect.at_fault[lead], suspect.clock > each.last + 1.5 * batch.step
+        if resumes and any(feature.name == lead and feature.kind == "new" for feature in batch.suspects.features):
+            return False
+        own = max((size for name, size in suspect.at_fault.items() if name in each.off), default=0)
+        stands_out = strength >= max(_CLEARER, _MUCH_WORSE * min(own, each.peak))
+        return together(suspect.clock, batch.step, each.opened, batch.step) or not stands_out
 
     def _may_open(self, batch: Batch, suspect: _Suspect) -> bool:
         found, strength = batch.suspects, max(suspect.at_fault.values())

@@ -1,5 +1,6 @@
 """What a series expects, and what it learns."""
 
+import msgspec
 import numpy as np
 import polars as pl
 import pytest
@@ -98,14 +99,14 @@ def test_budget_bounds_the_pages_of_a_spiky_stream():
 
 def test_anomaly_is_exactly_where_the_density_is_below_epsilon():
     t = clock(3)
-    model = model_file.from_bytes(model_file.to_bytes(replay(table(t, cpu=noise(t))).stream.model), "model")
+    model = model_file.from_bytes(model_file.to_bytes(replay(table(t, cpu=noise(t))).stream.model_to_keep()), "model")
     verdicts = (
         Replay(model=model)
         .feed(table(t, cpu=noise(t, seed=1) + 1e9 ** (t / t[-1]) * (t % (5 * HOUR) == 0)))
         .finish()
         .verdicts
     )
-    assert verdicts["anomaly"].to_list() == (verdicts["log_p"] < model.series.log_epsilon).to_list()
+    assert verdicts["anomaly"].to_list() == (verdicts["log_p"] < model.detector.log_epsilon).to_list()
     assert 0 < verdicts["anomaly"].sum() < 100
     scores = verdicts.unique("log_p").sort("log_p")["score"]
     assert scores.is_finite().all() and (scores.diff().drop_nulls() < 0).all()
@@ -249,3 +250,112 @@ def test_allowing_for_the_first_days_swing_leaves_no_blind_hour(hour):
     t = clock(hour / 24 + 0.02, MINUTE)
     load = (2 - np.cos(2 * np.pi * t / DAY)) * noise(t, 10)
     assert replay(table(t, cpu=load + 60 * during(t, hour * HOUR, 5 * MINUTE))).starts() == [hour * HOUR]
+
+
+SEEDS = pytest.mark.parametrize("seed", range(3))
+
+
+def jitter(t, seed, spread=0.04):
+    return np.random.default_rng(seed).normal(1, spread, len(t))
+
+
+@SEEDS
+def test_past_faults_neither_hide_a_fault_nor_lower_its_score(seed):
+    t, last = clock(9), 8 * DAY + 10 * HOUR
+    load = daily(t) * jitter(t, seed) * np.where(during(t, last, HOUR), 0.1, 1)
+    past = sum(during(t, start, 40 * MINUTE) for start in (last - 7 * DAY, last - 3 * DAY + 5 * HOUR, last - DAY))
+    clean, dirty = (replay(table(t, load=load * np.where(past, size, 1))).incidents(8 * DAY) for size in (1, 0.01))
+    assert [each.start for each in dirty] == [each.start for each in clean] != []
+    assert dirty[0].score == pytest.approx(clean[0].score, rel=0.1)
+
+
+@SEEDS
+def test_spiky_neighbour_does_not_hide_a_fault(seed):
+    t = clock(6)
+    data = table(
+        t, cpu=noise(t, 10, seed) + 20 * during(t, 5 * DAY, HOUR), io=np.random.default_rng(seed).pareto(1, len(t))
+    )
+    assert any(each.feature == "cpu" for each in replay(data).incidents(5 * DAY))
+
+
+@SEEDS
+def test_job_whose_start_varies_is_a_habit_only_at_its_own_hours(seed):
+    t, rng = clock(10), np.random.default_rng(seed)
+    starts = [day * DAY + 2 * HOUR + 300 * rng.integers(12) for day in range(10)] + [9 * DAY + 15 * HOUR]
+    load = noise(t, 10, seed) + sum(during(t, start, 30 * MINUTE) for start in starts) * noise(t, 60, seed + 9)
+    assert replay(table(t, load=load)).starts(4 * DAY) == [pytest.approx(starts[-1], abs=5 * MINUTE)]
+
+
+@SEEDS
+@pytest.mark.parametrize("shape", [daily, lambda t: 50 + 0 * t], ids=["rhythm", "flat"])
+def test_holiday_is_one_incident_and_the_return_from_it_is_none(seed, shape):
+    t, start = clock(13), 9 * DAY + 11 * HOUR
+    starts = replay(table(t, load=shape(t) * jitter(t, seed, 0.02) * np.where(during(t, start, DAY), 0.3, 1))).starts()
+    assert starts == [pytest.approx(start, abs=10 * MINUTE)]
+
+
+@SEEDS
+def test_second_weekend_is_quiet(seed):
+    t = clock(16)
+    assert not replay(table(t, load=daily(t) * jitter(t, seed) * np.where(t % (7 * DAY) >= 5 * DAY, 0.5, 1))).starts(
+        8 * DAY
+    )
+
+
+@SEEDS
+@pytest.mark.parametrize("days", [1, 8])
+@pytest.mark.parametrize("spread", [0, 5])
+def test_leak_is_never_adopted(seed, days, spread):
+    t = clock(5 + days)
+    rss = (1000 + 2000 * (t - 5 * DAY).clip(0) / (days * DAY) + spread * jitter(t, seed, 1)).round()
+    [incident] = replay(table(t, rss=rss)).incidents()
+    assert (incident.outcome, incident.end - MONDAY) == ("ended", t[-1])
+    assert incident.start - MONDAY < (5 + days / 3) * DAY
+
+
+@pytest.mark.parametrize("start", [0, 100])
+def test_steady_growth_is_quiet(start):
+    t = clock(12)
+    assert not replay(table(t, rows=start + 10 * t / DAY + jitter(t, 0, 0.05))).starts()
+
+
+def test_step_too_small_to_matter_is_quiet_and_a_large_one_from_nothing_is_not():
+    t = clock(3)
+    data = table(
+        t, total=8000.0 + (t > DAY), wait=0.007 + 0.001 * (t > 1.5 * DAY), failed=40.0 * during(t, 2 * DAY, HOUR)
+    )
+    assert [each.feature for each in replay(data).incidents()] == ["failed"]
+
+
+def test_among_thousands_of_series_noise_is_quiet_and_plain_faults_are_not():
+    t, rng = clock(1.2, 10 * MINUTE), np.random.default_rng(0)
+    x, fault = rng.normal(50, 3, (len(t), 2000)), during(t, 26 * HOUR, HOUR)
+    x[:, 1], x[:, 2] = rng.normal(0.3, 0.03, len(t)) + 90 * fault, x[:, 2] * ~fault
+    keys = np.tile([f"pod{n}" for n in range(2000)], len(t))
+    incidents = replay(table(t.repeat(2000), pod=keys, cpu=x.ravel()), "key=pod").incidents()
+    assert sorted(each.key for each in incidents) == ["pod1", "pod2"]
+
+
+def test_larger_budget_is_always_more_sensitive():
+    t = clock(6)
+    data = table(t, io=np.random.default_rng(0).lognormal(0, 0.7, len(t)))
+    flags = [replay(data, f"threshold.incidents={n}").verdicts["anomaly"] for n in ("1/week", "10/day", "100/day")]
+    assert flags[0].sum() < flags[1].sum() < flags[2].sum() and not (flags[1] & ~flags[2]).any()
+
+
+def test_series_takes_less_than_five_kilobytes_and_is_forgotten_when_it_has_gone():
+    t = clock(0.5, MINUTE)
+    run = Replay("key=pod").feed(table(t, pod=[f"pod{at // 600}" for at in t], cpu=noise(t)))
+    state = run.stream.scoring.state
+    assert run.stream.health.series < 20
+    assert sum(array[0].nbytes for rows in state.tables for array in msgspec.structs.astuple(rows)) < 4800
+
+
+def test_rollback_forgets_what_was_learnt_since():
+    t = clock(6)
+    early, late = (table(part, cpu=noise(part) + 40 * (part >= 3 * DAY)) for part in np.split(t, [3 * 288]))
+    run = Replay().feed(early)
+    kept = model_file.from_bytes(model_file.to_bytes(run.stream.model_to_keep()), "kept")
+    assert not run.feed(late[:-20]).stream.health.open_incidents
+    run.stream.use(kept)
+    assert run.feed(late[-20:]).stream.health.open_incidents

@@ -16,7 +16,7 @@ BACKUP, LEAK, NEW = [0, 9.0], [3.2, 0], [-9.0, 0]
 
 
 def fitted(history=HISTORY, settings=None, **more):
-    schema = Schema(format="csv", is_log=False, time=None, numeric=("cpu", "io"), dialect={})
+    schema = Schema(format="csv", is_log=False, time=None, numeric=("cpu", "io"))
     return train(Job(settings=settings or Settings(), schema=schema, plan={}, history=history, **more))
 
 

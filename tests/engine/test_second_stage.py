@@ -80,13 +80,13 @@ def test_labels_given_to_a_running_daemon_train_it_and_outlive_a_restart(tmp_pat
 
 
 def test_two_labels_are_not_enough():
-    assert taught(*halves(server(15 * at(*FAULTS[:2])))).stream.model.series.machine is None
+    assert taught(*halves(server(15 * at(*FAULTS[:2])))).stream.model.detector.svm is None
 
 
 def test_with_the_svm_a_dismissed_backup_stays_quiet_and_a_fault_never_shown_still_pages():
     data = server(15 * at(*FAULTS) - 15 * at(LATER[1]), backup=20 * at(6 * DAY, LATER[0]) + 100 * at(LATER[2]))
     run = taught(*halves(data), normal=lambda incident: incident.feature == "io")
-    assert run.stream.model.series.machine
+    assert run.stream.model.detector.svm
     assert [start for start in faults_of(run) if start in LATER] == LATER[1:]
 
 
@@ -96,7 +96,7 @@ def test_what_is_dismissed_on_one_key_still_pages_on_another(sets):
     b = server(0 * T, backup=20 * at(LATER[1]), seed=1, host=["b"] * len(T))
     data = pl.concat([a, b.with_columns(pl.col("used") + 100)]).sort("time", maintain_order=True)
     run = taught(*halves(data), "key=host", *sets, normal=lambda incident: incident.feature == "io")
-    assert (run.stream.model.series or run.stream.model.detector).machine
+    assert "support vectors" in run.stream.model.summary["svm"]
     assert [(each.key, each.start - MONDAY) for each in run.incidents(7 * DAY)] == [("b", LATER[1])]
 
 
@@ -118,7 +118,7 @@ def test_windowed_log_is_taught_too():
     errors = rng.binomial(lines, 0.002 + 0.5 * at(*FAULTS, LATER[0]))
     first = T < 7 * DAY
     run = taught(*(access_log(T[part], lines[part], errors[part]) for part in (first, ~first)), "window=5m")
-    assert run.stream.model.series.machine
+    assert run.stream.model.detector.svm
     assert faults_of(run) == LATER[:1]
 
 
@@ -127,9 +127,9 @@ def test_string_kernel_learns_the_words_of_labelled_lines_and_keeps_no_secret():
     words = np.where(at(*FAULTS), "segfault in worker password=hunter2", "job finished")
     data = halves(table(T, took=took, what=words.tolist()))
     run = taught(*data, "model.svm.kernel=string")
-    detector, slow = run.stream.model.detector, np.linspace(52, 54, 100)[:, None]
+    detector, slow = run.stream.model.detector.density, np.linspace(52, 54, 100)[:, None]
     bad, good = (
-        detector.judge(slow, pl.Series([f"1,53,{text}"] * 100)) for text in ("segfault in worker", "job finished")
+        detector.rate(slow, pl.Series([f"1,53,{text}"] * 100)) for text in ("segfault in worker", "job finished")
     )
     assert bad.anomaly.sum() > good.anomaly.sum() + 5
     [text, *_] = run.stream.scoring.feedback.anomalous[0].signature.texts

@@ -107,7 +107,7 @@ def test_reading_waits_for_a_model_that_is_due_and_loses_nothing():
 
 
 def test_samples_that_wait_for_a_model_are_stored_with_their_secrets_masked():
-    stream = Stream("s", Settings(), lambda job: Future())
+    stream = Stream("s", build(Settings, {"model": {"kind": "gaussian"}}), lambda job: Future())
     [chunk] = chunks(made_up.service(20_000).replace("served order", "password=hunter2"), ())
     stream.feed(chunk)
     stream.tick(made_up.MONDAY + 40_000)
@@ -126,7 +126,7 @@ def test_quiet_file_does_not_keep_windows_open_while_another_keeps_us_busy():
 
 def test_failed_refit_leaves_the_old_model_scoring():
     def only_once(job):
-        if job.previous is None:
+        if stream.model is None:
             return at_once(job)
         future = Future()
         future.set_exception(Failure("out of memory"))

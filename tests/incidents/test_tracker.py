@@ -4,12 +4,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from monitor.core import codec
 from monitor.core.incident import Feedback
-from monitor.engine.stream import Stream
+from monitor.incidents.groups import Groups
 from tests import made_up
 from tests.made_up import MONDAY
-from tests.replays import DAY, HOUR, MINUTE, Replay, at_once, clock, during, fleet, noise, replay, table
+from tests.replays import DAY, HOUR, MINUTE, Replay, access_log, clock, during, fleet, noise, replay, table
 
 
 def two(t, cpu=0, io=0):
@@ -90,9 +89,7 @@ def test_stream_that_stops_opens_an_incident_with_no_new_line():
 
 def test_our_own_downtime_is_not_silence():
     run = Replay().feed(two(clock(0.5, MINUTE)), now=12 * HOUR)
-    parts = {name: codec.loads(codec.dumps(part)) for name, part in run.stream.snapshot().items()}
-    run.stream = Stream("s", run.settings, at_once)
-    run.stream.restore(parts)
+    run.restart()
     assert not run.tick(3 * DAY).tick(3 * DAY + 5 * MINUTE).news
     assert run.tick(3 * DAY + 11 * MINUTE).news
 
@@ -164,3 +161,105 @@ def test_rows_with_keys_are_held_to_their_own_key():
 def test_filter_applies_to_rows():
     run = replay(made_up.rows(1000, faults=[900]), "filter.cpu.direction=down")
     assert run.verdicts["anomaly"][900] is False and not run.incidents()
+
+
+def test_keys_that_fail_together_share_a_group_and_are_all_named_with_the_worst_first():
+    t = clock(1, MINUTE)
+    sizes = {"a": 30, "b": 300, "c": 0, "d": 60, "e": 40, "f": 50}
+    hosts = {key: noise(t, seed=n) + size * during(t, 20 * HOUR, HOUR) for n, (key, size) in enumerate(sizes.items())}
+    incidents = replay(fleet(t, **hosts), "key=host").incidents()
+    assert len({each.group for each in incidents}) == 1
+    assert {tuple((place.field, place.value) for place in each.where) for each in incidents} == {
+        tuple(("host", key) for key in "bdfea")
+    }
+
+
+def test_fault_that_begins_while_another_is_open_has_a_group_of_its_own():
+    t = clock(1, MINUTE)
+    a, b = (noise(t, seed=n) + 40 * during(t, 20 * HOUR + late, 2 * HOUR) for n, late in enumerate((0, 20 * MINUTE)))
+    first, second = replay(fleet(t, a=a, b=b), "key=host").incidents()
+    assert first.group != second.group and [place.value for place in second.where] == ["b"]
+
+
+def test_streams_of_one_daemon_share_the_group_of_a_fault():
+    t, groups = clock(1, MINUTE), Groups()
+    faults = (during(t, 20 * HOUR + late, 20 * MINUTE) for late in (0, MINUTE, HOUR))
+    web, db, later = (Replay(groups=groups, name=str(n)).feed(two(t, 40 * fault)) for n, fault in enumerate(faults))
+    assert web.news[0].group == db.news[0].group != later.news[0].group
+
+
+@pytest.mark.parametrize(
+    ("sets", "severities"),
+    [((), ["warning", "critical"]), (("severity=warning",), ["warning"]), (("severity=critical",), ["critical"])],
+)
+def test_outage_during_a_small_incident_pages_again_as_critical(sets, severities):
+    t, rng = clock(0.5, MINUTE), np.random.default_rng(0)
+    lines = rng.poisson(200, len(t))
+    errors = rng.binomial(lines, np.select([t >= 11.5 * HOUR, t >= 11 * HOUR], [1, 0.1], 0.001))
+    incidents = replay(access_log(t, lines, errors), "window=1m", *sets).incidents()
+    assert [each.severity for each in incidents] == severities
+    assert len({each.group for each in incidents}) == 1
+
+
+@pytest.mark.parametrize(("successor", "pages"), [("web-2", []), ("db-2", ["web-1"]), (None, ["web-1"])])
+def test_key_that_is_replaced_is_no_incident_but_one_that_just_stops_is(successor, pages):
+    t = clock(1, MINUTE)
+    hosts = {"web-0": noise(t), "web-1": np.where(t < 12 * HOUR, noise(t, seed=1), np.nan)}
+    if successor:
+        hosts[successor] = np.where(t < 12 * HOUR + 2 * MINUTE, np.nan, noise(t, seed=2))
+    assert [each.key for each in replay(fleet(t, **hosts), "key=host").incidents()] == pages
+
+
+@pytest.mark.parametrize(("successor", "pages"), [("pod-c", []), (None, ["pod-b"])])
+def test_same_holds_for_the_keys_of_a_log(successor, pages):
+    rng = np.random.default_rng(0)
+    times = np.sort(rng.uniform(0, 6 * HOUR, 30_000))
+    pods = np.where(rng.random(len(times)) < 0.5, "pod-a", np.where(times < 5 * HOUR + 20, "pod-b", successor))
+    stamps = table(times.astype(int))["time"].dt.strftime("%FT%TZ")
+    text = "".join(f"{stamp} {pod} app[1]: served\n" for stamp, pod in zip(stamps, pods, strict=True) if pod)
+    assert [each.key for each in replay(text, "key=host", "window=1m").incidents()] == pages
+
+
+def test_real_fault_pages_however_many_incidents_are_open():
+    t = clock(2, MINUTE)
+    hosts = {f"h{n}": np.where(t < 2 * HOUR + n * 20 * MINUTE, noise(t, seed=n), np.nan) for n in range(120)}
+    run = Replay("key=host").feed(fleet(t, stays=noise(t) + 40 * (t > 47 * HOUR), **hosts))
+    assert [each.feature for each in run.stream.health.open_incidents] == ["silence"] * 120 + ["cpu"]
+
+
+@pytest.mark.parametrize("how", ["label", "pause"])
+def test_open_incident_is_dismissed_at_once_and_stays_quiet(how):
+    t = clock(1, MINUTE)
+    before, after = split(two(t, cpu=40 * (t >= 20 * HOUR)), 21 * HOUR)
+    run = Replay().feed(before, now=21 * HOUR)
+    pause = (MONDAY + 21 * HOUR, MONDAY + DAY)
+    run.stream.scoring.feedback = Feedback(normal=run.incidents()) if how == "label" else Feedback(pauses=[pause])
+    assert not run.tick(21 * HOUR + 1).stream.health.open_incidents
+    assert [each.outcome for each in run.feed(after).finish().incidents()] == ["dismissed"]
+
+
+def test_dismissal_of_a_shared_incident_excuses_exactly_its_keys():
+    t = clock(3)
+    fault = during(t, DAY + 3 * HOUR, HOUR), during(t, 2 * DAY + 9 * HOUR, HOUR)
+    hosts = {f"h{n}": noise(t, seed=n) + 40 * (fault[0] * (n < 6) + fault[1] * (n in (0, 4, 5, 7))) for n in range(9)}
+    before, after = split(fleet(t, **hosts), 2 * DAY)
+    run = Replay("key=host").feed(before)
+    [shared] = [each for each in run.incidents() if each.key is None]
+    run.stream.scoring.feedback = Feedback(normal=[shared])
+    assert shared.signature.keys == ["h3", "h4", "h5"]
+    assert [each.key for each in run.feed(after).finish().incidents(2 * DAY)] == ["h0", "h7"]
+
+
+def test_open_silence_says_how_long_it_has_been_and_an_open_fault_where_its_value_stands():
+    t = clock(1, MINUTE)
+    data = fleet(
+        t, a=noise(t) + np.where(t >= 23 * HOUR, 200 - (t - 23 * HOUR) / 30, 0), b=np.where(t < 23 * HOUR, 1, np.nan)
+    )
+    fault, silence = Replay("key=host").feed(data).stream.health.open_incidents
+    assert (silence.since - MONDAY, silence.reasons[0].value) == (23 * HOUR - MINUTE, HOUR)
+    assert (fault.reasons[0].value, fault.readings[0].value) == (pytest.approx(250, abs=5), pytest.approx(132, abs=5))
+
+
+def test_stream_whose_server_comes_back_is_not_silent_for_the_time_that_it_was_away():
+    before, after = split(two(clock(1, MINUTE)), 12 * HOUR)
+    assert not Replay().feed(before, now=12 * HOUR).tick(12 * HOUR).feed(after).tick(DAY).news

@@ -198,7 +198,7 @@ class _Batch:
         if span.start == span.stop:
             return
         sample, feature, out = points.sample[span], points.feature[span], self.out[:, span]
-        width = TUNING.width * math.log(state.width)
+        width = TUNING.width * math.log1p(math.log(state.width))
         allowance = width + self._restlessness()
         evidence, gaps = self._score_series(span, start, stop, clock, width, allowance)
         if self._settings.filter:

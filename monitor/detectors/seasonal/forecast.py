@@ -68,7 +68,7 @@ def learn_hour(watch: Watch, level: Level, forecast: Forecast, past: Past, slots
     over = np.flatnonzero((hours != forecast.hour) & (level.hour_sums[:, COUNT] > 0))
     sums, at = level.hour_sums[over], (slots[over], (watch.time[over] // 3600 % HOURS).astype(np.intp))
     past.means[at] = sums[:, SUM] / sums[:, COUNT]
-    past.highs[at], past.lows[at] = halved(watch.extremes[over]).T
+    past.highs[at], past.lows[at] = halved(watch.extremes[over] * (1, -1)).T
     forecast.phase[over] += (sums[:, PHASE] / sums[:, COUNT] - forecast.phase[over]) / 4
     level.hour_sums[over], watch.extremes[over] = 0, np.nan
     forecast.hour[:] = hours
@@ -125,35 +125,42 @@ def settle(level: Level, tail: Tail, days: Days, usual: Singles) -> Flags:
 
 
 def draw_curves(
-    forecast: Forecast, level: Level, tail: Tail, past: Past, slots: Indices, days: Days, receding: Flags, lag: float
+    forecast: Forecast,
+    level: Level,
+    tail: Tail,
+    past: Past,
+    slots: Indices,
+    days: Days,
+    receding: Flags,
+    peak: Singles,
+    lag: float,
 ) -> None:
     """Works out the interval that each series is expected in, around its present hour. The level is `lag` days old."""
     hours = forecast.hour.astype(np.intp)
     plain, seasonal, ratio = (level.level + level.trend[:, None] * np.array([lag, lag, 0], np.float32)).T[:, :, None]
-    usual = level.centre[:, None] + days.shape
     young, gain = (tail.age < TUNING.young_days * DAY)[:, None], level.gain[:, None]
-    rhythmic = young | (gain > 0)
+    rhythmic, proven, known = young | (gain > 0), gain > TUNING.season_gain, (tail.age >= DAY)[:, None]
+    usual = np.where(known, level.centre[:, None] + days.shape * rhythmic, np.nan)
     smoothed = median(_at(past.means, slots, hours, _AROUND_LAST_WEEK))
     weeks = [smoothed, *(_at(past.means, slots, hours, np.arange(-1, 2) - week * _WEEK) for week in (1, 2))]
     weeks[2][:, 0] = np.nan  # that hour has just been written over
     last_week = np.where(np.isnan(weeks[2]), smoothed, median(np.stack(weeks, axis=-1)))
-    expected = np.where(gain > TUNING.season_gain, seasonal + days.shape, plain)
-    known = (tail.age >= DAY)[:, None]
+    expected = np.where(proven, seasonal + days.shape, plain)
+    shifted = np.abs(expected - usual) > TUNING.x_shift * peak[:, None]
     normal = [
         np.where(young, plain, expected),
         expected,
         np.where(young | bool(TUNING.x_latest), level.latest[:, None], np.nan),
         np.where(rhythmic & known, seasonal + days.shape, np.nan),
-        np.where(rhythmic & known, usual, np.nan),
-        np.where(rhythmic & known, usual * ratio, np.nan),
+        np.where(rhythmic | shifted, usual, np.nan),
+        np.where(rhythmic & np.isnan(forecast.ratio[:, None]), usual * ratio, np.nan),
         np.where(rhythmic, last_week, np.nan),
     ]
     curves = forecast.curves
+    expected = np.where(young & ~proven & ~np.isnan(level.latest[:, None]), level.latest[:, None], expected)
     curves[:, EXPECTED], curves[:, SHAPE], curves[:, USUAL] = expected, days.shape * known, usual
     curves[:, LOW], curves[:, HIGH] = functools.reduce(np.fmin, normal), functools.reduce(np.fmax, normal)
-    settled = np.where(
-        receding | (not TUNING.x_plain), level.centre, np.where(gain > TUNING.season_gain, seasonal, plain)[:, 0]
-    )
+    settled = np.where(receding | (not TUNING.x_plain), level.centre, np.where(proven, seasonal, plain)[:, 0])
     typical = np.column_stack([np.maximum(level.centre, settled), np.minimum(level.centre, settled)])
     forecast.typical[:] = np.where((days.known > 1)[:, None], typical, np.nan)
 
@@ -161,7 +168,7 @@ def draw_curves(
 def find_habits(forecast: Forecast, past: Past, slots: Indices, days: Days, usual: Singles) -> None:
     """Finds the peaks and dips that come at about this hour on many days, or in both of the last weeks."""
     hours = forecast.hour.astype(np.intp)
-    rank = np.where(days.known > TUNING.habit_days + 1, TUNING.habit_days, 2)
+    rank = np.clip(days.known // 2 + 1, 2, TUNING.habit_days)
     offsets = np.vstack([_DAYS[:, :3], np.array([0, 0, 1]) - 2 * _WEEK])
     for side, record, sign in (UP, past.highs, 1), (DOWN, past.lows, -1):
         peaks = np.fmax.reduce(sign * widened(_at(record, slots, hours, offsets)), axis=-1)
@@ -170,13 +177,3 @@ def find_habits(forecast: Forecast, past: Past, slots: Indices, days: Days, usua
         height = habit - (sign * forecast.curves[:, HIGH if side == UP else LOW]).max(axis=1)
         stands_out = height > TUNING.x_habit * usual[:, side]
         forecast.habit[:, side] = np.where(stands_out, sign * (habit + TUNING.habit_margin * height), np.nan)
-
-
-def learn_swing(watch: Watch, tail: Tail, past: Past, slots: Indices, hours: Indices, rows: Indices) -> None:
-    """Measures, for some rows, how far apart the hourly highs and lows of the last week lie, leaving out the rarest."""
-    ends = []
-    for side, record, sign in (UP, past.highs, 1), (DOWN, past.lows, -1):
-        week = widened(_at(record, slots[rows], hours[rows], np.arange(-_WEEK, 0)))
-        week[:, 0] = watch.extremes[rows, side]
-        ends.append(quantiles(sign * week, -TUNING.x_swing, -TUNING.x_rng))
-    tail.swing[rows], tail.range[rows] = np.nan_to_num(np.add(*ends))

@@ -25,11 +25,13 @@ from monitor.detectors.seasonal.state import (
     RECENT,
     SECONDS,
     SHAPE,
+    SHARE,
     SUM,
     TOTAL,
     UP,
     USUAL,
     VALUE,
+    VIEWS,
     Forecast,
     SeasonalState,
 )
@@ -123,24 +125,32 @@ class SeriesScorer:
         watch.recent = planes.transpose(2, 1, 0)[columns[:, None], run.lengths[:, None] + np.arange(RECENT)]
         watch.recent = watch.recent.transpose(0, 2, 1)
 
-        factor = points.factors[run.series]
+        factor, directions = points.factors[run.series], points.directions[run.series]
         if family == GAUGE:
-            seen = views.of_gauges(planes[VALUE], planes[LOW], planes[HIGH], expected, forecast)
-            for view in seen[0], seen[3]:
+            seen = views.of_gauges(planes[VALUE], planes[LOW], planes[HIGH], curves[USUAL], forecast)
+            for view in seen[views.JUMP], seen[views.PLAIN]:
                 view[habitual[UP] | habitual[DOWN]] = 0
+            large = (
+                [views.by_factor(planes[VALUE], planes[LOW], planes[HIGH], factor)] * VIEWS
+                if (factor > 1).any()
+                else []
+            )
         elif family == MEAN:
-            seen = views.of_means(planes[VALUE], planes[LOW], planes[HIGH], planes[TOTAL], factor)
+            seen, large = views.of_means(planes[VALUE], planes[LOW], planes[HIGH], planes[TOTAL], factor)
         else:
+            seen, large = views.of_counts(planes[VALUE], planes[LOW], planes[HIGH], factor)
             missed = views.missed_events(value, planes[LOW, RECENT:], watch.missed)
             seen, watch.missed = (
-                [*views.of_counts(planes[VALUE], planes[LOW], planes[HIGH], factor), -missed * (value == 0)],
+                [*seen, -missed * (value == 0), views.collapse(planes[VALUE], planes[LOW])],
                 missed[last, columns],
             )
-        scale = tails.scale_of(tail, family == GAUGE)
-        directions = points.directions[run.series]
+        # The tail learns from every change, but only those that matter are evidence.
+        mattering = [view * matters for view, matters in zip(seen, large, strict=False)] + seen[len(large) :]
         if directions.any():
-            seen = [np.where(view * directions < 0, 0, view) for view in seen]
-        evidence, sign = tails.evidence_of(seen, scale, family == GAUGE, self._threshold)
+            mattering = [np.where(view * directions < 0, 0, view) for view in mattering]
+        seen += [np.zeros_like(value)] * (VIEWS - len(seen))
+        scale = tails.scale_of(tail, family == GAUGE)
+        evidence, sign = tails.evidence_of(mattering, scale, family == GAUGE, self._threshold)
         reach = scale.reach(self._paging)
 
         learnt = ~np.isnan(value) if points.held is None else ~np.isnan(value) & ~points.held[at]
@@ -154,17 +164,14 @@ class SeriesScorer:
         parts = 1, calm, calm - np.nan_to_num(curves[SHAPE]), exposure, hours % 1, evidence > self._threshold
         for index, part in enumerate((*parts, np.fmin(np.fmax(passed, 0), DAY))):
             watch.sums[:, index] += np.where(learnt, part, 0).sum(axis=0, dtype=np.float64)
-        kept = np.where(learnt, value, np.nan)
-        watch.extremes[:, UP] = np.fmax(watch.extremes[:, UP], np.fmax.reduce(kept))
-        watch.extremes[:, DOWN] = np.fmin(watch.extremes[:, DOWN], np.fmin.reduce(kept))
-        for index, view in enumerate(seen):
-            view = np.where(learnt, view, 0)
-            peak = np.column_stack([view.max(axis=0), -view.min(axis=0)])
-            watch.peak[:, index] = np.maximum(watch.peak[:, index], peak)
+        kept = np.where(learnt, np.array([*seen, value]), np.nan)
+        peak = np.array([np.fmax.reduce(kept, axis=1), -np.fmin.reduce(kept, axis=1)]).T
+        watch.peak = np.fmax(watch.peak, peak)
+        watch.extremes = np.fmax(watch.extremes, peak[:, VIEWS])
         state.watch.put(slots, watch)
 
         low, high = np.fmin(low, forecast.habit[:, DOWN]), np.fmax(high, forecast.habit[:, UP])
-        results = *_in_units(family, value, expected, low, high, total, reach[tails.HELD]), sign, evidence
+        results = *_in_units(family, value, expected, low, high, total, reach[views.HELD]), sign, evidence
         at = np.where(real, at, -1)
         for out, result in zip(self._out, results, strict=True):
             out[at] = result
@@ -188,7 +195,7 @@ class SeriesScorer:
             size = np.abs(np.nan_to_num(forecast.curves[:, EXPECTED, 1]))
             error = TUNING.mean_noise[1] if kinds[0] == MEAN else _count_error(size)[:, None, None]
             usual = usual * error
-        lasting = usual[:, tails.HELD].min(axis=1)
+        lasting = usual[:, views.HELD].min(axis=1)
 
         # Errors, and a log that has fallen silent, never become the level.
         # But a new host or route that has failed as often from its first day is taken as it is.
@@ -198,22 +205,22 @@ class SeriesScorer:
         if (lasted := watch.sums[:, OFF] >= TUNING.lasting).any():
             # A fault that lasts counts only as far as the threshold, so that its size never hides the next one.
             reach = tails.scale_of(tail, gauges).reach(self._threshold).transpose(2, 0, 1)
-            watch.peak[lasted] = np.fmin(watch.peak, reach * TUNING.x_cap)[lasted]
+            watch.peak[lasted, :VIEWS] = np.fmin(watch.peak[:, :VIEWS], reach * TUNING.x_cap)[lasted]
+            watch.peak[lasted, VIEWS] = np.nan
         tails.learn_peaks(watch, level, tail, state.past, slots, level.faulty < TUNING.x_skip)
         forecasting.learn_hour(watch, level, forecast, state.past, slots, times // HOUR)
-        watch.sums[:], watch.peak[:] = 0, 0
+        watch.sums[:], watch.peak[:] = 0, np.nan
 
         hours = forecast.hour.astype(np.intp)
         days = forecasting.last_days(state.past, slots, hours)
         receding = forecasting.settle(level, tail, days, lasting)
+        # The ratio of a share is to its total, and no factor of its usual day.
+        forecast.ratio = np.where(kinds >= SHARE, level.level[:, forecasting.RATIO], np.nan)
         lag = self._step * TUNING.level_steps / 2 / DAY
-        forecasting.draw_curves(forecast, level, tail, state.past, slots, days, receding, lag)
+        forecasting.draw_curves(forecast, level, tail, state.past, slots, days, receding, lasting, lag)
         forecasting.find_habits(forecast, state.past, slots, days, usual[:, 0])
-        if len(due := np.flatnonzero((level.span_sums[:, COUNT] == 0) & (level.faulty < TUNING.x_skip))):
-            forecasting.learn_swing(watch, tail, state.past, slots, hours, due)
         tail.borrowed[tail.age >= DAY] = np.nan
         if kinds[0] >= EVENTS:
-            forecast.ratio = np.where(kinds == EVENTS, np.nan, level.level[:, forecasting.RATIO])
             errors = kinds == ERRORS
             forecast.curves[errors], forecast.habit[errors] = level.level[errors, :1, None], np.nan
         state.watch.put(slots, watch)

@@ -15,7 +15,7 @@ from monitor.detectors.seasonal.tuning import TUNING
 
 HOURS = 14 * 24  # whole weeks, so that an hour which was skipped still holds the same hour of an earlier week
 PEAKS = 28
-VIEWS = 4
+VIEWS = 5
 RECENT = 11  # samples before the present one that the views look back on
 UP, DOWN = 0, 1
 KINDS: tuple[Kind, ...] = ("gauge", "mean", "count", "share", "errors", "new")
@@ -79,7 +79,7 @@ class Watch(Rows):
     missed: Annotated[Array, "f4", (), 0]  # the events that were expected since a count was last above zero
     sums: Annotated[Array, "f8", (7,), 0]  # of the open block
     extremes: Annotated[Array, "f4", (2,), _UNKNOWN]  # of the open hour, UP and DOWN
-    peak: Annotated[Array, "f4", (VIEWS, 2), 0]  # of the open block
+    peak: Annotated[Array, "f4", (VIEWS + 1, 2), _UNKNOWN]  # of the open block
 
 
 class Forecast(Rows):
@@ -97,10 +97,9 @@ class Forecast(Rows):
 class Tail(Rows):
     """How far a series usually strays from its forecast."""
 
-    quantiles: Annotated[Array, "f4", (4, VIEWS, 2), 0]  # of the peaks: middle, upper, high and the record
-    swing: Annotated[Array, "f4", (), 0]
+    quantiles: Annotated[Array, "f4", (3, VIEWS, 2), 0]  # of the peaks: middle, upper, high and the record
+    widths: Annotated[Array, "f4", (3,), 0]
     size: Annotated[Array, "f4", (), 0]
-    range: Annotated[Array, "f4", (), 0]  # of all its values, on its first day
     span: Annotated[Array, "f4", (2,), 0]  # the samples and the seconds behind one peak
     age: Annotated[Array, "f8", (), 0]  # seconds
     known: Annotated[Array, "i4", (), 0]  # the samples that it was learnt from
@@ -113,7 +112,7 @@ class Level(Rows):
     step_sums: Annotated[Array, "f8", (7,), 0]
     hour_sums: Annotated[Array, "f8", (7,), 0]
     span_sums: Annotated[Array, "f8", (7,), 0]
-    span_peak: Annotated[Array, "f4", (VIEWS, 2), 0]
+    span_peak: Annotated[Array, "f4", (VIEWS + 1, 2), _UNKNOWN]
     steps: Annotated[Array, "f4", (3, TUNING.level_steps), _UNKNOWN]  # means: plain, less the season, and as a ratio
     level: Annotated[Array, "f4", (3,), _UNKNOWN]  # their medians
     latest: Annotated[Array, "f4", (), _UNKNOWN]  # the mean of the last block that was no fault
@@ -129,7 +128,7 @@ class Past(Rows):
     means: Annotated[Array, "f4", (HOURS,), _UNKNOWN]
     highs: Annotated[Array, "u2", (HOURS,), _UNKNOWN_HALF]
     lows: Annotated[Array, "u2", (HOURS,), _UNKNOWN_HALF]
-    peaks: Annotated[Array, "u2", (VIEWS, 2, PEAKS), _UNKNOWN_HALF]
+    peaks: Annotated[Array, "u2", (VIEWS + 1, 2, PEAKS), _UNKNOWN_HALF]
     behind: Annotated[Array, "i8", (), 0]  # the blocks by which its time has gone back
     heard: Annotated[Array, "f8", (), 0]  # the stream's clock at its last sample
 

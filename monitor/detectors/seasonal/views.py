@@ -11,9 +11,12 @@ Arrays are (RECENT + depth, series): each column holds one series' last samples 
 
 import numpy as np
 
-from monitor.core.arrays import Singles
+from monitor.core.arrays import Flags, Singles
 from monitor.detectors.seasonal.state import DOWN, RECENT, UP, Forecast
 from monitor.detectors.seasonal.tuning import TUNING
+
+JUMP, HELD, MEAN, PLAIN, RATIO = range(5)
+_NOTHING = 0.02  # of a value: a fall that leaves less is complete
 
 
 def outside(value: Singles, low: Singles, high: Singles) -> Singles:
@@ -28,40 +31,61 @@ def lesser(a: Singles, b: Singles) -> Singles:
     return least
 
 
-def of_gauges(value: Singles, low: Singles, high: Singles, expected: Singles, forecast: Forecast) -> list[Singles]:
-    """Returns the four views of gauges. `expected` is (depth, series)."""
+def of_gauges(value: Singles, low: Singles, high: Singles, usual: Singles, forecast: Forecast) -> list[Singles]:
+    """Returns the four views of gauges. `usual` is the value of a usual day, (depth, series)."""
     off, now = outside(value, low, high), value[RECENT:]
     adjusted: Singles = value - (low + high) * np.float32(0.5)
     other = adjusted[RECENT:] - _median_before(adjusted)
-    jump = _known(now - _median_before(value))
-    jump = lesser(jump, np.where(np.isnan(other), jump, other))
-    # A jump back to what is expected ends a fault, and is none.
-    jump = lesser(jump, np.where(np.isnan(expected), jump, now - expected) * TUNING.x_jump) if TUNING.x_jump else jump
+    before = _median_before(value)
+    jump = _known(now - before)
+    # A jump is none as far as the season explains it, or it ends a fault, or it goes back to a usual day.
+    for bound in other, now - np.fmin(np.fmax(before, low[RECENT:]), high[RECENT:]), TUNING.x_jump * (now - usual):
+        jump = lesser(jump, np.where(np.isnan(bound), jump, bound))
     held = lesser(off[RECENT:], off[RECENT - 1 : -1])
-    mean = lesser(_sums(off)[-1] / np.float32(RECENT + 1), held if TUNING.x_mean else off[RECENT:])
+    mean = lesser(_sums(off)[-1] / np.float32(RECENT + 1), held)
+    if TUNING.x_mean:
+        mean = lesser(mean, 2 * _median_before(np.vstack([off[1:], off[:1]])))
     plain = outside(now, forecast.typical[:, DOWN], forecast.typical[:, UP])
-    return [jump, held, mean, plain]
+    return [jump, held, mean, plain, collapse(value, low)]
 
 
-def of_counts(count: Singles, low: Singles, high: Singles, factor: Singles) -> list[Singles]:
-    """Returns the views of counts over the three spans."""
+def by_factor(value: Singles, low: Singles, high: Singles, factor: Singles) -> Flags:
+    """Returns where a gauge has been as far off as its `factor` for two samples, or has no factor."""
+    far = ((value >= factor * high) | (factor * value <= low))[RECENT - 1 :]
+    large: Flags = (far[1:] & far[:-1]) | (factor == 1)
+    return large
+
+
+def collapse(value: Singles, low: Singles) -> Singles:
+    """Returns the logarithm of the share that is left of a positive value, where it has fallen for two samples."""
+    last, floor = value[RECENT - 1 :], low[RECENT - 1 :]
+    ratio = np.where((last >= 0) & (last < floor), np.log(last / floor + _NOTHING).clip(max=0), np.float32(0))
+    return lesser(ratio[1:], ratio[:-1])
+
+
+def of_counts(count: Singles, low: Singles, high: Singles, factor: Singles) -> tuple[list[Singles], list[Flags]]:
+    """Returns the views of counts over the three spans, and where the change in each is as large as the `factor`."""
     known = ~np.isnan(count + low)
-    views = []
+    views, large = [], []
     for seen, least, most in zip(*(_sums(np.where(known, each, 0)) for each in (count, low, high)), strict=True):
-        rise, fall = seen > factor * most + TUNING.least_count, factor * seen < least
+        rise, fall = seen > most + TUNING.least_count, seen < least
         expected = np.where(rise, most + TUNING.least_count, np.maximum(least, 1e-9))
         views.append(_root_deviance(seen, expected) * (rise.astype(np.float32) - fall))
-    return _borne_out(views, outside(count, low, high)[RECENT:])
+        large.append((seen >= factor * most) | (factor * seen <= least))
+    return _borne_out(views, outside(count, low, high)[RECENT:]), large
 
 
-def of_means(value: Singles, low: Singles, high: Singles, total: Singles, factor: Singles) -> list[Singles]:
-    """Returns the views of mean logarithms over the three spans."""
+def of_means(
+    value: Singles, low: Singles, high: Singles, total: Singles, factor: Singles
+) -> tuple[list[Singles], list[Flags]]:
+    """Returns the same for mean logarithms."""
     off, total = outside(value, low, high), _known(total)
-    views = []
+    views, large = [], []
     for weighted, count in zip(_sums(off * total), _sums(total), strict=True):
         mean = weighted / np.maximum(count, 1)
-        views.append(np.where(np.abs(mean) >= np.log(factor), mean / mean_error(count), 0))
-    return _borne_out(views, off[RECENT:])
+        views.append(mean / mean_error(count))
+        large.append(np.abs(mean) >= np.log(factor))
+    return _borne_out(views, off[RECENT:]), large
 
 
 def missed_events(count: Singles, low: Singles, before: Singles) -> Singles:
@@ -88,7 +112,7 @@ def _root_deviance(seen: Singles, expected: Singles) -> Singles:
 def _borne_out(views: list[Singles], off: Singles) -> list[Singles]:
     """A long span counts only while the present window is off too, so the first good one after a fault is normal."""
     one, three, twelve = views
-    return [one, *(np.where(view * off > 0, lesser(view, 4 * three), 0) for view in (three, twelve))]
+    return [one, *(np.where(view * off > 0, lesser(view, 2.2 * three), 0) for view in (three, twelve))]
 
 
 def _sums(values: Singles) -> tuple[Singles, Singles, Singles]:

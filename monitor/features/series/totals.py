@@ -13,7 +13,7 @@ from monitor.features.slices.cells import ERROR, STATUS_4XX, STATUS_5XX, WARNING
 from monitor.features.slices.values import CLIENT, is_timing
 
 ALL_LINES = Feature("lines", "lines", "count", factor=1.5)
-_CLIENTS = Feature("clients", "clients", "count", factor=2.0)
+_CLIENTS = Feature("clients", "clients", "count", factor=4.0)
 _CLASSES = {
     f"§{name}": Feature(name, name, *behaviour)  # type: ignore[arg-type]
     for name, behaviour in {
