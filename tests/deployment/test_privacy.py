@@ -60,6 +60,7 @@ def test_secret_is_neither_shown_nor_stored(tmp_path, kind):
     with_evidence = {"stdout": daemon.out.read_text(), "pages": "".join(pages), "state": dump(state / "state.db")}
     assert all("***" in text for text in with_evidence.values())
     others = {"fit": fit.stdout + fit.stderr, "model": unpacked(model.read_bytes()), "stderr": daemon.err.read_text()}
+    others["timeline"] = dump(state / "timeline.db")
     assert [place for place, text in (with_evidence | others | {"metrics": metrics}).items() if SECRET in text] == []
 
 
@@ -94,4 +95,4 @@ def test_new_redact_pattern_reaches_the_incidents_and_models_that_are_kept(tmp_p
         until(kept)
         daemon.write(log(normal, 1300, 5))
         until(lambda: SECRET not in dump(state / "state.db"))
-    assert SECRET.encode() not in (state / "state.db").read_bytes()
+    assert [file.name for file in state.glob("*.db") if SECRET.encode() in file.read_bytes()] == []
