@@ -165,3 +165,13 @@ def test_flood_of_new_messages_takes_bounded_memory_and_keeps_the_steady_ones():
     state = watch.maker.snapshot().messages
     assert len(state.templates) <= limits.TEMPLATES + 16 * 100 and len(state.watchlist) <= 4_000 + 16 * 100
     assert np.unique(list(watch.series("message: cart saved").values())).tolist() == [5]
+
+
+def test_hidden_value_is_placed_on_its_host():
+    def lines(window):
+        return [
+            f"{host} app: backup result={'failed' if window >= FAULT and host == 'c' else 'ok'}" for host in "abcd" * 9
+        ]
+
+    evidence = Watch().read(app(FAULT + 2, lines)).evidence(FAULT, "lines with result=failed")
+    assert [(place.field, place.value) for place in evidence.where] == [("result", "failed"), ("host", "c")]

@@ -15,9 +15,9 @@ from monitor.core.masking import Redactor
 from monitor.core.records import SERIES, TIME, Samples, Schema
 from monitor.core.series import Feature, Points, ScoredPoints
 from monitor.features.samples import LINES
-from monitor.features.series import evidence
 from monitor.features.series.batch import LogBatch
 from monitor.features.series.blocks import Progress, blocks
+from monitor.features.series.evidence import explain
 from monitor.features.series.gauges import measurements, points_of_lists, points_of_table
 from monitor.features.series.messages import Messages, MessagesState
 from monitor.features.series.points import PointList, Subject
@@ -68,7 +68,7 @@ class SeriesMaker:
         `ranked[i]` lists the points at fault in window `rows[i]`, strongest first.
         """
         assert self._last and len(self._last[0].samples) == len(samples)
-        return evidence.masked(evidence.explain(*self._last, scored, rows, ranked), self._redactor)
+        return explain(*self._last, scored, dict(zip(rows.tolist(), ranked, strict=True)), self._redactor)
 
     def snapshot(self) -> SeriesMakerState:
         """Returns what has been learnt, as a copy that later samples do not change."""

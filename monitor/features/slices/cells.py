@@ -24,7 +24,7 @@ from monitor.features.templates import details
 from monitor.features.templates.masks import Masked
 
 # The bits of a cell's `troubles`.
-STATUS_4XX, STATUS_5XX, WARNING, ERROR = 1, 2, 4, 8
+STATUS_4XX, STATUS_5XX, WARNING, ERROR, BAD_WORDS = 1, 2, 4, 8, 16
 # The `field` of the cells that are no slice. Such a number's `value` is its unit, and a bucket has none.
 NUMBER, BUCKET = "§number", "§bucket"
 # A cell's `group` stands for its field. But the words inside messages are one group, and so are the statuses.
@@ -89,6 +89,7 @@ class _Batch:
             status[rows] = details.statuses(frame[BODY][rows])
             self.inner_class[rows] = np.nan_to_num(status[rows]) // 100
         self.troubles = _BY_LEVEL[level_numbers(frame).to_numpy()]
+        self.troubles[self._may_hold("troubled", True)] += BAD_WORDS
         if len(rows := np.flatnonzero((status >= 400) & (status < 600))):
             self.troubles[rows] += np.where(status[rows] < 500, STATUS_4XX, STATUS_5XX)
 
@@ -102,7 +103,7 @@ class _Batch:
                 self.unit[rows] = place
         self.timed = (numbers > 0) & (numbers < np.inf) & (status != _WEBSOCKET)
         self.logs = np.rint(np.log2(np.where(self.timed, numbers, 1)) * LOG_STEPS).astype(np.int64)
-        self.traits = self.inner_class << 6 | self.troubles << 2 | self.timed * (self.unit + 1)  # in ten bits
+        self.traits = self.inner_class << 7 | self.troubles << 2 | self.timed * (self.unit + 1)  # in ten bits
         self.slowness = np.where(self.timed, self.logs, _NO_LOG)
 
     def lots(self, *keys: np.ndarray, rows: Indices | None = None) -> _Lots:
@@ -120,19 +121,17 @@ class _Batch:
         """Chooses records as if at random, by their line numbers (Fibonacci hashing)."""
         return self._lottery < np.uint64((1 << 64) // one_in)
 
-    def noted(self, troubled: Flags, one_in: int) -> _Lots:
+    def noted(self, one_in: int) -> _Lots:
         """Returns a lot for each troubled record, and for one in so many of the others, which stands for them all."""
+        troubled = self.troubles > 0
         rows = np.flatnonzero(troubled | self._drawn(one_in))
         lines = np.where(troubled[rows], 1, one_in) * (1 if self.repeats is None else self.repeats[rows])
         return _Lots(rows, lines, 0 * lines, 0 * lines)
 
-    def detail(self, name: str) -> Flags:
-        return np.asarray(self._masked.details[name].to_numpy()[self._masked.which])
-
-    def _may_hold(self, name: str, wanted: Flags) -> Indices:
+    def _may_hold(self, name: str, wanted: Flags | bool) -> Indices:
         if BODY not in self.frame or not self._masked.details[name].any():
             return np.empty(0, np.intp)
-        return np.flatnonzero(self.detail(name) & wanted)
+        return np.flatnonzero(self._masked.details[name].to_numpy()[self._masked.which] & wanted)
 
 
 class CellsState(msgspec.Struct):
@@ -172,7 +171,7 @@ class Cells:
         if paths is not None:
             parts.append(_Part(PATHS, alike, route_names, route[alike.rows]))
         if clients is not None:
-            noted = batch.noted(batch.troubles > 0, CLIENT_ONE_IN)
+            noted = batch.noted(CLIENT_ONE_IN)
             parts.append(self._part(CLIENT, noted, clients[noted.rows]))
         if BODY in frame and frame[BODY].count():
             parts += self._inside_messages(batch, alike, masked)
@@ -237,7 +236,7 @@ class Cells:
         return _Part(group_of(field), lots, *self._names.of_field(field, values))
 
     def _inside_messages(self, batch: _Batch, alike: _Lots, masked: Masked) -> list[_Part]:
-        noted = batch.noted((batch.troubles > 0) | batch.detail("troubled"), ADDRESS_ONE_IN)
+        noted = batch.noted(ADDRESS_ONE_IN)
         parts = [self._part(ADDRESS, noted, details.addresses(batch.frame[BODY][noted.rows]))]
         words = masked.details["words"][masked.which[alike.rows]]
         if len(at := np.flatnonzero(words.str.len_bytes().to_numpy())):
