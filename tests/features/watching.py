@@ -108,4 +108,6 @@ class Watch:
         rest = dict.fromkeys(list(ScoredPoints.__annotations__)[5:], expected)
         scored = ScoredPoints(points, samples[TIME].to_numpy(), samples["§key"], points.value, expected, **rest)
         ranked = [((own["window"] == window) & (own["name"] == name)).arg_true()[0] for name in names]
-        return self.maker.evidence(samples, scored, points.sample[ranked[:1]], [ranked])[0]
+        once, again = self.maker.evidence(samples, scored, points.sample[ranked[:1] * 2], [ranked] * 2)
+        assert once == again
+        return once

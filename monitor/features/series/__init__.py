@@ -68,7 +68,7 @@ class SeriesMaker:
         `ranked[i]` lists the points at fault in window `rows[i]`, strongest first.
         """
         assert self._last and len(self._last[0].samples) == len(samples)
-        return explain(*self._last, scored, dict(zip(rows.tolist(), ranked, strict=True)), self._redactor)
+        return explain(*self._last, scored, zip(rows.tolist(), ranked, strict=True), self._redactor)
 
     def snapshot(self) -> SeriesMakerState:
         """Returns what has been learnt, as a copy that later samples do not change."""

@@ -4,6 +4,8 @@ The strongest series gives the measure, such as 5xx or latency, and where.py fin
 because that one does are left out of the reasons, and the examples are taken from the place.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 import polars as pl
 
@@ -33,12 +35,12 @@ def explain(
     batch: LogBatch,
     subjects: dict[str, Subject],
     scored: ScoredPoints,
-    ranked: dict[int, list[int]],
+    ranked: Iterable[tuple[int, list[int]]],
     redactor: Redactor,
 ) -> list[Evidence]:
-    """Returns the evidence of some windows. `ranked` has the points at fault in each, by its row."""
+    """Returns the evidence of some windows. `ranked` gives the row of each, and its points at fault."""
     about = [subjects.get(feature.name, Subject()) for feature in scored.points.features]
-    found = [_evidence(Window(batch, scored, about, row), points) for row, points in ranked.items()]
+    found = [_evidence(Window(batch, scored, about, row), points) for row, points in ranked]
     lines = iter(redactor.column(pl.Series([line for each in found for line in each.examples], dtype=pl.String)))
     return [Evidence(each.reasons, [next(lines) for _ in each.examples], each.where) for each in found]
 

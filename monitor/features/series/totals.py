@@ -1,5 +1,7 @@
 """The series that describe a whole window: its lines, clients, status classes, levels and numeric fields."""
 
+import re
+
 import msgspec
 import numpy as np
 
@@ -31,6 +33,7 @@ _CLASSES = {
 }
 # Trouble is watched for as soon as a log has statuses or levels at all.
 _TROUBLES = dict(zip((*BY_STATUS[3:], *BY_LEVEL[2:]), (STATUS_4XX, STATUS_5XX, WARNING, ERROR, ERROR), strict=True))
+_SIZE = re.compile("(?i)bytes|size|length")  # it moves with every large download, and is seldom the fault
 _ALWAYS = Feature("lines that match `always`", "always", "new", 1)
 
 
@@ -115,4 +118,9 @@ def add_quantiles(batch: LogBatch, fields: list[str], latency: str | None, point
                     feature = Feature(name, name, "mean", 1, 2.0)
                     points.add_column(feature, subject, values, batch.lines / (1 if column == field else 4), values > 0)
                 else:
-                    points.add_column(Feature(name, name, factor=2.0), subject, values, where=batch.whole)
+                    points.add_column(
+                        Feature(name, name, factor=10.0 if _SIZE.search(field) else 2.0),
+                        subject,
+                        values,
+                        where=batch.whole,
+                    )
