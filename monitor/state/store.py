@@ -194,11 +194,6 @@ class Store:
         with self._reading() as db:
             return incidents.spells(db, query, width, lanes)
 
-    def incidents(self, stream: str | None = None, limit: int = 200) -> list[Incident]:
-        """Returns whole incidents, the last stored first. A limit of -1 is none."""
-        with self._reading() as db:
-            return incidents.read(db, "stream = coalesce(?, stream) ORDER BY number DESC LIMIT ?", stream, limit)
-
     def incident(self, id: str) -> Incident | None:
         """Returns the whole of one incident, if it is kept."""
         with self._reading() as db:

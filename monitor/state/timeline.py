@@ -54,7 +54,7 @@ _SCHEMA = """
 PRAGMA user_version = 2;
 CREATE TABLE streams (name TEXT PRIMARY KEY, redact TEXT);
 CREATE TABLE series (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, stream TEXT, key TEXT, feature TEXT, kind TEXT, quotes INTEGER, seen REAL,
+    id INTEGER PRIMARY KEY AUTOINCREMENT, stream TEXT, key TEXT, feature TEXT, quotes INTEGER, seen REAL,
     UNIQUE (stream, key, feature)
 );
 CREATE TABLE tiles (
@@ -71,7 +71,6 @@ class Name(NamedTuple):
     id: int
     key: str | None
     feature: str
-    kind: str
 
 
 class Point(NamedTuple):
@@ -161,7 +160,7 @@ class Timeline:
                 earlier = (rows["time"].max() for rows in _read(db, stream, start - _WIDTHS[-1], end, wanted))
                 start = float(max(earlier, default=start)) // width * width
                 nearest, count = _nearest(_read(db, stream, start, end, wanted), limit)
-            query = "SELECT id, nullif(key, ''), feature, kind FROM series WHERE id = ?"
+            query = "SELECT id, nullif(key, ''), feature FROM series WHERE id = ?"
             points = [
                 Point(Name(*name), when, *(float(f"{each:.7g}") if np.isfinite(each) else None for each in measures))
                 for when, series, *measures in nearest.tolist()
@@ -323,12 +322,12 @@ class _Head:
         quotes = [feature.name != feature.label for feature in features]
         masked = zip(*self._masked(keys, [feature.name for feature in features], quotes), strict=True)
         query = (
-            "INSERT INTO series (key, feature, stream, kind, quotes, seen) VALUES (?, ?, ?, ?, ?, ?)"
+            "INSERT INTO series (key, feature, stream, quotes, seen) VALUES (?, ?, ?, ?, ?)"
             " ON CONFLICT DO UPDATE SET seen = excluded.seen RETURNING id"
         )
         return [
-            db.execute(query, (*names, self.stream, feature.kind, quoting, (self.day + 1) * DAY)).fetchone()[0]
-            for names, feature, quoting in zip(masked, features, quotes, strict=True)
+            db.execute(query, (*names, self.stream, quoting, (self.day + 1) * DAY)).fetchone()[0]
+            for names, quoting in zip(masked, quotes, strict=True)
         ]
 
     def _masked(self, keys: pl.Series, features: Sequence[str], quotes: Sequence[bool]) -> tuple[list[str], list[str]]:

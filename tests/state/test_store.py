@@ -50,7 +50,7 @@ def test_what_was_committed_is_there_after_a_restart(folder):
     with closing(Store(folder)) as store:
         assert {name: store.part("web", name) for name in store.snapshot("web")} == {"b": 2, "state": 4}
         assert (store.streams(), store.model("web", "m1")) == ({"db": ("x",), "web": ()}, "model")
-        assert (store.incidents(), store.incidents("db"), store.models("web")) == ([incident("i")], [], [kept])
+        assert (store.find(Query(), 9), store.models("web")) == ([(incident("i"), None)], [kept])
         assert (store.incident("i"), store.incident("other")) == (incident("i"), None)
 
 
@@ -187,7 +187,7 @@ def test_state_stops_growing_but_keeps_labelled_and_open_incidents(store, folder
         store.commit({"web": Change(snapshot=snapshot, incidents=incidents, models=models)})
         sizes.append((folder / "state.db").stat().st_size)
     assert max(sizes[30:]) < 1.1 * sizes[20]
-    ids = [kept.id for kept in store.incidents()]
+    ids = [kept.incident.id for kept in store.find(Query(), 99)]
     assert (len(ids), ids[0], ids[-2:]) == (22, "59-4", ["open", "labelled"])
     assert [kept.id for kept in store.models("web")] == [str(turn) for turn in range(59, 49, -1)]
 
