@@ -104,7 +104,7 @@ class _Batch:
         self.timed = (numbers > 0) & (numbers < np.inf) & (status != _WEBSOCKET)
         self.logs = np.rint(np.log2(np.where(self.timed, numbers, 1)) * LOG_STEPS).astype(np.int64)
         self.traits = self.inner_class << 7 | self.troubles << 2 | self.timed * (self.unit + 1)  # in ten bits
-        self.slowness = np.where(self.timed, self.logs, _NO_LOG)
+        self.slowness = np.where(self.timed, self.logs, _NO_LOG + self._drawn(ADDRESS_ONE_IN))
 
     def lots(self, *keys: np.ndarray, rows: Indices | None = None) -> _Lots:
         """Gathers the records, or those at `rows`, that have the same keys. Lots are in the order of the records."""
@@ -263,7 +263,7 @@ class Cells:
         route = routes[rows] * ((lots.timed > 0) | (troubles > 0) | (groups == PATHS))
         keys = samples[rows], groups, ids[known], route, messages[rows], troubles
         # Of two lines that are as slow, the earlier is shown.
-        firsts, sums, slowest, shown = _added_up(keys, lots[1:], batch.slowness[rows] << 32 | ~rows & 0xFFFFFFFF)
+        firsts, sums, slowest, shown = _added_up(keys, lots[1:], batch.slowness[rows], ~rows)
         shown &= groups[firsts] != BUCKETS
         lines = copied(self._projection.example(batch.frame[TEXT][rows[slowest[shown]]]))
         columns = *(key[firsts] for key in keys), *sums, batch.slowness[rows[slowest]]
@@ -289,20 +289,22 @@ def _first_highest(values: Integers, group: Indices, groups: int) -> Indices:
 
 
 def _added_up(
-    keys: tuple[np.ndarray, ...], addends: tuple[Integers, ...], slowness: Integers
+    keys: tuple[np.ndarray, ...], addends: tuple[Integers, ...], slowness: Integers, ties: Integers
 ) -> tuple[Indices, list[Integers], Indices, Flags]:
     """Merges equal cells. Returns the first row of each, its sums, its slowest row, and whether it keeps that line.
 
-    A cell with troubles keeps its line. Of the others, only the slowest of each slice does.
+    A cell with troubles keeps its line. Of the others, only the slowest of each slice does. Where lines have no
+    latency, a few are drawn to count as the slowest, so that only a slice with many is likely to keep one.
     """
     firsts, cell = distinct(*keys)
     sums = [np.bincount(cell, addend, len(firsts)).astype(np.int64) for addend in addends]
-    slowest = _first_highest(slowness, cell, len(firsts))
+    ranking = (slowness << 32) + ties
+    slowest = _first_highest(ranking, cell, len(firsts))
     sample, group, ids, _, message, troubles = (key[firsts] for key in keys)
     is_number = group == NUMBERS
     heads, owner = distinct(sample, ids, message * is_number, troubles)
-    shown = troubles > 0
-    shown[cell[_first_highest(slowness, owner[cell], len(heads))]] = True
+    shown, best = troubles > 0, _first_highest(ranking, owner[cell], len(heads))
+    shown[cell[best[slowness[best] > _NO_LOG]]] = True
     return firsts, sums, slowest, shown
 
 
@@ -310,8 +312,8 @@ def _merged(cells: pl.DataFrame) -> pl.DataFrame:
     """Adds up equal cells."""
     keys, addends = (tuple(cells[name].to_numpy() for name in names) for names in (_KEYS, _SUMS))
     # Of the cells that are as slow, the earliest that has a line gives it.
-    slowness = 2 * cells["slowest"].to_numpy() + cells[TEXT].is_not_null().to_numpy()
-    firsts, sums, slowest, shown = _added_up(keys, addends, slowness)
+    has_line = cells[TEXT].is_not_null().to_numpy().astype(np.int64)
+    firsts, sums, slowest, shown = _added_up(keys, addends, cells["slowest"].to_numpy(), has_line)
     lines = placed([cells[TEXT][slowest[shown]]], np.flatnonzero(shown), len(firsts))
     columns = [*(cells[name][firsts] for name in _KEYS), *map(pl.Series, _SUMS, sums), cells["slowest"][slowest]]
     return _capped(frame_of([*columns, cells["field"][firsts], cells["value"][firsts], *lines]))

@@ -18,7 +18,7 @@ CLOSING = pl.Schema({SAMPLE: pl.Int64, TIME: pl.Float64, KEY: pl.String, PARTIAL
 NO_RECORDS = np.iinfo(np.int64).min
 _SLACK = 20_000
 _MOST_PARTS = 64
-_CELLS_TO_A_COUNT = 4  # most cells hold no line, so they take less memory
+_CELLS_TO_A_COUNT = 2  # most cells hold no line, so they take less memory
 
 
 class AggregatesState(msgspec.Struct, kw_only=True):
