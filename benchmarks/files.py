@@ -16,7 +16,7 @@ from pathlib import Path
 from benchmarks.markdown import row, table
 from benchmarks.measure import Daemon
 
-SETTLE_SECONDS = 15  # until every file has been recognised, and the pace has settled
+SETTLE_SECONDS = 45  # the start is left out: every file is then recognised, and its backlog read, one by one
 MESSAGES = "INFO served order {} in {} ms", "INFO cache hit for item {} of {}", "WARN retrying payment {}, attempt {}"
 FORMATS = {
     "cri": "{iso} stdout F {message}\n",
