@@ -50,6 +50,8 @@ def placed(columns: Sequence[pl.Series], rows: Indices, height: int) -> list[pl.
     """Returns columns of that height, with these values at those rising rows and null at the others."""
     if len(rows) == height:
         return list(columns)
+    if not len(rows):
+        return [column.clear(height) for column in columns]
     places = filled("", None, pl.UInt32, height).scatter(rows, pl.Series(np.arange(len(rows), dtype=np.uint32)))
     return [column[places] for column in columns]
 

@@ -13,7 +13,7 @@ from monitor.core.frames import filled, first_of, frame_of
 from monitor.core.records import BODY, KEY, LABEL, LEVEL, TEXT, TIME, InputFormat, Schema
 from monitor.formats import numbers, recognition, timestamps
 from monitor.formats.format import FORMATS
-from monitor.formats.lines import CONTAINER, FAULT, HEADED, SHOWN, Cells
+from monitor.formats.lines import CONTAINER, FAULT, HEADED, SHOWN, Cells, Lines
 from monitor.formats.logs import levels, requests
 from monitor.formats.logs.messages import PROGRAM, UNIT
 from monitor.formats.names import USUAL_TEXTS, Names, names_the_time, why_no_measurement
@@ -33,11 +33,9 @@ _OTHER_TEXTS = 32
 _IN_SIGHT = 240  # so much of an example line is printed
 _TOTALS = "^ *(?:Totals?|TOTAL|Grand Total|Sum):? *$"
 _VALUE = "[^-? ]"
-_AS_SYSLOG = pl.concat_str(
-    pl.coalesce(PROGRAM, UNIT, pl.lit("unknown")),
-    pl.format("[{}]", "pid").fill_null(""),
-    pl.lit(": "),
-    pl.col(BODY).fill_null("(no message)"),
+_AS_SYSLOG = (
+    pl.concat_str(PROGRAM, pl.lit("["), "pid", pl.lit("]: "), BODY).alias("with pid"),
+    pl.concat_str(PROGRAM, BODY, separator=": "),
 )
 
 
@@ -120,9 +118,9 @@ class Binding:
         fields += ["client"] * ("client" in schema.roles and "client" not in self.texts)
         return fields + ["messages"] * (schema.has_messages and self.input_format.format == "access")
 
-    def cells(self, lines: Columns) -> Cells:
-        """Cuts the lines into the fields that are needed."""
-        cells = self.entry.syntax.cells(lines[TEXT], self.input_format, self.fields, self.numeric)
+    def cells(self, lines: Columns, written: Lines | None = None) -> Cells:
+        """Cuts the lines into the fields that are needed. Some syntaxes are quicker given the lines as `written`."""
+        cells = self.entry.syntax.cells(written or Lines(lines[TEXT]), self.input_format, self.fields, self.numeric)
         if self._request and "path" not in self._extract:
             cells.texts = requests.method_and_path(cells.texts[self._request]) | cells.texts
         if CONTAINER in lines:
@@ -197,9 +195,9 @@ class Binding:
         if self.entry.gathers:
             body = body.set(body == "", None)
         found[BODY] = body if fits.all() else body.zip_with(fits, text)
-        if self._levels:
-            scales = (levels.scale_of(name, field, self.input_format.names) for field in self._levels)
-            found[LEVEL] = first_of(map(levels.of_field, map(texts.__getitem__, self._levels), scales))
+        if told := [field for field in self._levels if texts[field].count()]:
+            scales = (levels.scale_of(name, field, self.input_format.names) for field in told)
+            found[LEVEL] = first_of(map(levels.of_field, map(texts.__getitem__, told), scales))
         if "program" in self.texts:
             found[PROGRAM if self.entry.kind == "log" else UNIT] = texts[self.texts["program"]]
         if "unit" in self.texts:
@@ -269,7 +267,11 @@ def _as_syslog(found: Columns, pid: pl.Series | None) -> pl.Series:
     """Writes the journal's entries as people are used to seeing them."""
     nothing = filled("", None, pl.String, len(found[BODY]))
     columns = {PROGRAM: nothing, UNIT: nothing} | found | {"pid": nothing if pid is None else pid}
-    return frame_of([columns[name].alias(name) for name in (PROGRAM, UNIT, "pid", BODY)]).select(_AS_SYSLOG).to_series()
+    columns[PROGRAM] = first_of([columns[PROGRAM], columns[UNIT], filled("", "unknown", pl.String, len(nothing))])
+    columns[BODY] = first_of([columns[BODY], filled("", "(no message)", pl.String, len(nothing))])
+    parts = frame_of([columns[name].alias(name) for name in (PROGRAM, "pid", BODY)])
+    forms = _AS_SYSLOG if parts["pid"].has_nulls() else _AS_SYSLOG[:1]
+    return first_of(parts.select_seq(forms).get_columns())
 
 
 def _message_first(text: pl.Series, body: pl.Series, key: str, fits: pl.Series) -> Columns:

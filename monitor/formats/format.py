@@ -13,8 +13,8 @@ import polars as pl
 
 from monitor.core.records import InputFormat
 from monitor.formats import jsonlines, sysstat, tables
-from monitor.formats.lines import Cells, Rejects
-from monitor.formats.logs import levels, requests, wrappers
+from monitor.formats.lines import Cells, Lines, Rejects
+from monitor.formats.logs import access, levels, requests, wrappers
 from monitor.formats.logs.headers import FreeText, Header
 from monitor.formats.logs.requests import ByShape, Layout
 from monitor.formats.state import ParserState
@@ -30,7 +30,7 @@ class Syntax(Protocol):
         """Names the fields of some first lines, or returns None if they are not in this syntax after all."""
 
     def cells(
-        self, text: pl.Series, input_format: InputFormat, fields: Collection[str], numeric: Collection[str]
+        self, lines: Lines, input_format: InputFormat, fields: Collection[str], numeric: Collection[str]
     ) -> Cells:
         """Returns these fields of each line. It may give those that are `numeric` as numbers."""
 
@@ -75,9 +75,8 @@ def _header(*headers: str, looks: str = "", **more: str | float | bool) -> Forma
     return Format(Header(headers), looks or headers[0], **more)  # type: ignore[arg-type]
 
 
-def _requests(words: str, looks: str, *, common: bool = False, **parts: str) -> Format:
-    # A line that begins with an address, or is one word, is what is left of a request.
-    return Format(Layout(words, looks, parts, common), looks, in_messages=looks, torn=r"[0-9a-f.:]+(?: |$)|[^ {]*$")
+def _requests(words: str, looks: str, **parts: str) -> Format:
+    return Format(Layout(words, looks, parts), looks, in_messages=looks, torn=_TORN_REQUEST)
 
 
 _ISO = wrappers.ISO_TIME
@@ -86,6 +85,7 @@ _PRIORITY = "(?:<(?P<priority>[0-9]{1,3})>)?"
 _SYSLOG_TIME = rf"[A-Z][a-z]{{2}} +[0-9]{{1,2}} [0-9:]{{8}}(?:\.[0-9]+)?|{_ISO}"
 _PROGRAM = r" *(?:(?P<program>[^ :\[]+)(?:\[(?P<pid>[0-9]+)\])?:(?: |$))?"
 _COMMON = rf'[^ "]+(?:, [^ "]+)* (?:(?:[^ ]+ ){{2,3}}|- [^"]* )\[[^\[\]]+\] {QUOTED} [0-9]{{3}} (?:[0-9]+|-)'
+_TORN_REQUEST = r"[0-9a-f.:]+(?: |$)|[^ {]*$"  # it begins with an address, or is one word
 _HAPROXY = r"[^ ]+:[0-9]+ \[[^ ]+\] [^ ]+ [^ ]+ "
 _BALANCER = rf"{_ISO} [^ ]+ [^ ]+:[0-9]+ [^ ]+ (?:-?[0-9.]+ ){{3}}(?:[0-9]+|-) (?:[0-9]+|-) [0-9]+ [0-9]+ \""
 _BALANCER_WORDS = "time - client upstream - upstream_time - status upstream_status received_bytes bytes request agent"
@@ -103,7 +103,7 @@ FORMATS: dict[str, Format] = {
         "client ... [time] request status bytes - agent request_count router upstream request_time",
         rf"{_COMMON} {QUOTED} {QUOTED} [0-9]+ {QUOTED} {QUOTED} [0-9]+ms",
     ),
-    "access": _requests("client ... [time] request status bytes", _COMMON, common=True),
+    "access": Format(access, _COMMON, in_messages=_COMMON, torn=_TORN_REQUEST),
     "haproxy": _requests(
         "client [time] frontend backend total_ms status bytes - - termination ... request",
         rf"{_HAPROXY}(?:[-+]?[0-9]+/){{4}}\+?[0-9]+ -?[0-9]+ \+?[0-9]+ ",

@@ -21,7 +21,7 @@ from monitor.core.distinct import distinct
 from monitor.core.errors import Failure
 from monitor.core.frames import placed
 from monitor.core.records import OURS, TEXT, InputFormat, count
-from monitor.formats.lines import UNSEEN, Cells, NewFields, eight_bytes, guarded, split_at
+from monitor.formats.lines import UNSEEN, Cells, Lines, NewFields, eight_bytes, guarded, split_at
 from monitor.formats.names import admitted, has_room, usual
 
 Path = tuple[str, ...]
@@ -60,11 +60,11 @@ def describe(lines: pl.DataFrame, name: str, *, named: bool) -> InputFormat | No
     )
 
 
-def cells(text: pl.Series, input_format: InputFormat, fields: Collection[str], numeric: Collection[str]) -> Cells:
+def cells(lines: Lines, input_format: InputFormat, fields: Collection[str], numeric: Collection[str]) -> Cells:
     """Parses the lines. One that is no JSON costs only itself."""
-    if found := clean_cells(_joined(text), len(text), input_format, fields, numeric):
+    if found := clean_cells(lines.data or _joined(lines.text), len(lines.text), input_format, fields, numeric):
         return found
-    wanted, text = _wanted(input_format, fields, numeric), _mended(text)
+    wanted, text = _wanted(input_format, fields, numeric), _mended(lines.text)
     *columns, fits = _read_apart(text, wanted)
     found = _as_cells(dict(zip(wanted, columns, strict=True)), input_format)
     # A number that came out null may be missing, in quotes or some other text.

@@ -2,7 +2,7 @@
 
 import codecs
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import polars as pl
 
 from monitor.core import limits
 from monitor.core.arrays import Floats, Indices
-from monitor.core.frames import frame_of, kept
+from monitor.core.frames import frame_of, kept, placed
 from monitor.core.records import LINE, NONE_REJECTED, TEXT, Chunk, InputFormat, Rejected
 
 # The working columns, which never leave this package.
@@ -26,6 +26,29 @@ _DETAIL_CHARACTERS = 2_000  # a detail is masked later and only then shortened, 
 # Building an expression costs as much as running it on a thousand rows.
 _JOINED = pl.first().fill_null("").str.join("\n").cast(pl.Binary).alias("data"), pl.first().str.len_bytes().fill_null(0)
 _CUT = pl.col("data").bin.slice(pl.col("start"), pl.col("size")).cast(pl.String)
+
+
+class Lines(NamedTuple):
+    """Some lines as a column and, where that costs nothing, as the bytes that they came in."""
+
+    text: pl.Series
+    data: bytes | None = None  # the same lines, each with its newline
+
+    def joined(self, padding: int = 0) -> tuple[bytes, Indices]:
+        """Returns the lines as one run of bytes, with a newline before each and after the last, and where those stand.
+
+        NumPy finds things in such a run several times as fast as a regular expression. A null counts as empty.
+        """
+        if self.data is None:
+            whole, sizes = self.text.alias("text").to_frame().select_seq(_JOINED).get_columns()
+            data = b"\n%b\n%b" % (whole[0] if len(whole) else b"", bytes(padding))
+        else:
+            data, sizes = b"\n%b%b" % (self.data, bytes(padding)), self.text.str.len_bytes()
+        return data, np.append(0, np.cumsum(sizes.to_numpy() + 1, dtype=np.intp))
+
+    def only(self, kept: pl.Series) -> "Lines":
+        """Returns the lines with null in place of those that are not kept."""
+        return self if kept.all() else Lines(self.text.set(~kept, None))
 
 
 class NewFields(NamedTuple):
@@ -101,6 +124,14 @@ def needs_no_tidying(data: bytes) -> bool:
     return not odd and (data.isascii() or not any(each.encode() in data for each in "\ufeff\xa0\u202f"))
 
 
+def as_written(text: pl.Series, data: bytes, held: int) -> Lines:
+    """Returns so many held lines and those that `split` made of these bytes, with the bytes if none was changed."""
+    data = "".join(f"{line}\n" for line in text.head(held)).encode() + data if held else data
+    # Tidying only ever shortens ASCII.
+    unchanged = data.isascii() and len(text) > held and text.str.len_bytes().sum() + len(text) == len(data)
+    return Lines(text, data if unchanged else None)
+
+
 def without_blanks(lines: pl.DataFrame) -> pl.DataFrame:
     """Drops the lines that have only white space."""
     text = lines[TEXT]
@@ -116,7 +147,7 @@ def share(text: pl.Series, pattern: str) -> float:
 
 def guarded(data: bytes) -> bytes:
     """Puts an empty line in front where Polars might take the first bytes for the mark of a compressed file."""
-    return data if data and data[0] in b'0123456789-"{\n' else b"\n" + data
+    return data if data and data[0] not in b"x(\x1f" else b"\n" + data
 
 
 def numbered(chunk: Chunk, height: int) -> pl.Series:
@@ -141,7 +172,7 @@ def pieces(chunk: Chunk) -> Iterator[Chunk]:
 
 def from_first_text(chunk: Chunk) -> Chunk:
     """Drops the blank lines at the start of a chunk."""
-    blank = len(chunk.data) - len(chunk.data.removeprefix(codecs.BOM_UTF8).lstrip())
+    blank = len(chunk.data) - len(chunk.data.removeprefix(codecs.BOM_UTF8).lstrip(b" \t\r\n\0"))
     start = chunk.data.rfind(b"\n", 0, blank) + 1
     return dataclasses.replace(
         chunk, first_line=chunk.first_line + chunk.data.count(b"\n", 0, start), data=chunk.data[start:]
@@ -159,24 +190,32 @@ def first_lines(chunk: Chunk, count: int) -> tuple[Chunk, bool]:
     return dataclasses.replace(chunk, data=chunk.data[:end]), True
 
 
-def joined(texts: pl.Series) -> tuple[bytes, Indices]:
-    """Returns the texts as one run of bytes, with a newline before each and after the last, and where those stand.
+class Spans(NamedTuple):
+    """Where one field stands in the joined bytes, for those rows that have it."""
 
-    NumPy finds things in such a run several times as fast as a regular expression. A null counts as empty.
-    """
-    data, sizes = texts.alias("text").to_frame().select_seq(_JOINED).get_columns()
-    return b"\n%b\n" % (data[0] if len(data) else b""), np.append(0, np.cumsum(sizes.to_numpy() + 1, dtype=np.intp))
+    rows: Indices
+    starts: Indices
+    ends: Indices
 
 
-def cut(data: bytes | pl.Series, starts: Indices, ends: Indices) -> pl.Series:
-    """Returns the texts between those places, which must hold valid UTF-8. `data` may come from `as_column`."""
-    whole = (as_column(data) if isinstance(data, bytes) else data).new_from_index(0, len(starts))
+def cut(data: bytes, starts: Indices, ends: Indices) -> pl.Series:
+    """Returns the texts between those places, which must hold valid UTF-8."""
+    whole = pl.Series("data", [data], pl.Binary).new_from_index(0, len(starts))
     return frame_of([whole, pl.Series("start", starts), pl.Series("size", ends - starts)]).select(_CUT).to_series()
 
 
-def as_column(data: bytes) -> pl.Series:
-    """Copies the bytes to Polars once, for several calls of `cut`."""
-    return pl.Series("data", [data], pl.Binary)
+def cut_fields(data: bytes, height: int, fields: Mapping[str, Spans]) -> dict[str, pl.Series]:
+    """Returns a column for each field, with escaped quotes undone. One call cuts them all, as calls are costly."""
+    if not fields:
+        return {}
+    _, starts, ends = map(np.concatenate, zip(*fields.values(), strict=True))
+    texts, found, first = cut(data, starts, ends), {}, 0
+    if b"\\" in data:
+        texts = texts.str.replace_all('\\"', '"', literal=True)
+    for name, (rows, _, _) in fields.items():
+        found[name] = placed([texts.slice(first, len(rows))], rows, height)[0]
+        first += len(rows)
+    return found
 
 
 def split_at(data: bytes, end: bytes) -> pl.Series:

@@ -35,6 +35,7 @@ _UNITS = (
 )
 _UNIT = pl.Enum(list(_UNITS))
 _FACTORS = np.array([*_UNITS.values(), np.nan])
+_TIMES, _OVER = np.maximum(_FACTORS, 1), np.round(1 / np.minimum(_FACTORS, 1))  # 9 / 1000 prints well, unlike 9 * 0.001
 _BARE = pl.first().str.strip_chars_end(string.ascii_letters + " %/°μµ")
 _WITH_UNIT = (
     _BARE.cast(pl.Float64, strict=False).alias("number"),
@@ -74,7 +75,7 @@ def _with_units(text: pl.Series) -> tuple[Floats, Flags]:
     """Reads 45%, 12ms and 2391 MB. It also says where a dash stands for no value, as it often does in a log."""
     number, unit, dashes = text.alias("text").to_frame().select_seq(_WITH_UNIT).get_columns()
     with np.errstate(over="ignore"):
-        return number.to_numpy() * _FACTORS[unit.to_numpy()], dashes.to_numpy()
+        return number.to_numpy() * _TIMES[at := unit.to_numpy()] / _OVER[at], dashes.to_numpy()
 
 
 def _tidied(text: pl.Series) -> Floats:

@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from monitor.config.settings import Settings
 from monitor.core import limits
 from monitor.core.arrays import Flags, Indices
-from monitor.core.frames import filled, first_of, frame_of, kept, placed, stacked
+from monitor.core.frames import copied, filled, first_of, frame_of, placed, stacked
 from monitor.core.records import (
     BODY,
     KEY,
@@ -41,7 +41,18 @@ from monitor.core.records import (
 from monitor.formats import delimited, jsonlines, numbers, recognition
 from monitor.formats.binding import STAMP, TOTALS, WHOLE, WRONG, Binding, Change, Columns
 from monitor.formats.format import MAY_HOLD_FIELDS, WRAPPERS, Format
-from monitor.formats.lines import CONTAINER, FAULT, HEADED, SHOWN, Rejects, needs_no_tidying, numbered, pieces, split
+from monitor.formats.lines import (
+    CONTAINER,
+    FAULT,
+    HEADED,
+    SHOWN,
+    Rejects,
+    as_written,
+    needs_no_tidying,
+    numbered,
+    pieces,
+    split,
+)
 from monitor.formats.logs import messages, traces
 from monitor.formats.logs.messages import MAY_HOLD, OWN, PROGRAM, UNIT
 from monitor.formats.state import ParserState
@@ -170,7 +181,7 @@ class InputParser:
             part, lines, held = lines.head(size), lines.slice(size), 0
             if state.last_record is not None:
                 part, held, state.last_record = stacked([state.last_record, part]), len(state.last_record), None
-            rows, change = self._rows(part, job)
+            rows, change = self._rows(part, job, held)
             if change and change.row:
                 yield self._finished(rows.head(change.row), part, job, release=True)
             if change:
@@ -184,22 +195,27 @@ class InputParser:
                 return
             size *= 8
 
-    def _rows(self, lines: pl.DataFrame, job: _Job) -> tuple[pl.DataFrame, Change | None]:
-        """Returns a row of fields for each line, and the first change that the lines call for."""
+    def _rows(self, lines: pl.DataFrame, job: _Job, held: int) -> tuple[pl.DataFrame, Change | None]:
+        """Returns a row for each line, of which the first were `held`, and the first change that they call for."""
         written, context = job.state.input_format, self._context(job)
         outer, *inner = self.bindings(written)
         columns = {column.name: column for column in lines.get_columns()}
-        cells = outer.cells(columns)
+        takes_bytes = not written.wrapper and (outer.entry.kind == "fields" or written.format in ("access", "journald"))
+        cells = outer.cells(columns, as_written(columns[TEXT], job.chunk.data, held) if takes_bytes else None)
         found = outer.columns(cells, columns, len(lines), context)
         if not self.schema.is_log and TEXT in found:
             found[SHOWN] = found.pop(TEXT)
         columns |= found
         changes = [None if self._trial else outer.change(cells, columns, context, at_once=self._at_once)]
         if self.schema.is_log and (self.schema.has_messages or FAULT in columns):
-            columns |= messages.repeats(columns[BODY])
             changes += [self._look_inside(columns, each, written, context) for each in inner]
-            columns |= messages.read(columns, self._settings.redact, MAY_HOLD_FIELDS, is_text=written.format == "text")
-            if written.format == "json":
+            said = messages.read(columns, self._settings.redact, MAY_HOLD_FIELDS, is_text=written.format == "text")
+            if said[MAY_HOLD].any() and (repeated := messages.repeats(columns[BODY])):
+                columns |= repeated
+                changes += [self._look_inside(columns, each, written, context) for each in inner]
+                said = messages.read(columns, self._settings.redact, MAY_HOLD_FIELDS, is_text=written.format == "text")
+            columns |= said
+            if written.format == "json" and "stream" in written.names:
                 columns[OWN] |= columns[TEXT].str.contains(messages.OWN_TEXT)
             changes.append(self._new_in_messages(columns, outer, context))
         change = min(filter(None, changes), key=lambda each: each.row, default=None)
@@ -261,7 +277,7 @@ class InputParser:
             release = release or not (entry.gathers or rows[BODY].tail(1).count())
             rows, held = traces.join(rows, goes_on, rejects, gathered, release=release)
             if len(held):
-                job.state.last_record = kept(lines, np.isin(lines[LINE].to_numpy(), held[LINE].to_numpy()))
+                job.state.last_record = _copy(lines, held[LINE][0], len(held))
         for pattern in self._settings.ignore:
             rows = rejects.without(rows, rows[TEXT].str.contains(pattern), "ignored", pl.col(TEXT))
         if OWN in rows:
@@ -389,6 +405,13 @@ class InputParser:
 
 def _frame(columns: Columns) -> pl.DataFrame:
     return frame_of([column.alias(name) for name, column in columns.items()])
+
+
+def _copy(lines: pl.DataFrame, first_line: int, count: int) -> pl.DataFrame:
+    """Copies a few lines, which would otherwise keep the memory of their whole chunk alive."""
+    start = int(np.argmax(lines[LINE].to_numpy() == first_line))
+    at = pl.Series(np.arange(start, start + count, dtype=np.uint32))
+    return frame_of([copied(each[at]) if each.dtype == pl.String else each[at] for each in lines.get_columns()])
 
 
 def _torn(columns: Columns, entry: Format) -> pl.Series:

@@ -18,7 +18,7 @@ from monitor.core.masking import check_pattern
 from monitor.core.records import LINE, TEXT, TIME, Chunk, InputFormat
 from monitor.formats import delimited, tables, timestamps
 from monitor.formats.format import ALIASES, FORMATS, WRAPPERS, Format, Wrapper
-from monitor.formats.lines import CONTAINER, Rejects, share, split
+from monitor.formats.lines import CONTAINER, Lines, Rejects, share, split
 from monitor.formats.logs import levels, requests, traces
 from monitor.formats.names import Names
 from monitor.formats.state import ParserState
@@ -46,10 +46,10 @@ def check(settings: Settings) -> None:
 
 def is_binary(data: bytes) -> bool:
     """Tells whether a file's first bytes are no text. One long run of NULs is only the hole that a truncation left."""
-    start = data[:65_536]
+    start = data.lstrip(b"\0")[:65_536]
     odd = len(re.findall(rb"\0+|[\1-\6\16-\32\34-\37]", start))
     damaged = 20 * odd > len(start.replace(b"\0", b"")) and odd >= 8 and odd > 2 * start.count(b"\n")
-    return start.startswith(_ARCHIVES) or (not re.match(_UTF_16, start) and (damaged or not start.strip(b"\0\n")))
+    return start.startswith(_ARCHIVES) or (not re.match(_UTF_16, start) and damaged)
 
 
 def extracted(text: pl.Series, pattern: str) -> pl.Series:
@@ -147,7 +147,7 @@ def _described(name: str, text: pl.Series, context: Context) -> InputFormat | No
 
 def _columns(text: pl.Series, found: InputFormat, more: Mapping[str, pl.Series]) -> tuple[dict[str, pl.Series], int]:
     """Returns the text of each field in the lines that fit, and how many those are."""
-    cells = FORMATS[found.format].syntax.cells(text, found, found.names, ())
+    cells = FORMATS[found.format].syntax.cells(Lines(text), found, found.names, ())
     columns = {name: cells.texts[name] for name in found.names} | dict(more)
     if cells.fits is None or cells.fits.all():
         return columns, len(text)
@@ -223,8 +223,9 @@ def _own_format(lines: pl.DataFrame, named: str, wrapper: str | None) -> InputFo
     name = "logfmt" if wrapper == "sysstat" else guess(traces.without_traces(lines)[TEXT])
     if named == "auto" and name == "text":
         table = tables.describe(lines, "csv", named=False)
-        # A container that has printed one bare number is no table.
-        if table and not (wrapper and len(table.names) == 1):
+        # A container that has printed one bare number is no table, and neither are requests with no header.
+        lone = table and wrapper and len(table.names) == 1
+        if table and not lone and not (table.first_line == 1 and share(lines[TEXT], requests.POSSIBLY) > 0.5):
             return table
     # Syslog comes in two forms, and a program's lines may come through it or through the journal.
     if not (named == "auto" or (named, name) == ("syslog", "rfc5424") or _comes_inside(named, name)):

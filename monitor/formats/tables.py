@@ -17,7 +17,7 @@ from monitor.core.arrays import Flags
 from monitor.core.errors import Failure
 from monitor.core.records import LINE, TEXT, InputFormat
 from monitor.formats import delimited, numbers
-from monitor.formats.lines import Cells
+from monitor.formats.lines import Cells, Lines
 from monitor.formats.names import Names
 
 SEPARATORS = "\t;|,"  # the comma is last because the others' cells may hold one
@@ -43,9 +43,9 @@ def describe(lines: pl.DataFrame, name: str, *, named: bool, separators: str = S
     return None
 
 
-def cells(text: pl.Series, input_format: InputFormat, fields: Collection[str], numeric: Collection[str]) -> Cells:
+def cells(lines: Lines, input_format: InputFormat, fields: Collection[str], numeric: Collection[str]) -> Cells:
     """Cuts rows into cells."""
-    return delimited.cells(text, input_format, fields)
+    return delimited.cells(lines.text, input_format, fields)
 
 
 def _w3c(lines: pl.DataFrame) -> InputFormat | None:
@@ -125,6 +125,7 @@ def awaits_rows(data: bytes) -> bool:
     lines = data.decode(errors="replace").lstrip("\ufeff").strip().split("\n", 5)
     cells = re.split(f"[{SEPARATORS}]", lines[-1])
     named = (
-        re.fullmatch(r' ?"?\S*|"?\S.{0,40}', cell.rstrip()) and not re.match(r'[ "]*\W?\d|\{', cell) for cell in cells
+        re.fullmatch(r' ?"?\S*|"?\S.{0,40}', cell.rstrip()) and not re.match(r'[ "]*\W?\d|\{|.*\d:\d\d', cell)
+        for cell in cells
     )
     return len(lines) <= 5 and len(cells) > 1 + (" | " in lines[-1]) and all(named)

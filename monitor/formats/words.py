@@ -6,7 +6,7 @@ out by its start and end. So the cost is that of a few passes over the bytes, ho
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,10 +15,9 @@ from msgspec.structs import replace
 
 from monitor.core.arrays import Indices
 from monitor.core.distinct import distinct
-from monitor.core.frames import filled, placed
 from monitor.core.records import TEXT, InputFormat
 from monitor.formats import lines as text_lines
-from monitor.formats.lines import Cells, NewFields
+from monitor.formats.lines import Cells, Lines, NewFields, Spans
 from monitor.formats.names import admitted, usual
 
 QUOTED = r'"(?:[^"\\]|\\.)*"'
@@ -35,14 +34,12 @@ class Words:
     With `lists`, neither do the blanks in nginx's lists, such as `0.5, 0.1 : 0.2`.
     """
 
-    def __init__(self, lines: pl.Series, separator: str = " ", *, lists: bool = False) -> None:
-        self.data, between = text_lines.joined(lines)
-        self._column = text_lines.as_column(self.data)
-        self._escapes = b"\\" in self.data
-        plain = self.data.replace(b"\\\\", b"__").replace(b'\\"', b"__") if self._escapes else self.data
-        self.raw = raw = np.frombuffer(plain, np.uint8)
+    def __init__(self, lines: Lines, separator: str = " ", *, lists: bool = False) -> None:
+        self.data, between = lines.joined(padding=8)
+        self.raw = raw = np.frombuffer(without_escapes(self.data), np.uint8, between[-1] + 1)
         parts = raw <= ord(" ") if separator == " " else raw == ord(separator)
-        parts &= _outside_quotes(raw, between)
+        if b'"' in self.data:
+            parts &= _outside_quotes(raw, between)
         parts[between] = True
         gaps = np.flatnonzero(parts)
         if lists and separator == " ":
@@ -52,7 +49,7 @@ class Words:
             self.starts, self.ends = self.starts[some], self.ends[some]
         bounds = np.searchsorted(self.starts, between, side="right")
         self.firsts, self.stops = bounds[:-1], bounds[1:]  # each line has the words from its first up to its stop
-        self.height = len(lines)
+        self.height = len(lines.text)
 
     def line_of(self, at: Indices) -> Indices:
         """Returns the line that each of these words is in."""
@@ -68,49 +65,50 @@ class Words:
         inside = (at >= self.firsts) & (at < self.stops)
         return np.asarray(self.raw[self.starts.take(at, mode="clip")] * inside) if inside.any() else inside
 
-    def column(self, at: Indices) -> pl.Series:
-        """Returns one word of each line, or null where that word is not in the line."""
+    def spans(self, at: Indices) -> Spans:
+        """Says where one word of each line stands, for the lines that have that word."""
         rows = np.flatnonzero((at >= self.firsts) & (at < self.stops))
         at = at[rows] if len(rows) < self.height else at
-        return self.cut(rows, self.starts[at], self.ends[at])
+        return self.unquoted(Spans(rows, self.starts[at], self.ends[at]))
 
-    def bracketed(self, first: Indices, last: Indices) -> pl.Series:
-        """Returns what stands between the bracket that opens one word of each line and that which closes another."""
+    def bracketed(self, first: Indices, last: Indices) -> Spans:
+        """Says what stands between the bracket that opens one word of each line and that which closes another."""
         rows = np.flatnonzero((self.initials(first) == ord("[")) & (last < self.stops))
         starts, ends = self.starts[first[rows]] + 1, self.ends[last[rows]]
-        return self.cut(rows, starts, ends - (self.raw[ends - 1] == ord("]")))
+        return Spans(rows, starts, ends - (self.raw[ends - 1] == ord("]")))
 
-    def cut(self, rows: Indices, starts: Indices, ends: Indices) -> pl.Series:
-        """Returns the text between these bytes for each of these lines, without quotes, and null for the others."""
-        if not len(rows):
-            return filled("", None, pl.String, self.height)
+    def unquoted(self, spans: Spans) -> Spans:
+        """Leaves out the quotes at both ends."""
+        rows, starts, ends = spans
         starts = starts + ((self.raw[starts] == _QUOTE) & (ends > starts))
-        ends = ends - ((self.raw[ends - 1] == _QUOTE) & (ends > starts))
-        found = text_lines.cut(self._column, starts, ends)
-        if self._escapes:
-            found = found.str.replace_all('\\"', '"', literal=True)
-        return placed([found], rows, self.height)[0]
+        return Spans(rows, starts, ends - ((self.raw[ends - 1] == _QUOTE) & (ends > starts)))
+
+    def cut(self, fields: Mapping[str, Spans]) -> dict[str, pl.Series]:
+        """Returns the text of each field, with null in the lines that lack it."""
+        return text_lines.cut_fields(self.data, self.height, fields)
+
+    def column(self, at: Indices) -> pl.Series:
+        """Returns one word of each line."""
+        return self.cut({"": self.spans(at)})[""]
 
 
 class Pairs:
-    """The words that have a key in front, of all words or of those from each line's word `since` on."""
+    """The words that have a key in front."""
 
-    def __init__(self, words: Words, sign: str = "=", since: Indices | None = None) -> None:
-        self._words = words
+    def __init__(self, words: Words, sign: str = "=") -> None:
+        self.words = words
         self._keys: dict[str, int] = {}
         self.at = self._signs = self._rows = self._kinds = self._first_rows = np.empty(0, np.intp)
-        if not (words.stops > (words.firsts if since is None else since)).any():
+        if sign.encode() not in words.data:
             return
         signs = np.flatnonzero(words.raw == ord(sign))
         at = np.searchsorted(words.starts, signs, side="right") - 1
         wanted = (np.diff(at, prepend=-1) != 0) & (words.raw[words.starts[at]] != _QUOTE)
         rows = words.line_of(at)
-        if since is not None:
-            wanted &= at >= since[rows]
         self.at, self._signs, self._rows = at[wanted], signs[wanted], rows[wanted]
         starts = words.starts[self.at]
         # A key is known by its length and by its first and last eight bytes, so only one of each kind is decoded.
-        eight, sizes = text_lines.eight_bytes(words.data + bytes(8)), self._signs - starts
+        eight, sizes = text_lines.eight_bytes(words.data), self._signs - starts
         spare = (8 * (8 - np.clip(sizes, 1, 8))).astype(np.uint64)
         ends = eight[np.maximum(self._signs - 8, starts)]
         heads, self._kinds = distinct(sizes, eight[starts] << spare >> spare, ends << spare >> spare)
@@ -121,17 +119,17 @@ class Pairs:
     def keys(self) -> tuple[str, ...]:
         """Returns the keys that count as fields."""
         counts = np.bincount(self._kinds)
-        return tuple(usual(Counter({key: counts[kind] for key, kind in self._keys.items()}), self._words.height))
+        return tuple(usual(Counter({key: counts[kind] for key, kind in self._keys.items()}), self.words.height))
 
     def has(self, key: str) -> bool:
         """Tells whether any line has this key."""
         return key in self._keys
 
-    def value(self, key: str) -> pl.Series:
-        """Returns, for each line, the value of the last pair with this key."""
+    def spans(self, key: str) -> Spans:
+        """Says where the value of each line's last pair with this key stands."""
         mine = np.flatnonzero(self._kinds == self._keys.get(key, -1))
         mine = mine[np.diff(self._rows[mine], append=-1) != 0]
-        return self._words.cut(self._rows[mine], self._signs[mine] + 1, self._words.ends[self.at[mine]])
+        return self.words.unquoted(Spans(self._rows[mine], self._signs[mine] + 1, self.words.ends[self.at[mine]]))
 
     def new_fields(self, input_format: InputFormat) -> NewFields | None:
         """Finds the first line with keys that the format lacks."""
@@ -152,27 +150,27 @@ class KeyValues:
     sign: str = "="
 
     def describe(self, lines: pl.DataFrame, name: str, *, named: bool) -> InputFormat:
-        return InputFormat(format=name, names=self._pairs(lines[TEXT])[0].keys())
+        return InputFormat(format=name, names=self._pairs(Lines(lines[TEXT]))[0].keys())
 
     def cells(
-        self, text: pl.Series, input_format: InputFormat, fields: Collection[str], numeric: Collection[str]
+        self, lines: Lines, input_format: InputFormat, fields: Collection[str], numeric: Collection[str]
     ) -> Cells:
-        pairs, fits = self._pairs(text)
-        texts = {name: pairs.value(name) for name in fields}
+        pairs, fits = self._pairs(lines)
+        texts = pairs.words.cut({name: pairs.spans(name) for name in fields})
         fault = f"it does not begin with key{self.sign}value"
         return Cells(texts, fits=fits, fault=fault, new_fields=pairs.new_fields(input_format))
 
-    def _pairs(self, text: pl.Series) -> tuple[Pairs, pl.Series]:
-        fits = text.str.contains(f"^{_KEY}{self.sign}" + (r"[^\t]*\t" if self.separator == "\t" else ""))
-        return Pairs(Words(text if fits.all() else text.set(~fits, None), self.separator), self.sign), fits
+    def _pairs(self, lines: Lines) -> tuple[Pairs, pl.Series]:
+        fits = lines.text.str.contains(f"^{_KEY}{self.sign}" + (r"[^\t]*\t" if self.separator == "\t" else ""))
+        return Pairs(Words(lines.only(fits), self.separator), self.sign), fits
 
 
 def shapes(texts: pl.Series, *, keep_numbers: bool = False) -> pl.Series:
     """Writes each number in the texts as 0. A log's lines differ mostly in their numbers, so few shapes are left."""
-    data, between = text_lines.joined(texts)
+    data, between = Lines(texts).joined()
     if b"#" in data and texts.str.contains(_TAB, literal=True).any():  # a search for one byte is far quicker
         texts = texts.str.replace(rf"^(?:[ \t]*{_TAB})+", "\t")
-        data, between = text_lines.joined(texts)
+        data, between = Lines(texts).joined()
     if keep_numbers or texts.is_empty():
         return texts
     found = _without_numbers(data, between).alias(texts.name)
@@ -199,6 +197,11 @@ def _without_numbers(data: bytes, between: Indices) -> pl.Series:
     short[between] = ord("1")
     kept = pl.Series(short[1:]).filter(pl.Series(np.logical_or(other[1:], other[:-1], out=letter[1:])))
     return text_lines.split_at(kept.to_numpy().tobytes(), b"1")
+
+
+def without_escapes(data: bytes) -> bytes:
+    """Blanks out the escaped quotes, so that every quote that is left opens or closes something."""
+    return data.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in data else data
 
 
 def _outside_quotes(raw: np.ndarray, between: Indices) -> np.ndarray:

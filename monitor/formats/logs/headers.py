@@ -11,7 +11,7 @@ import polars as pl
 from monitor.core.frames import filled, frame_of, placed, present
 from monitor.core.records import TEXT, InputFormat
 from monitor.formats import timestamps
-from monitor.formats.lines import Cells
+from monitor.formats.lines import Cells, Lines
 from monitor.formats.logs import traces
 from monitor.formats.timestamps.time_formats import within_line
 
@@ -33,8 +33,9 @@ class Header:
         return InputFormat(format=name, names=tuple(dict.fromkeys(_GROUP.findall("".join(self.headers)))))
 
     def cells(
-        self, text: pl.Series, input_format: InputFormat, fields: Collection[str], numeric: Collection[str]
+        self, lines: Lines, input_format: InputFormat, fields: Collection[str], numeric: Collection[str]
     ) -> Cells:
+        text = lines.text
         found = _groups(text, self.headers, tuple(fields))
         header, nothing = found.pop("header"), filled("", None, pl.String, len(text))
         return Cells(
@@ -52,9 +53,9 @@ class FreeText:
         return InputFormat(format=name, has_traces=not traces.are_all_indented(lines[TEXT]))
 
     def cells(
-        self, text: pl.Series, input_format: InputFormat, fields: Collection[str], numeric: Collection[str]
+        self, lines: Lines, input_format: InputFormat, fields: Collection[str], numeric: Collection[str]
     ) -> Cells:
-        time_format, anchored = input_format.time_format, input_format.anchored
+        text, time_format, anchored = lines.text, input_format.time_format, input_format.anchored
         if not (time_format and input_format.time == input_format.names == ("time",)):  # or `extract` makes it
             return Cells({}, body=text, headed=filled("", False, pl.Boolean, len(text)))
         if not input_format.leading_time:

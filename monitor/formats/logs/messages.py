@@ -19,7 +19,7 @@ from monitor.formats.words import shapes
 PROGRAM = "§program"  # String: the writer's name, which goes in front of the message
 UNIT = "§unit"  # String: another name of the writer
 OWN = "§own"  # Boolean: the daemon wrote the line itself
-MAY_HOLD = "§may hold"  # Boolean: the message may have fields in it, or a time of its own
+MAY_HOLD = "§may hold"  # Boolean: the message may have fields in it, a time of its own, or a count
 
 OWN_TEXT = (
     r"^ *(?:(?:[^ ]+ )?anomaly-monitor(?:@[^ ]+)?(?:\[[0-9]+\])?: "
@@ -63,7 +63,7 @@ class _Meaning:
             (message if redact else gist(message)).alias(MESSAGE),
             levels.in_text(body).alias(LEVEL),
             own.fill_null(False).alias(OWN),
-            body.str.contains(f"{may_hold}|{_CLOCK}").fill_null(False).alias(MAY_HOLD),
+            body.str.contains(f"{may_hold}|{_CLOCK}|message repeated ").fill_null(False).alias(MAY_HOLD),
             traces.MAY_TELL,
         )
 

@@ -1,7 +1,7 @@
 """Reads the logs of web servers, proxies and load balancers, whose lines are words in a fixed order.
 
 Each field is found by its place among the words, counted from the start of the line or from the request. A known
-layout says what stands where. For the words that people add, and for a layout that nobody knows, the shape of the
+layout says what stands where. For a layout that nobody knows, the shape of the
 values says it: an address is a client, a decimal number a duration, and three digits after the request a status.
 """
 
@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from monitor.core.arrays import Indices
 from monitor.core.records import TEXT, InputFormat
-from monitor.formats.lines import Cells, NewFields, eight_bytes
+from monitor.formats.lines import Cells, Lines, eight_bytes
 from monitor.formats.logs import levels
 from monitor.formats.names import Names, suggests_time
 from monitor.formats.words import Pairs, Words
@@ -32,7 +32,7 @@ SURELY = (
     rf'|\| *{STATUS} *\|.*{_TARGET}|method="?(?:{METHODS}).* status={STATUS})'
 )
 
-_PLACES = 16  # words on each side of the request, or after the usual fields, that may be fields
+_PLACES = 16  # words on each side of the request that may be fields
 _SAMPLED = 200
 _MARKS = "[]();, "  # around a value in a layout that nobody knows
 _QUOTE = ord('"')
@@ -56,58 +56,33 @@ class Layout:
     """A known order of words, such as `client ... [time] request status bytes`.
 
     A dash is a word of no interest. The words after `...` are counted from the request, which is the first word in
-    quotes. A word in brackets may have spaces in it.
+    quotes. The time in brackets may have a space in it.
     """
 
     words: str
     looks: str
-    parts: Mapping[str, str]  # for a field, the regular expression for its part of the word
-    common: bool  # Apache's common format, which may have a host in front, and a referrer, an agent and more behind
+    parts: Mapping[str, str]  # for a field that is only a part of its word, the regular expression for that part
 
     def describe(self, lines: pl.DataFrame, name: str, *, named: bool) -> InputFormat:
-        names = [each for word in self._places for each in _fields_in(word.strip("[]"))]
-        names += ["agent", "host"] * self.common
-        found = InputFormat(format=name, names=tuple(dict.fromkeys(names)))
-        if not self.common:
-            return found
-        words, request, _ = self._split(lines[TEXT])
-        tail = self._tail(words, request)
-        pairs = Pairs(words, since=tail)
-        places = {place for _, place in _unnamed(words, tail, pairs, {})}
-        found = _with_places(found, {place: words.column(tail + place) for place in places}, words.column(request + 1))
-        return replace(found, names=tuple(dict.fromkeys([*found.names, *pairs.keys()])))
+        return InputFormat(format=name, names=tuple(each for word in self._places for each in _fields_in(word)))
 
     def cells(
-        self, text: pl.Series, input_format: InputFormat, fields: Collection[str], numeric: Collection[str]
+        self, lines: Lines, input_format: InputFormat, fields: Collection[str], numeric: Collection[str]
     ) -> Cells:
-        words, request, fits = self._split(text)
+        fits = lines.text.str.contains(f"^(?:{self.looks})")
+        words = Words(lines.only(fits), lists=True)
+        quoted = np.flatnonzero(words.raw[words.starts] == _QUOTE)
+        request = words.first_of(quoted)
         at = {word: (request if late else words.firsts) + place for word, (late, place) in self._places.items()}
-        found = Cells({}, fits=fits, fault=f"it is no {input_format.format} line", body=text.clear(len(text)))
+        spans = {name: words.spans(at[name]) for name in (*fields, "request") if name in at}
         if "[time]" in at:
-            start = end = at.pop("[time]")
-            for _ in range(4):
-                if not (inside := (words.initials(start) != ord("[")) & (start > words.firsts)).any():
-                    break
-                start = start - inside
-            found.texts["time"] = words.bracketed(start, end)
-            if self.common:
-                hosted = (start - words.firsts == 4) & (words.initials(words.firsts + 1) != ord("-"))
-                at |= {"client": words.firsts + hosted, "host": np.where(hosted, words.firsts, -1)}
-        if self.common:
-            tail = self._tail(words, request)
-            at["agent"] = np.where(tail > request + 3, request + 4, -1)
-            at |= {name: tail + place for name, place in input_format.places.items()}
-            pairs = Pairs(words, since=tail)
-            keyed = [name for name in fields if name not in at and name not in ("time", "method", "path")]
-            found.texts |= {name: pairs.value(name) for name in keyed + ["host"] * pairs.has("host")}
-            found.new_fields = _new_in_tail(input_format, words, tail, pairs, request)
-        found.texts |= {name: words.column(at[name]) for name in fields if name in at and name not in found.texts}
-        if "request" in at and {"method", "path"}.intersection(fields):
-            found.texts |= method_and_path(words.column(at["request"]))
-        for name, pattern in self.parts.items():
-            if name in fields:
-                found.texts[name] = found.texts[name].str.extract(pattern, 0)
-        return found
+            end = at["[time]"]
+            spans["time"] = words.bracketed(end - (words.initials(end) != ord("[")), end)
+        texts = words.cut(spans)
+        if "request" in at:
+            texts |= method_and_path(texts["request"])
+        texts |= {name: texts[name].str.extract(part, 0) for name, part in self.parts.items() if name in texts}
+        return Cells(texts, fits=fits, fault=f"it is no {input_format.format} line", body=lines.text.clear(len(fits)))
 
     @functools.cached_property
     def _places(self) -> dict[str, tuple[bool, int]]:
@@ -116,20 +91,6 @@ class Layout:
         places = {word: (False, place) for place, word in enumerate(early)}
         places |= {word: (True, place - late.index("request")) for place, word in enumerate(late)}
         return {word: place for word, place in places.items() if word != "-"}
-
-    def _split(self, text: pl.Series) -> tuple[Words, Indices, pl.Series]:
-        fits = text.str.contains(f"^(?:{self.looks})")
-        words = Words(text if fits.all() else text.set(~fits, None), lists=True)
-        quoted = np.flatnonzero(words.raw[words.starts] == _QUOTE)
-        if "[time] request" in self.words:  # Apache writes an empty user name in quotes
-            quoted = quoted[words.raw[words.ends[quoted - 1] - 1] == ord("]")]
-        return words, words.first_of(quoted), fits
-
-    @staticmethod
-    def _tail(words: Words, request: Indices) -> Indices:
-        """Returns each line's first word after the size, or after the referrer and the agent where it has them."""
-        combined = (words.initials(request + 3) == _QUOTE) & (words.initials(request + 4) == _QUOTE)
-        return np.asarray(request + 3 + 2 * combined)
 
 
 class ByShape:
@@ -141,14 +102,17 @@ class ByShape:
         return next(filter(None, found), None)
 
     def cells(
-        self, text: pl.Series, input_format: InputFormat, fields: Collection[str], numeric: Collection[str]
+        self, lines: Lines, input_format: InputFormat, fields: Collection[str], numeric: Collection[str]
     ) -> Cells:
+        text = lines.text
         words, origin = self._split(text, input_format.separator)
         pairs, places, status = Pairs(words), input_format.places, Names(input_format.names).for_role("status") or ""
         asked = {*fields, status}
         if "request" in places:
             asked = asked - {"method", "path"} | {"request"}
-        texts = {name: words.column(origin + places[name]) if name in places else pairs.value(name) for name in asked}
+        texts = words.cut(
+            {name: words.spans(origin + places[name]) if name in places else pairs.spans(name) for name in asked}
+        )
         texts = {name: column.str.strip_chars(_MARKS if name != "agent" else " ") for name, column in texts.items()}
         if "request" in places:
             texts |= method_and_path(texts["request"])
@@ -160,18 +124,18 @@ class ByShape:
     @staticmethod
     def _split(text: pl.Series, separator: str) -> tuple[Words, Indices]:
         """Returns the words, and the one in each line that places are counted from: the method's, or the first."""
-        words = Words(text, separator, lists=True)
+        words = Words(Lines(text), separator, lists=True)
         if separator != " ":
             return words, words.firsts
         starts = words.starts + (words.raw[words.starts] == _QUOTE)
-        methods = np.isin(eight_bytes(words.data + bytes(8))[starts] & 0xFFFFFF, _METHOD_STARTS)
+        methods = np.isin(eight_bytes(words.data)[starts] & 0xFFFFFF, _METHOD_STARTS)
         return words, words.first_of(np.flatnonzero(methods))
 
     def _with_separator(self, text: pl.Series, found: InputFormat) -> InputFormat | None:
         words, origin = self._split(text, found.separator)
         keys, span = Pairs(words).keys(), range(-_PLACES if found.separator == " " else 0, _PLACES)
-        values = {place: _values(words.column(origin + place)) for place in span}
-        shapes = {place: _shape(each) for place, each in values.items() if 2 * len(each) > len(text)}
+        values = {place: values_of(words.column(origin + place)) for place in span}
+        shapes = {place: shape_of(each) for place, each in values.items() if 2 * len(each) > len(text)}
         request = next((place for place, shape in shapes.items() if shape in ("request", "method")), None)
         if request is None:
             keyed = all(map(Names(keys).for_role, ("method", "status")))
@@ -204,7 +168,7 @@ def method_and_path(requests: pl.Series) -> dict[str, pl.Series]:
 
 def are_upstreams(values: pl.Series) -> bool:
     """Tells whether a field of another name, such as `ua`, holds the addresses and ports of upstreams."""
-    return _shape(_values(values)) == "socket"
+    return shape_of(values_of(values)) == "socket"
 
 
 def tidied(role: str, values: pl.Series) -> dict[str, pl.Series]:
@@ -223,10 +187,11 @@ def tidied(role: str, values: pl.Series) -> dict[str, pl.Series]:
 
 
 def _fields_in(word: str) -> tuple[str, ...]:
-    return ("method", "path") if word == "request" else (word,)
+    return ("method", "path") if word == "request" else (word.strip("[]"),)
 
 
-def _values(column: pl.Series) -> list[str]:
+def values_of(column: pl.Series) -> list[str]:
+    """Returns the first values of a column, without the marks around them."""
     values = (value.strip(_MARKS) for value in column.drop_nulls().head(50 * _SAMPLED) if value not in ("", "-"))
     return list(values)[:_SAMPLED]
 
@@ -235,7 +200,7 @@ def _most(values: Sequence[str], among: Collection[str]) -> bool:
     return sum(value in among for value in values) >= 0.9 * len(values) > 0
 
 
-def _shape(values: Sequence[str]) -> str | None:
+def shape_of(values: Sequence[str]) -> str | None:
     """Returns the shape that most of the values have."""
     for shape, pattern in _SHAPES.items():
         if 2 * sum(bool(re.fullmatch(pattern, value)) for value in values) > len(values):
@@ -264,55 +229,16 @@ def _name_in_line(
     label = before[0].removesuffix(":") if re.fullmatch("[A-Za-z_]+:", before[0]) and _most(before, before[:1]) else ""
     if name := _unit(values, place) or (label and not suggests_time(label) and label):
         return name
+    if not label and before[0].endswith(":"):  # lines of several kinds have different numbers here
+        return None
     if shape == "seconds":
-        return None if re.match("[0-9]{10}", values[place][0]) else _free_duration(taken)  # that is a time
+        return None if re.match("[0-9]{10}", values[place][0]) else free_duration(taken)  # that is a time
     # A whole number in front of the request is more likely the id of a process than a measurement.
     if place < min(taken.get(name, _PLACES) for name in ("request", "method", "status")):
         return None
     return "bytes" if "bytes" not in taken else f"extra_{place}"
 
 
-def _free_duration(taken: Collection[str]) -> str | None:
-    """The first two bare durations in a line are nearly always these."""
+def free_duration(taken: Collection[str]) -> str | None:
+    """Returns the name for a bare duration. The first two in a line are nearly always these."""
     return next((name for name in ("request_time", "upstream_time") if name not in taken), None)
-
-
-def _unnamed(words: Words, tail: Indices, pairs: Pairs, places: Mapping[str, int]) -> list[tuple[int, int]]:
-    """Finds the places after the usual fields that have a value but no name. Returns the first row of each, and it."""
-    found = []
-    for place in set(range(min(_PLACES, int((words.stops - tail).max(initial=0))))).difference(places.values()):
-        rows = np.flatnonzero(tail + place < words.stops)
-        at = tail[rows] + place
-        starts, ends = words.starts[at], words.ends[at]
-        quoted = words.raw[starts] == _QUOTE
-        sizes = ends - starts - 2 * quoted
-        valued = (sizes > 1) | ((sizes == 1) & (words.raw[starts + quoted] != ord("-")))
-        if len(rows := rows[valued & ~np.isin(at, pairs.at, kind="table")]):
-            found.append((int(rows[0]), place))
-    return sorted(found)
-
-
-def _new_in_tail(
-    input_format: InputFormat, words: Words, tail: Indices, pairs: Pairs, request: Indices
-) -> NewFields | None:
-    keyed, unnamed = pairs.new_fields(input_format), _unnamed(words, tail, pairs, input_format.places)
-    if not unnamed or (keyed and keyed.row <= unnamed[0][0]):
-        return keyed
-    row = unnamed[0][0]
-    columns = {place: words.column(tail + place).slice(row, 1) for first, place in unnamed if first == row}
-    return NewFields(row, _with_places(input_format, columns, words.column(request + 1).slice(row, 1)))
-
-
-def _with_places(input_format: InputFormat, columns: Mapping[int, pl.Series], status: pl.Series) -> InputFormat:
-    """Names some words after the usual fields by the shape of their values."""
-    names, places = list(input_format.names), dict(input_format.places)
-    for place, column in sorted(columns.items()):
-        shape = _shape(values := _values(column))
-        repeats = 2 * (column.str.tail(3) == status).sum() > column.filter(column != "-").count()
-        if shape == "seconds" and not re.match("[0-9]{10}", values[0]):
-            name = _free_duration(names)
-        else:
-            name = "upstream" if shape == "socket" else "upstream_status" if shape == "number" and repeats else None
-        names.append(name if name and name not in names else f"extra_{place + 1}")
-        places[names[-1]] = place
-    return replace(input_format, names=tuple(dict.fromkeys(names)), places=places)

@@ -8,7 +8,7 @@ from monitor.core import limits
 from monitor.core.frames import filled, frame_of
 from monitor.core.records import LINE, TEXT, TIME, InputFormat
 from monitor.formats import jsonlines, timestamps
-from monitor.formats.lines import CONTAINER, UNSEEN, Rejects, without_blanks
+from monitor.formats.lines import CONTAINER, UNSEEN, Lines, Rejects, without_blanks
 from monitor.formats.state import ParserState
 from monitor.formats.timestamps.calendar import Context
 from monitor.formats.timestamps.time_formats import ISO
@@ -34,7 +34,7 @@ def docker(
     lines: pl.DataFrame, state: ParserState, rejects: Rejects, context: Context, *, release: bool
 ) -> pl.DataFrame:
     """Unwraps the lines of Docker's json-file driver."""
-    log, stream, time = jsonlines.cells(lines[TEXT], _DOCKER_FIELDS, _DOCKER_FIELDS.paths, ()).texts.values()
+    log, stream, time = jsonlines.cells(Lines(lines[TEXT]), _DOCKER_FIELDS, _DOCKER_FIELDS.paths, ()).texts.values()
     partial = ~log.str.ends_with("\n") & (log.str.len_bytes() >= _DOCKER_PIECE)
     parts = _Parts(log.str.strip_suffix("\n").str.replace_all(UNSEEN, ""), time, stream.alias(_STREAM), partial)
     return _unwrapped(lines, parts, state, rejects, release=release)
