@@ -93,7 +93,8 @@ class Daemon:
             ends = [until for start, until in pauses if start <= now]
             if health.paused_until > now:  # another Kafka worker may have been told
                 ends.append(health.paused_until)
-            last = health.last_time or meter.last_record or None
+            # A record is no newer than when it was read, whatever its clock or the empty windows since then say.
+            last = min(filter(None, (health.last_time, meter.last_record)), default=None)
             incidents = [incident for incident in health.open_incidents if labels.get(incident.id) != "normal"]
             problems = _problems(meter, now - (last or self.started))
             streams.append(StreamStatus(meter, incidents, problems, pauses, max(ends, default=None), last))

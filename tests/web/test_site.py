@@ -71,6 +71,13 @@ def test_no_state_hides_another_and_each_says_why(browser):
     assert browser.texts(".trouble")[0].startswith("The state could not be saved")
 
 
+def test_log_that_stopped_is_blind_although_its_empty_windows_go_on():
+    stopped = meter(last_time=time.time())
+    stopped.last_record = time.time() - 7205
+    with serving([stopped]) as server:
+        assert "It has no record from the last 2h." in get(server.address, "/").text
+
+
 def test_event_page_tells_what_where_since_when_and_how_it_stands(browser, site):
     browser.open(f"{site}/incidents/route", 390)
     assert browser.texts("h1, .course") == [
