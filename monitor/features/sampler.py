@@ -19,11 +19,12 @@ from monitor.features.projection import Projection, is_grouped
 from monitor.features.samples import RECORDS
 from monitor.features.state import EarlyRecords, SamplerState, WindowPlan
 from monitor.features.windows.aggregates import CLOSING, Aggregates
+from monitor.features.windows.clock import FAR
 from monitor.features.windows.plan import FIRST_RECORDS, UNDATED_LINES, Planner
 from monitor.features.windows.sessions import Sessions
 from monitor.features.windows.skew import HOST, Skew
 from monitor.features.windows.wall import Pacing
-from monitor.features.windows.watermark import Events, Watermark, joined
+from monitor.features.windows.watermark import FEW_ORIGINS, Events, Watermark, joined
 from monitor.features.windows.windows import Windows
 
 log = logging.getLogger(__name__)
@@ -48,6 +49,7 @@ class Sampler:
         self._planner = Planner(settings.window, quiet)
         self._groups: Windows | Sessions | None = None
         self._watermark = Watermark(Pacing(0.0, 0.0, 0.0, 0.0))
+        self._bundled: set[str] = set()  # the origins that are followed as one, which has no name
         self._ordinal = 0  # stands in for the time of undated lines
         # Small frames cost as much as large ones, so they gather for as long as that delays nothing.
         self._gathered: list[pl.DataFrame] = []
@@ -104,19 +106,19 @@ class Sampler:
         frame = self._projection.pick(records.frame) if len(records.frame) else self._projection.nothing
         if (hosts := records.frame.get_column("host", default=None)) is not None and hosts.dtype == pl.String:
             frame = frame.hstack([hosts.alias(HOST)])
-        if ORIGIN in records.frame:
-            self._watermark.bundle(records.frame[ORIGIN].unique())
+        origin, waiting = self._origin_of(records, now), self._with_bundle(records.waiting)
         self.pending += len(frame)
         if self._groups:
-            self._read(frame, records.origin, records.waiting, now)
+            self._read(frame, origin, waiting, now)
         else:
-            self._planner.add(EarlyRecords(frame, records.origin, records.waiting))
+            self._planner.add(EarlyRecords(frame, origin, waiting))
             if self.pending >= FIRST_RECORDS or (self.pending and self._settings.session):
                 self._decide(now)
         return self._hand_over()
 
     def ended(self, origin: str) -> None:
         """Notes that an origin has no more records."""
+        self._bundled.discard(origin)
         if self.grouped and not self._groups:
             self._planner.add(EarlyRecords(None, origin))
         elif self._groups and self._groups.timed:
@@ -127,7 +129,7 @@ class Sampler:
         if not self._groups and self.pending and self._planner.is_due(now):
             self._decide(now)
         if self._groups and self._groups.timed:
-            self._place(self._watermark.settle(now, waiting))
+            self._place(self._watermark.settle(now, self._with_bundle(waiting)))
             self._close()
             self._watermark.tick(now)
         self._close(live=True)
@@ -190,6 +192,24 @@ class Sampler:
             return self._projection.each_alone(self._projection.nothing)
         return Aggregates(self._projection).take(pl.DataFrame(schema=CLOSING))
 
+    def _origin_of(self, records: Records, now: float | None) -> str:
+        """Returns the origin whose clock the records belong to. Many small files that are up to date share one."""
+        if ORIGIN in records.frame:
+            self._bundled.update(records.frame[ORIGIN].unique())
+            return records.origin
+        many = max(len(records.waiting), len(self._bundled)) > FEW_ORIGINS
+        if now is None or not many or not 0 < len(records.frame) < _TRICKLE:
+            return records.origin
+        if not (abs(records.frame[TIME].to_numpy() - now) <= FAR).all():
+            return records.origin
+        self._bundled.add(records.origin)
+        return ""
+
+    def _with_bundle(self, names: Sequence[str]) -> tuple[str, ...]:
+        if not self._bundled:
+            return tuple(names)
+        return tuple(dict.fromkeys("" if name in self._bundled else name for name in names))
+
     def _decide(self, now: float | None) -> None:
         window = self._settings.window
         planner, self._planner = self._planner, Planner(window, 0.0)
@@ -229,8 +249,6 @@ class Sampler:
             self._ordinal = first + len(frame)
             numbered = frame.with_columns(pl.Series(TIME, np.arange(first, self._ordinal, dtype=np.float64)))
             self._place(iter([self._watermark.count(numbered)]))
-        if self._gathered_bytes >= _GATHERED_BYTES or len(self._gathered) >= _GATHERED_FRAMES:
-            self._add_gathered()
         grown = self._groups.aggregates.size - self._size_at_close
         if self._backlog_bytes >= _BACKLOG_BYTES or grown >= _BACKLOG_COUNTS or len(frame) < _TRICKLE:
             self._close()
@@ -243,12 +261,14 @@ class Sampler:
                 self._groups.start_again()
                 continue
             frame, late, rejected = self._groups.place(timed)
-            self._skew.add(timed.frame, timed.times, timed.positions, late, self._watermark.wall.delay)
+            self._skew.add(timed.frame, timed.times, timed.positions, late, self._watermark.wall)
             if HOST in frame:
                 frame.drop_in_place(HOST)
             self._gathered.append(frame)
             self._gathered_bytes += frame.estimated_size()
             self._rejected += rejected
+            if self._gathered_bytes >= _GATHERED_BYTES or len(self._gathered) >= _GATHERED_FRAMES:
+                self._add_gathered()
 
     def _add_gathered(self) -> None:
         if self._groups and self._gathered:

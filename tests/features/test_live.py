@@ -156,6 +156,15 @@ def test_file_of_a_host_with_a_wrong_clock_moves_nothing(error, bundled):
     assert driver.lines == pytest.approx({0: 90, 60: 90, 120: 90}, abs=6)
 
 
+def test_many_small_files_are_followed_as_one_and_still_wait_for_a_backlog():
+    driver, names = Driver(window="1m"), [*map(str, range(30)), "old"]
+    for place, name in enumerate(names[:-1]):
+        driver.feed(records(range(590, 600)), name, waiting=tuple(names[place + 1 :]), now=600)
+    assert len(driver.sampler.snapshot().early) == 1
+    driver.feed(records(range(600)), "old", now=600).tick(*range(600, 680))
+    assert list(driver.lines.values()) == [60] * 9 + [360]
+
+
 def test_busy_file_that_leaves_no_time_for_ticks_is_not_held_up_by_a_quiet_one():
     driver = minutes().feed(records([0]), "quiet", now=0)
     for second in range(75):

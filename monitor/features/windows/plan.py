@@ -42,9 +42,9 @@ class Planner:
             if len(times := records.frame.get_column(TIME).drop_nulls().to_numpy()):
                 self.times = np.append(self.times, times[: FIRST_RECORDS - len(self.times)])
                 self.reached[records.origin] = float(np.median(times[-_LATEST:]))
-        goes_on = last and (last.origin, last.waiting) == (records.origin, records.waiting)
-        if last and goes_on and last.frame is not None and records.frame is not None:
-            self.records[-1] = EarlyRecords(joined([last.frame, records.frame]).rechunk(), last.origin, last.waiting)
+        if last and last.origin == records.origin and last.frame is not None and records.frame is not None:
+            frame = joined([last.frame, records.frame]).rechunk()
+            self.records[-1] = EarlyRecords(frame, records.origin, records.waiting)
         else:
             self.records.append(records)
 

@@ -16,6 +16,7 @@ from monitor.core.frames import copied, frame_of
 from monitor.core.masking import Redactor, printable
 from monitor.core.records import SOURCE
 from monitor.features.windows.clock import FAR
+from monitor.features.windows.wall import WallClock
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +41,8 @@ class Skew:
         self._named: set[str] = set()
         self._blamed_order = False
 
-    def add(self, frame: pl.DataFrame, times: Floats, positions: Floats, late: int, delay: float) -> None:
-        """Takes records of which so many were `late`. The input delivers records up to `delay` after their time."""
+    def add(self, frame: pl.DataFrame, times: Floats, positions: Floats, late: int, wall: WallClock) -> None:
+        """Takes records of which so many were `late`."""
         self.late, self._records, now = self.late + late, self._records + len(frame), float(positions[-1])
         if late:
             self._last_late = now
@@ -56,8 +57,9 @@ class Skew:
         self._fresh += len(frame)
         if self._fresh >= _RECENT or abs(now - self._measured) >= _EVERY:
             self._fresh, self._measured = 0, now
-            self._measure(delay)
-        if not self._blamed_order and self._records >= _UNSORTED and self.late > 0.6 * self._records:
+            self._measure(wall.delay)
+        unsorted = self._records >= _UNSORTED and self.late > 0.6 * self._records
+        if unsorted and not self._blamed_order and not wall.is_present(now):
             self._blamed_order = True
             log.warning(
                 "%s: most lines are not in the order of their times, so they count where they stand. "

@@ -11,7 +11,7 @@ for good, time starts again.
 
 import functools
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import msgspec
@@ -28,7 +28,7 @@ from monitor.features.windows.wall import ABSENT, MARGIN, ZONES, Pacing, WallClo
 
 _LOOKAHEAD, _LEAST_LOOKAHEAD, _ALL_LOOKAHEAD = 4000, 200, 40_000  # records, for one origin and for all together
 _ENOUGH = 200  # records: fewer are left to gather, since a few cost as much as many
-_FEW_ORIGINS = 8  # with more, held records are copied
+FEW_ORIGINS = 8  # with more, what each of them costs begins to matter
 _DROPS = 32  # that are remembered
 _DISORDER_DECAY = 0.01  # seconds in each second
 
@@ -56,7 +56,6 @@ class Watermark:
         self._swept = -math.inf  # the same, for those of the quiet origins between ticks
         self._watching: float | None = None  # the wall clock since when ticks have come without a break
         self._waiting: Sequence[str] = ()  # as of the last read
-        self._bundled: set[str] = set()
 
     @property
     def reached(self) -> dict[str, float]:
@@ -76,10 +75,6 @@ class Watermark:
         numbers = frame.get_column(TIME).to_numpy()
         self.state.time = self.state.position = self.state.newest = float(numbers[-1])
         return Timed(frame, numbers, numbers, numbers)
-
-    def bundle(self, names: Iterable[str]) -> None:
-        """Notes that these origins are read together, as the origin that has no name."""
-        self._bundled.update(names)
 
     def read(self, frame: pl.DataFrame, name: str, waiting: Sequence[str], now: float | None) -> Events:
         """Takes an origin's next records, while the `waiting` ones have more to give. `now` is None in a replay."""
@@ -104,7 +99,6 @@ class Watermark:
 
     def end(self, name: str) -> Events:
         """Places the last records of an origin that has ended."""
-        self._bundled.discard(name)
         if name in self.state.origins:
             yield from self._decide(name, [other for other in self._waiting if other != name], final=True)
             del self.state.origins[name]
@@ -178,7 +172,7 @@ class Watermark:
     def _advance(self, leaders: Collection[str], waiting: Sequence[str]) -> None:
         """Moves the watermark up to the furthest of the leaders, but past no origin that has records to give."""
         state, ceiling = self.state, self.wall.ceiling
-        names = {"" if name in self._bundled else name for name in waiting}
+        names = set(waiting)
         behind = [
             origin for name, origin in state.origins.items() if name in names or (origin.held and name not in leaders)
         ]
@@ -224,7 +218,7 @@ class Watermark:
             rises = np.diff(clocks, prepend=origin.clock) if origin.shift else clocks[:0]
             returns = np.flatnonzero(rises > origin.shift / 2)
             done = int(returns[0]) if len(returns) else len(clocks)
-            rest = frame[done:] if len(state.origins) <= _FEW_ORIGINS else _detached(frame[done:])
+            rest = _detached(frame[done:]) if len(state.origins) > FEW_ORIGINS and done >= _ENOUGH else frame[done:]
             origin.held = [rest] if len(rest) else []
             if done:
                 origin.drops, origin.median = _drops(origin, votes[:done]), float(smooth[done - 1])
@@ -311,5 +305,5 @@ def _detached(frame: pl.DataFrame) -> pl.DataFrame:
 def joined(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
     """Puts frames one after the other. The later ones may have fields that the earlier ones lack."""
     if all(frame.columns == frames[0].columns for frame in frames[1:]):
-        return functools.reduce(pl.DataFrame.vstack, frames)
+        return functools.reduce(pl.DataFrame.vstack, frames) if len(frames) <= FEW_ORIGINS else pl.concat(frames)
     return pl.concat(frames, how="diagonal_relaxed")
