@@ -56,10 +56,17 @@ def test_error_is_news_again_next_week_but_not_once_it_comes_daily(days, pages):
 
 
 @pytest.mark.parametrize("letters", ["bcdfghjklmnpqrstvwxz2456789", "aeioulmnr"])
-def test_routine_error_with_a_random_name_is_no_news(letters):
+@pytest.mark.parametrize("message", ["probe failed for pod shop-{}", "job {} on worker {} gave up", "no route {}"])
+def test_routine_error_with_a_random_name_is_no_news(letters, message):
     draw = random.Random(0)
-    watch = watching(lambda _: [f"ERROR probe failed for pod shop-{''.join(draw.choices(letters, k=5))}"], 80)
-    assert news(watch) == []
+    names = iter(lambda: "".join(draw.choices(letters, k=6)), None)
+    assert news(watching(lambda _: ["ERROR " + message.format(next(names), next(names))], 80)) == []
+
+
+def test_error_that_differs_from_a_few_known_ones_in_one_word_is_news():
+    known = [f"ERROR cannot connect to {service}" for service in ("database", "cache", "queue")]
+    watch = watching(lambda window: known + ["ERROR cannot connect to ledger"] * (window == FAULT))
+    assert news(watch) == [(FAULT, "cannot connect to ledger")]
 
 
 def test_line_that_matches_always_is_an_anomaly_each_time():
@@ -119,6 +126,7 @@ def test_service_that_logged_the_first_new_error_is_named_first():
     [
         ("result=ok", "result=failed", "result=failed"),
         ("cache=hit", "cache=miss", "cache=miss"),
+        ("state: fine", "state: stale", "state=stale"),
         ("status=200", "status=503", "status=5xx"),
     ],
 )

@@ -182,7 +182,7 @@ def eventful(seed):
             "pod": draw.choice(["web-a", "web-b", "web-c" if window < 20 else "web-d"]),
         }
         if draw.random() < 0.5:
-            path = draw.choice(["/", "/cart", "/" + "".join(draw.choices("aeiou", k=3))])
+            path = draw.choice(["/", "/cart", "/" + "".join(draw.choices("ghijklmnop", k=3))])
             entry |= {"path": path, "status": draw.choice([200] * 8 + [404, 500]), "client": f"10.1.1.{n % 9}"}
             entry["duration_ms"] = draw.randrange(5, 9)
         yield json.dumps(entry)
@@ -230,3 +230,16 @@ def test_upstream_that_is_tried_in_vain_is_named_although_another_serves():
 
     watch = Watch().read(shop(FAULT + 2, change))
     assert places(watch.evidence(FAULT, "lines with failed_upstream=10.9.0.2:80")) == [("upstream", "10.9.0.2:80")]
+
+
+def test_route_with_a_name_in_it_is_learnt_and_named():
+    draw = random.Random(0)
+
+    def change(window, request):
+        if request["chance"] < 0.1:
+            request["path"] = f"/users/{''.join(draw.choices('ghijklmnop', k=6))}/profile"
+            request["status"] = 500 if window >= FAULT else 200
+
+    watch = Watch().read(shop(FAULT + 2, change))
+    evidence = watch.evidence(FAULT, "status 5xx for path=/users/<*>/profile")
+    assert places(evidence) == [("path", "/users/<*>/profile")]

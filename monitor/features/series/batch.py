@@ -33,6 +33,11 @@ class Entries:
     def __getitem__(self, name: str) -> np.ndarray:
         return self._arrays[name]
 
+    def change(self, name: str, at: Indices, numbers: np.ndarray) -> None:
+        """Sets some of the numbers, and leaves the samples as they are."""
+        self._arrays[name] = np.require(self._arrays[name], requirements="W")
+        self._arrays[name][at] = numbers
+
     @cached_property
     def has_line(self) -> Flags:
         """For cells, whether each has an example line."""
@@ -57,6 +62,7 @@ class LogBatch:
         no_cells = pl.DataFrame(schema=CELLS).rename({SAMPLE: ROW})
         self.cells = Entries(flatten(samples[SLICES]) if self.is_sliced else no_cells)
         self.strays = np.zeros(len(self.cells.rows), np.bool_)  # the cells of 4xx on routes that never work
+        self.values: dict[int, str] = {}  # by id, for the routes that names have been masked in since
         self.shares = np.full(len(self.cells.rows), np.nan)  # of the lines, that each cell's slice usually has
 
     @cached_property

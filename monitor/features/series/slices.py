@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from monitor.core.arrays import Flags, Indices
-from monitor.core.distinct import distinct
+from monitor.core.distinct import distinct, places
 from monitor.core.series import Feature
 from monitor.features.series.batch import LogBatch
 from monitor.features.series.blocks import Block
@@ -23,20 +23,32 @@ from monitor.features.series.totals import busiest_feature
 from monitor.features.series.watchlist import SETTLING, Limits, Watchlist
 from monitor.features.slices import cells as kinds
 from monitor.features.slices.cells import ERROR, LOG_STEPS, MOST_CELLS, PATHS, STATUS_4XX, STATUS_5XX
-from monitor.features.slices.values import FAILED, FILE, USUAL_FIELDS, group_of
-from monitor.features.templates.details import TROUBLE
+from monitor.features.slices.values import (
+    FAILED,
+    FILE,
+    NAMES_IN_ROUTE,
+    PATH,
+    USUAL_FIELDS,
+    folded,
+    group_of,
+    slice_id,
+    variable_places,
+)
+from monitor.features.templates.details import OUTCOME, TROUBLE
 
 _LIMITS = Limits(least_lines=20, watched_in_group=200, watched=600, counted=4_000)
-_MANY_VALUES = 300
+_FEW_VALUES, _MANY_VALUES = 8, 300
 _NEARLY_ALL = 0.9  # of the lines. A slice that has more says no more than the totals do.
 _WORKING = 5  # lines with no 4xx, after which a route is known to exist
+_FOLDING = 128  # windows between searches for names in routes, once the stream has had so many
 _NO_SLICES = (kinds.CLIENTS, kinds.ADDRESSES, kinds.NUMBERS, kinds.BUCKETS)
 _NAMES_OF_THINGS = (*USUAL_FIELDS, FILE)
 _ALL = 0  # the id, and the group, under which all of a window's lines are counted
 
 _BAD = re.compile(rf"(?i)(?:\w+[_-])?(?:{TROUBLE}|down|bad|dead|lost|blocked|dropped|killed|fatal|5xx)(?:[_-]\w+)?")
 _GOOD = re.compile(r"(?i)ok|succe\w+|done|complete\w*|pass(?:ed)?|ready|healthy|up|good|hit|true|accepted|[123]xx")
-_OUTCOME = re.compile(r"(?i)(?:result|status|state|outcome|healthy?|verdict|success|^ok|decision|cache|status_text)$")
+_OUTCOME = re.compile(rf"(?i)(?:{OUTCOME}|healthy|success|^ok|decision|cache|status_text)$")
+_NAMING = re.compile(r"(?i)user|name|host|node|tenant|account|client|version|release|region|zone|id$")
 _TROUBLES = {STATUS_5XX: "status 5xx", ERROR: "level error", STATUS_4XX: "status 4xx"}
 _STORED = pl.Schema(
     {"id": pl.UInt32, "field": pl.String, "value": pl.String, "in_message": pl.Boolean, "rise": pl.String}
@@ -55,13 +67,14 @@ class SlicesState(msgspec.Struct):
     watchlist: pl.DataFrame | None = None
     latency: LatencyState = msgspec.field(default_factory=LatencyState)
     wide: list[str] = []  # the fields that have very many values
+    variables: list[str] = []  # the beginnings of routes, such as /users/, that a name comes after
     born: dict[str, int] = {}  # the first window of each field that says how something ended
 
 
 class Slices:
     def __init__(self, state: SlicesState) -> None:
         self._slices = {} if state.slices is None else {id: Slice(*rest) for id, *rest in state.slices.iter_rows()}
-        self._wide, self._born = list(state.wide), dict(state.born)
+        self._wide, self._variables, self._born = list(state.wide), list(state.variables), dict(state.born)
         self._watchlist = Watchlist(_LIMITS, state.watchlist)
         self._latency = Latency(state.latency)
 
@@ -69,17 +82,19 @@ class Slices:
         """Returns a copy of what has been learnt."""
         stored = self._watchlist.snapshot(), self._latency.snapshot()
         slices = pl.DataFrame([(id, *each) for id, each in self._slices.items()], _STORED, orient="row")
-        return SlicesState(slices, *stored, list(self._wide), dict(self._born))
+        return SlicesState(slices, *stored, list(self._wide), list(self._variables), dict(self._born))
 
     def add(self, batch: LogBatch, block: Block, latency: str | None, points: PointList) -> None:
         """Adds the points of one block, and marks its stray 4xx in the batch. Each sample is one window."""
         if block.begins and len(self._watchlist.entries):
             self._review(block)
-        if latency:
-            self._latency.add(batch, block, latency, points)
         cells, span = batch.cells, block.span(batch.cells.rows)
         at = span.start + np.flatnonzero(~np.isin(cells["group"][span], _NO_SLICES))
         self._mark_strays(batch, at)
+        if self._variables:
+            self._fold_routes(batch, span)
+        if latency:
+            self._latency.add(batch, block, latency, points)
         counts = _Counts(self._watchlist, batch, block, at, self._note_new(batch, block, at))
         entries, chosen = self._watchlist.entries, self._watchlist.watched()
         shares = entries["rate"] / max(entries["rate"][0], 1e-9)  # the first entry is _ALL
@@ -99,12 +114,21 @@ class Slices:
     def _review(self, block: Block) -> None:
         entries = self._watchlist.entries
         slices = [self._slices.get(id) for id in entries["id"].tolist()]
-        values = Counter(each.field for each in slices if each and not each.in_message)
-        known = (*_NAMES_OF_THINGS, *self._wide)
-        self._wide += sorted(field for field, count in values.items() if count > _MANY_VALUES and field not in known)
-        # The words inside messages have no series but their own lines.
-        unwanted = [not each or (not each.rise and (each.in_message or each.field in self._wide)) for each in slices]
-        self._watchlist.review(block, np.array(unwanted))
+        values = Counter((each.field, each.in_message) for each in slices if each)
+        many = (field for (field, in_message), count in values.items() if count > _MANY_VALUES and not in_message)
+        self._wide += sorted(field for field in many if field not in (*_NAMES_OF_THINGS, *self._wide))
+
+        def is_wanted(each: Slice) -> bool:
+            if each.in_message:  # a word has no series but that of its own lines
+                return each.rise == "errors" or (each.rise == "share" and values[each.field, True] <= _FEW_VALUES)
+            return bool(each.rise) or each.field not in self._wide
+
+        if values[PATH, False] >= NAMES_IN_ROUTE and (block.first <= _FOLDING or block.first % _FOLDING == 0):
+            rare = (entries["windows"] <= 2) & (entries["lines"] > 0) & (entries["group"] == PATHS)
+            self._variables += variable_places(
+                [self._slices[id].value for id in entries["id"][rare].tolist()], self._variables
+            )
+        self._watchlist.review(block, np.array([not each or not is_wanted(each) for each in slices]))
         if len(self._watchlist.entries) < len(entries):
             self._slices = {id: self._slices[id] for id in self._watchlist.entries["id"].tolist() if id != _ALL}
             fields = {each.field for each in self._slices.values()}
@@ -116,6 +140,23 @@ class Slices:
         lines = np.append(self._watchlist.entries["rated_lines"], 0)
         batch.strays[at] = lines[self._watchlist.find(cells["route"][at].astype(np.uint64))] < _WORKING
 
+    def _fold_routes(self, batch: LogBatch, span: slice) -> None:
+        """Gives the requests of each route that is not common, and has a name in it, the route that masks that name."""
+        cells, entries = batch.cells, self._watchlist.entries
+        at = span.start + np.flatnonzero(cells["group"][span] == PATHS)
+        at = at[distinct(cells["id"][at])[0]]
+        at = at[
+            np.append(entries["rated_lines"], 0)[self._watchlist.find(cells["id"][at].astype(np.uint64))]
+            < _LIMITS.least_lines
+        ]
+        routes = [folded(route, self._variables) for route in cells.frame["value"][at].to_list()]
+        ids = np.array([slice_id(PATH, route) for route in routes], np.uint32)
+        batch.values.update(zip(ids.tolist(), routes, strict=True))
+        which = places(cells["route"][span], cells["id"][at])
+        changed, ids = span.start + np.flatnonzero(which >= 0), ids[which[which >= 0]]
+        cells.change("route", changed, ids)
+        cells.change("id", changed[own := cells["group"][changed] == PATHS], ids[own])
+
     def _note_new(self, batch: LogBatch, block: Block, at: Indices) -> Flags:
         """Notes the slices that are new, and tells which of the cells are the first of one that is watched at once."""
         cells = batch.cells
@@ -123,21 +164,23 @@ class Slices:
         new = np.flatnonzero(self._watchlist.find(cells["id"][at].astype(np.uint64)) < 0)
         if len(new := new[distinct(cells["id"][at[new]])[0]]):
             windows = block.first + block.window[cells.rows[at[new]] - block.rows.start]
-            found = cells.frame["id", "group", "field", "value"][at[new]].iter_rows()
+            texts = (cells.frame[name][at[new]].to_list() for name in ("field", "value"))
+            found = zip(cells["id"][at[new]].tolist(), cells["group"][at[new]].tolist(), *texts, strict=True)
             for place, window, (id, group, field, value) in zip(new.tolist(), windows.tolist(), found, strict=True):
-                rise = self._rise_of(field, value, window)
-                self._slices[id] = Slice(field, value, group in (kinds.WORDS, kinds.STATUSES), rise)
+                in_message = group in (kinds.WORDS, kinds.STATUSES)
+                rise = self._rise_of(field, value, in_message, window)
+                self._slices[id] = Slice(field, batch.values.get(id, value), in_message, rise)
                 urgent[place] = rise == "errors"
         return urgent
 
-    def _rise_of(self, field: str, value: str, window: int) -> Literal["errors", "share"] | None:
+    def _rise_of(self, field: str, value: str, in_message: bool, window: int) -> Literal["errors", "share"] | None:
         if field in _NAMES_OF_THINGS:
             return None
         is_outcome = _OUTCOME.search(field)
         settled = is_outcome and window - self._born.setdefault(field, window) >= SETTLING
         if _BAD.fullmatch(value) or (field.startswith(FAILED) and not _GOOD.fullmatch(value)):
             return "errors"
-        if not is_outcome or _GOOD.fullmatch(value):
+        if _GOOD.fullmatch(value) or not (is_outcome or (in_message and not _NAMING.search(field))):
             return None
         return "errors" if settled and value.replace("_", "").isalpha() else "share"
 
@@ -146,12 +189,16 @@ class Slices:
             entries, lines = self._watchlist.entries[chosen], counts.table(chosen, counts.lines)
             features = [points.numbered(self._rise_feature, id) for id in entries["id"].tolist()]
             watched = counts.block.numbers[:, None] >= entries["watched_from"]
-            points.add_table(counts.rows, features, lines, counts.batch.lines[counts.rows] - lines, watched)
+            # A share is of the lines that have its field, so it does not rise when only its message does.
+            is_share = [self._slices[id].rise == "share" for id in entries["id"].tolist()]
+            of_field = counts.with_fields([self._slices[id].field for id in entries["id"].tolist()])
+            totals = np.where(is_share, of_field, counts.batch.lines[counts.rows] - lines)
+            points.add_table(counts.rows, features, lines, totals, watched)
 
     def _add_traffic(self, counts: "_Counts", chosen: Indices, points: PointList) -> None:
         """A value's share is of its field's lines. It has none where the field is gone, or has overflowed its cells."""
         entries = self._watchlist.entries[chosen]
-        lines, (of_field, complete) = counts.table(chosen, counts.working), counts.of_fields(entries["group"])
+        lines, (of_field, complete) = counts.table(chosen, counts.working), counts.of_groups(entries["group"])
         told = counts.batch.whole[counts.rows] & complete & (of_field > 0)
         told &= ~self._watchlist.replaced(counts.block, chosen, counts.window, counts.entry, counts.working)
         features = [points.numbered(self._feature, id, "lines", 0) for id in entries["id"].tolist()]
@@ -217,15 +264,20 @@ class _Counts:
     def table(self, chosen: Indices, amounts: np.ndarray) -> np.ndarray:
         return self._watchlist.table(self.block, chosen, self.window, self.entry, amounts)
 
-    def of_fields(self, groups: np.ndarray) -> tuple[np.ndarray, Flags]:
+    def of_groups(self, groups: np.ndarray) -> tuple[np.ndarray, Flags]:
         """Returns, for each window and each of these groups, its lines and whether all its cells were kept."""
-        heads, which = distinct(np.append(groups, self.groups))
-        at, size = self.window * len(heads) + which[len(groups) :], len(self.rows) * len(heads)
-        lines, cells = (
-            np.bincount(at, amounts, size).reshape(len(self.rows), -1)[:, which[: len(groups)]]
-            for amounts in (self.working, None)
-        )
+        lines, cells = (self._sums(self.groups, groups, amounts) for amounts in (self.working, None))
         return lines, cells < MOST_CELLS
+
+    def with_fields(self, fields: list[str]) -> np.ndarray:
+        """Returns, for each window and each of these fields, the lines that have it."""
+        own = self.batch.cells.frame["field"][self.cells]
+        return self._sums(own.hash().to_numpy(), pl.Series(fields).hash().to_numpy(), self.lines)
+
+    def _sums(self, kinds: np.ndarray, wanted: np.ndarray, amounts: np.ndarray | None) -> np.ndarray:
+        heads, which = distinct(np.append(wanted, kinds))
+        sums = np.bincount(self.window * len(heads) + which[len(wanted) :], amounts, len(self.rows) * len(heads))
+        return sums.reshape(len(self.rows), -1)[:, which[: len(wanted)]]
 
 
 def _add_busiest(counts: _Counts, field: str, points: PointList) -> None:

@@ -148,7 +148,8 @@ _BY_MEASURE = {
 def _named(window: Window, at: int, share: float | None, seen: float, expected: float) -> Places:
     field, value = (window.batch.cells.frame[name][int(window.heads[at])] for name in ("field", "value"))
     share = None if share is None else round(float(share), 2)
-    return {int(window.ids[at]): Place(field, value, share, rounded(seen), rounded(expected))}
+    id = int(window.ids[at])
+    return {id: Place(field, window.batch.values.get(id, value), share, rounded(seen), rounded(expected))}
 
 
 def _concentrated(window: Window, leader: Point, seen: Floats, expected: Floats, weight: Floats) -> Places:

@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import polars as pl
 
@@ -18,6 +18,8 @@ from monitor.features.templates.masks import WILDCARD
 PATH, CLIENT, FILE, ADDRESS = "path", "client", "file", "address"
 FAILED = "failed_"  # begins the name of a field, such as `failed_upstream`, that a record has only after a failure
 MOST_FIELDS = 16
+NAMES_IN_ROUTE = 100
+_MOST_VARIABLES = 50
 _LONGEST = limits.LABEL_CHARACTERS
 _NO_VALUES = (None, "", "-")
 USUAL_FIELDS = (PATH, "upstream", "host", "container", "program", "unit", "agent", "method", CLIENT)
@@ -60,6 +62,31 @@ def sliced_fields(names: Iterable[str], settings: Settings) -> list[str]:
 def group_of(field: str) -> int:
     """Returns a number for the name of a field, which is the same in every release."""
     return zlib.crc32(field.encode())
+
+
+def slice_id(field: str, value: str | None) -> int:
+    """Returns the number of a slice, or 0 for no value. It is stored, so it cannot be one of Polars' hashes."""
+    return 0 if value in _NO_VALUES else zlib.crc32(f"{field}={value}".encode())
+
+
+def variable_places(rare_routes: Iterable[str], known: Sequence[str]) -> list[str]:
+    """Finds the beginnings of routes, such as /users/, that have been followed by very many different words."""
+    following: dict[str, set[str]] = {}
+    for route in rare_routes:
+        beginning = ""
+        for word in folded(route, known).split("/"):
+            following.setdefault(beginning, set()).add(word)
+            beginning += word + "/"
+    found = sorted(beginning for beginning, words in following.items() if beginning and len(words) >= NAMES_IN_ROUTE)
+    return found[: _MOST_VARIABLES - len(known)]
+
+
+def folded(route: str, variables: Container[str]) -> str:
+    """Masks each word of a route that follows one of those beginnings."""
+    beginning = ""
+    for word in route.split("/"):
+        beginning += (WILDCARD if word and beginning in variables else word) + "/"
+    return beginning[:-1]
 
 
 def is_timing(field: str) -> bool:
@@ -129,7 +156,5 @@ class SliceNames:
             values.to_frame().select_seq((pl.first() if reduced is None else reduced).str.head(_LONGEST)).to_series()
         )
         fields = filled("field", field, pl.String, len(values)) if isinstance(field, str) else field
-        # Ids are stored, so they cannot be Polars' hashes, which may change from one version to the next.
-        pairs = zip(fields.to_list(), values.to_list(), strict=True)
-        ids = [0 if value in _NO_VALUES else zlib.crc32(f"{name}={value}".encode()) for name, value in pairs]
+        ids = list(map(slice_id, fields.to_list(), values.to_list()))
         return frame_of([pl.Series("id", ids, pl.UInt32), fields, values.alias("value")])

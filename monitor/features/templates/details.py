@@ -32,7 +32,10 @@ GRAVE = (
 """A pattern for what is as bad as an error, whatever level its line has. The kernel, for one, often gives none."""
 
 _MOST_WORDS = 6
-_WORD = r"""[A-Za-z_][A-Za-z_.]{0,31}(?:=|": ?)["']?[A-Za-z][A-Za-z_-]{1,31}(?:["',;)\]} ]|\.?$)"""
+OUTCOME = r"result|status|state|outcome|health|verdict"
+"""A pattern for the names of values that say how something ended, or how it stands."""
+_NAME = rf"""(?:[A-Za-z_][A-Za-z_.]{{0,31}}(?:=|": ?)|{_EDGE}(?i-u:{OUTCOME}): )"""
+_WORD = _NAME + r"""["']?[A-Za-z][A-Za-z_-]{1,31}(?:["',;)\]} ]|\.?$)"""
 _BEFORE_STATUS = (
     r"""(?:(?i-u:status(?:[ _]?code)?|response(?:[ _]?code)?|returned|responded(?: with)?)|HTTP(?:/[0-9.]+)?)"""
 )

@@ -1,14 +1,16 @@
 """Groups masked messages into templates as they come, and says how bad each template is.
 
-The rules are those of templates.py, applied one message at a time, much as Drain does: messages with the same words are
-one template, and a place in which several different words have stood is a variable. A message never moves from its
-template to another, so that a template's series keeps its meaning.
+Messages with the same words are one template, and so are messages that differ only where a template has a variable. As
+in Drain, that is found by comparing messages of one length, word by word. A place is learnt to be a variable when it
+keeps bringing words that the log has never had. So random names become a variable, while a few words that recur keep
+their own templates. A message never moves from its template to another, so that a template's series keeps its meaning.
 """
 
+import math
 import re
 import zlib
 from collections import Counter
-from collections.abc import Container, Iterator
+from collections.abc import Container, Sequence
 
 import msgspec
 import numpy as np
@@ -18,12 +20,13 @@ from monitor.core import limits
 from monitor.core.records import LEVELS
 from monitor.features.templates.details import GRAVE, TROUBLE
 from monitor.features.templates.masks import WILDCARD
-from monitor.features.templates.templates import LEAST_FIXED
 
 CALM, WORRYING, ERROR = range(3)
 """The grades of a template. Messages of different grades are never one template."""
 
-_VARIANTS = 4
+_LEAST_FIXED = 2  # words, beside the variables
+# How many times unheard-of words must come, where a message has three other words for each of them, or else fewer.
+_STRANGERS = (4, 8)
 _DEBUG, _WARNING = (1 + LEVELS.index(level) for level in ("debug", "warning"))
 _WORD = re.compile(r"<\*>|\w(?:[\w.$'-]*\w)?(?:\(|: ?(?=<)| ?=)?")
 _NAMING = ("(", ":", " ", "=")  # a word that ends so is the name of something, and never varies
@@ -37,7 +40,7 @@ _HARMLESS = (
 _MEANT = pl.first().str.replace_all(_HARMLESS, " ")
 _SAYS = _MEANT.str.contains(rf"(?i-u)\b(?:{TROUBLE})\b").alias("trouble"), _MEANT.str.contains(f"(?i-u){GRAVE}")
 
-_Gap = tuple[int, int]  # a message's grade and words with one word left out, and the word before that one
+_Words = tuple[str, ...]
 
 
 class Template(msgspec.Struct):
@@ -58,31 +61,22 @@ def grades(texts: pl.Series, levels: np.ndarray) -> list[int]:
     return found
 
 
-class _Shape:
-    """The words of a text. They are known by the sum of their hashes, so one is taken out by subtracting."""
+def _words(text: str) -> _Words:
+    return tuple(WILDCARD if _RANDOM.fullmatch(word) else word for word in _WORD.findall(text))
 
-    def __init__(self, text: str, grade: int) -> None:
-        self._before: dict[str, str] = {}  # for each word, the word before it
-        self._variables: set[str] = set()  # the words before a variable
-        last = ""
-        for word in _WORD.findall(text):
-            if word == WILDCARD or _RANDOM.fullmatch(word):
-                self._variables.add(last)
-            else:
-                self._before.setdefault(word, last)
-                last = word
-        self.key = grade + sum(map(hash, self._before))
 
-    def gaps(self) -> Iterator[tuple[_Gap, str]]:
-        """Gives each word that might be a variable, with the gap that it would leave."""
-        if len(self._before) > LEAST_FIXED:
-            for word, before in self._before.items():
-                if not word.endswith(_NAMING):
-                    yield (self.key - hash(word), hash(before)), word
+def _with_variables(words: _Words, places: Sequence[int]) -> _Words:
+    blanked = list(words)
+    for place in places:
+        blanked[place] = WILDCARD
+    return tuple(blanked)
 
-    def variables(self) -> list[_Gap]:
-        """Returns the gaps that the text's own variables leave."""
-        return [(self.key, hash(before)) for before in self._variables]
+
+def _gaps_of(words: _Words, grade: int) -> list[int]:
+    """Returns, for an error, a hash of what is left of it without each of its words."""
+    if grade != ERROR or len(words) - words.count(WILDCARD) <= _LEAST_FIXED + 1:
+        return []
+    return [hash(_with_variables(words, [place])) for place, word in enumerate(words) if word != WILDCARD]
 
 
 class TemplateMiner:
@@ -91,17 +85,20 @@ class TemplateMiner:
 
     def template_of(self, text: str, grade: int) -> Template:
         """Returns the oldest template that fits a masked message, or makes one."""
-        shape = _Shape(text, grade)
-        gaps = list(shape.gaps())
-        fits = [self._by_words.get(shape.key), *(self._by_variable.get(gap) for gap, _ in gaps)]
+        words = _words(text)
+        fits = [self._by_words.get(hash((grade, frozenset(words) - {WILDCARD})))]
+        for places in self._variables.get(len(words), ()):
+            fits.append(self._by_order.get(hash((grade, _with_variables(words, places)))))
         if known := [place for place in fits if place is not None]:
             return self.templates[min(known)]
-        varying = next((word for gap, word in gaps if self._variants[hash(gap)] >= _VARIANTS - 1), None)
-        if varying:
-            text = re.sub(rf"(?<!\w){re.escape(varying)}(?!\w)", WILDCARD, text)
-            shape = _Shape(text, grade)
+        strangers, frame, needed = self._strangers_in(words, grade)
+        if varies := self._frames[frame] + 1 >= needed:
+            for word in {words[place] for place in strangers}:
+                text = re.sub(rf"(?<![\w-]){re.escape(word)}(?![\w-])", WILDCARD, text)
         name = text + f" ({('info', 'warning', 'error')[grade]})" * (text in self._names)
-        self._keep(Template(zlib.crc32(name.encode()), text, grade, name, _VARIANTS * bool(varying)), shape)
+        # An error is no news if it is only one more of many that differ in the same place.
+        kin = needed if varies else max((self._gaps[gap] for gap in _gaps_of(words, grade)), default=0)
+        self._keep(Template(zlib.crc32(name.encode()), text, grade, name, kin if kin >= _STRANGERS[0] else 0))
         return self.templates[-1]
 
     def forget(self, in_use: Container[int]) -> None:
@@ -112,17 +109,34 @@ class TemplateMiner:
 
     def _index(self, templates: list[Template]) -> None:
         self.templates: list[Template] = []  # oldest first
-        self._by_words: dict[int, int] = {}
-        self._by_variable: dict[_Gap, int] = {}
-        self._variants: Counter[int] = Counter()  # by the hash of a gap
+        # These hold hashes, which take far less memory than the words would.
+        self._by_words: dict[int, int] = {}  # the place of a template, by its grade and the set of its words
+        self._by_order: dict[int, int] = {}  # the same by its words in order, if it has variables
+        self._variables: dict[int, set[tuple[int, ...]]] = {}  # where those stand, by the number of words
+        self._heard: set[int] = {hash(WILDCARD)}  # every word
+        self._frames: Counter[int] = Counter()  # what was left of each template, without the words that it brought
+        self._gaps: Counter[int] = Counter()
         self._names: set[str] = set()
         for template in templates:
-            self._keep(template, _Shape(template.text, template.grade))
+            self._keep(template)
 
-    def _keep(self, template: Template, shape: _Shape) -> None:
-        self._by_words.setdefault(shape.key, len(self.templates))
-        for gap in shape.variables():
-            self._by_variable.setdefault(gap, len(self.templates))
-        self._variants.update(hash(gap) for gap, _ in shape.gaps())
+    def _strangers_in(self, words: _Words, grade: int) -> tuple[list[int], int, float]:
+        """Returns where words are unheard of, a hash of the rest, and how often that must come to be a template."""
+        at = [place for place, word in enumerate(words) if hash(word) not in self._heard and not word.endswith(_NAMING)]
+        fixed = len(words) - words.count(WILDCARD) - len(at)
+        if not at or fixed < max(_LEAST_FIXED, len(at)):
+            return [], 0, math.inf
+        return at, hash((grade, _with_variables(words, at))), _STRANGERS[fixed < 3 * len(at)]
+
+    def _keep(self, template: Template) -> None:
+        words, grade = _words(template.text), template.grade
+        self._by_words.setdefault(hash((grade, frozenset(words) - {WILDCARD})), len(self.templates))
+        variables = tuple(place for place, word in enumerate(words) if word == WILDCARD)
+        if variables and len(words) - len(variables) >= _LEAST_FIXED:
+            self._variables.setdefault(len(words), set()).add(variables)
+            self._by_order.setdefault(hash((grade, words)), len(self.templates))
+        self._frames[self._strangers_in(words, grade)[1]] += 1
+        self._gaps.update(_gaps_of(words, grade))
+        self._heard.update(map(hash, words))
         self._names.add(template.name)
         self.templates.append(template)

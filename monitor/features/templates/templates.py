@@ -14,7 +14,7 @@ from monitor.core.distinct import distinct, places
 from monitor.features.templates.masks import WILDCARD
 
 _VARIANTS = 5
-LEAST_FIXED = 3
+_LEAST_FIXED = 3
 _MOST_VARYING = 3
 _AT_ONCE = 2_000  # texts: their words take many times their memory
 # The same sentence is the same event, whichever program wrote it.
@@ -50,7 +50,7 @@ class _Words:
 
     def gaps(self) -> tuple[Indices, Hashes]:
         """The words that might vary, and for each what its text is without it, and where it stands."""
-        at = np.flatnonzero(~self._fixed & (self.counts[self.owners] > LEAST_FIXED))
+        at = np.flatnonzero(~self._fixed & (self.counts[self.owners] > _LEAST_FIXED))
         return at, self.sums[self.owners[at]] - self._hashes[at] + 3 * self._before[at]
 
     def take_out(self, at: Indices) -> Indices:
