@@ -22,7 +22,8 @@ EXAMPLES = "§examples"  # List of {id, column, count, text}: raw lines, and the
 SLICES = "§slices"  # List of the cells that slices/cells.py describes, with raw lines; only for windows with no key
 EVIDENCE = (EXAMPLES, SLICES)
 
-NO_MESSAGE = 0
+NO_MESSAGE, OVERFLOW = 0, 1  # the ids of no text, and of the kinds of message that a sample has no room for
+OVERFLOW_TEXT = "(too many kinds of message)"
 SAMPLE = "§sample"  # Int64, while records are being counted: which window, key or session
 
 

@@ -175,6 +175,13 @@ def test_flood_of_new_messages_takes_bounded_memory_and_keeps_the_steady_ones():
     assert np.unique(list(watch.series("message: cart saved").values())).tolist() == [5]
 
 
+def test_grave_line_is_heard_among_hundreds_of_odd_ones():
+    odd = [f"INFO {word(n)}" for n in range(400)] + ["kernel panic - not syncing"]
+    watch = watching(lambda window: odd * (window == FAULT))
+    assert news(watch) == [(FAULT, "kernel panic - not syncing")]
+    assert len(watch.maker.snapshot().messages.templates) < 40
+
+
 def test_hidden_value_is_placed_on_its_host():
     def lines(window):
         return [

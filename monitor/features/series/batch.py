@@ -57,6 +57,7 @@ class LogBatch:
         self.messages = Entries(messages.filter(pl.col("id") != NO_MESSAGE))
         self.templates = np.zeros(len(self.messages.rows), np.uint32)  # the id of each message's template, once known
         self.met: dict[int, Template] = {}  # those templates, by id
+        self.overflowed = np.zeros(len(samples), np.bool_)  # the samples with too many kinds of message to tell apart
         self.may_have: dict[int, Flags] = {}  # for each trouble, the samples since the log first had its kind of field
         self.is_sliced = SLICES in samples
         no_cells = pl.DataFrame(schema=CELLS).rename({SAMPLE: ROW})

@@ -9,6 +9,8 @@ from monitor.core.arrays import Indices
 from monitor.core.distinct import distinct
 from monitor.core.series import Feature
 from monitor.core.time import DAY, HOUR
+from monitor.features.lists import ranks
+from monitor.features.samples import OVERFLOW, OVERFLOW_TEXT
 from monitor.features.series.batch import LogBatch
 from monitor.features.series.blocks import Block
 from monitor.features.series.points import PointList, Subject
@@ -19,6 +21,8 @@ from monitor.features.templates.online import CALM, ERROR, Template, TemplateMin
 
 _LIMITS = Limits(least_lines=1, watched_in_group=1_000, watched=1_000, counted=4_000)
 _KEYED_LIMITS = Limits(least_lines=1, watched_in_group=200, watched=10_000, counted=40_000)
+_CROWD = 250  # kinds of message with one line each, in a window
+_HEARD_IN_CROWD = 30  # of those that are not known yet, for each grade
 _LOW_BITS = np.uint64((1 << 32) - 1)
 
 # An error is news unless it is routine: it came while the stream was first learnt, or it keeps coming back.
@@ -79,13 +83,29 @@ class Messages:
         self._add_news(block, points, rows[errors], [templates[each] for each in which[errors].tolist()], lines[errors])
         self._add_numbers(batch, block, points)
 
+    def _thinned(self, batch: LogBatch, span: slice) -> np.ndarray:
+        """Returns the ids of masked texts. In a flood of messages that are all different, most count as one kind."""
+        messages = batch.messages
+        rows, ids, alone = messages.rows[span], messages["id"][span], messages["count"][span] == 1
+        crowded = np.bincount(rows, alone)[rows] >= _CROWD
+        batch.overflowed[rows[crowded | (ids == OVERFLOW)]] = True
+        if not len(at := np.flatnonzero(crowded & alone)):
+            return ids
+        lines = np.append(self._watchlist.entries["rated_lines"], 0)
+        at = at[lines[self._watchlist.find(batch.owners[rows[at]] << np.uint64(32) | ids[at])] < 2]
+        grade = np.array(grades(batch.texts_of(ids[at]).fill_null(WILDCARD), messages["level"][span][at]), np.intp)
+        ids = ids.copy()
+        ids[at[ranks(distinct(rows[at], grade)[1]) >= _HEARD_IN_CROWD]] = OVERFLOW
+        return ids
+
     def _templates_of(self, batch: LogBatch, span: slice) -> tuple[list[Template], Indices]:
-        ids, levels = batch.messages["id"][span], batch.messages["level"][span]
+        ids, levels = self._thinned(batch, span), batch.messages["level"][span]
         codes = ids.astype(np.int64) << 8 | levels
         heads, which = distinct(codes)
         codes = codes[heads].tolist()
         if unknown := [place for place, code in enumerate(codes) if code not in self._known]:
             texts = batch.texts_of(ids[heads[unknown]]).fill_null(WILDCARD)
+            texts = texts.set(pl.Series(ids[heads[unknown]] == OVERFLOW), OVERFLOW_TEXT)
             for place, text, grade in zip(unknown, texts.to_list(), grades(texts, levels[heads[unknown]]), strict=True):
                 self._known[codes[place]] = template = self._miner.template_of(text, grade)
                 self._by_id[template.id] = template
@@ -103,7 +123,9 @@ class Messages:
         counts = watchlist.table(block, chosen, window, at, lines)
         rows = batch.rows_of(block, entries["group"][chosen])
         shown = (rows >= 0) & (block.numbers[:, None] >= entries["watched_from"][chosen])
-        shown &= ~calm | (batch.whole[rows] & ~watchlist.replaced(block, chosen, window, at, lines))
+        shown &= ~calm | (
+            batch.whole[rows] & ~batch.overflowed[rows] & ~watchlist.replaced(block, chosen, window, at, lines)
+        )
         features = [points.numbered(self._count_feature, templates[each].id) for each in wanted.tolist()]
         points.add_table(rows, features, counts, batch.lines[rows] - counts, shown)
 

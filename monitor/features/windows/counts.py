@@ -16,6 +16,8 @@ from monitor.features.samples import (
     BY_STATUS,
     EXAMPLES,
     NO_MESSAGE,
+    OVERFLOW,
+    OVERFLOW_TEXT,
     SAMPLE,
     STATUS,
     TEMPLATES,
@@ -26,8 +28,7 @@ from monitor.features.templates.masks import Masked
 
 TEMPLATES_IN_SAMPLE = 500
 _MOST_LINES = (1 << 32) - 1
-_OVERFLOW = 1
-_OVERFLOW_TEXT = pl.DataFrame({"id": [_OVERFLOW], "text": ["(too many kinds of message)"]}).cast({"id": pl.UInt32})
+_NO_TEXTS = pl.DataFrame({"id": [OVERFLOW], "text": [OVERFLOW_TEXT]}).cast({"id": pl.UInt32})
 
 # What is counted is a template's "id" and a "column": no level, a level, a status class, or a match of `always`.
 _STATUSES = 1 + len(BY_LEVEL)
@@ -50,7 +51,7 @@ class Counts:
         self._frugal = frugal
         self._counts = pl.DataFrame(schema=_SCHEMA)
         self._peaks = pl.DataFrame(schema=_PEAKS)
-        self._texts = _OVERFLOW_TEXT
+        self._texts = _NO_TEXTS
 
     def __len__(self) -> int:
         return len(self._counts) + len(self._peaks) + len(self._texts)
@@ -131,7 +132,7 @@ class Counts:
         self._drop_unused_texts()
 
     def _drop_unused_texts(self) -> None:
-        at = places(np.append(self._counts["id"].to_numpy(), np.uint32(_OVERFLOW)), self._texts["id"].to_numpy())
+        at = places(np.append(self._counts["id"].to_numpy(), np.uint32(OVERFLOW)), self._texts["id"].to_numpy())
         used = np.flatnonzero(np.bincount(at[at >= 0]))
         self._texts = frame_of([self._texts["id"][used], copied(self._texts["text"][used])])
 
@@ -155,11 +156,11 @@ class Counts:
 
     def _merged(self, counts: pl.DataFrame) -> pl.DataFrame:
         counts = _summed(counts)
-        named = pl.col("id") > _OVERFLOW
+        named = pl.col("id") > OVERFLOW
         if np.bincount(distinct(counts[SAMPLE].to_numpy())[1]).max(initial=0) > TEMPLATES_IN_SAMPLE:
             # The first ones to be seen stay, which does not depend on when we merge.
             surplus = named & (named.cum_sum().over(SAMPLE) > TEMPLATES_IN_SAMPLE)
-            counts = _summed(counts.with_columns(id=pl.when(surplus).then(_OVERFLOW).otherwise("id").cast(pl.UInt32)))
+            counts = _summed(counts.with_columns(id=pl.when(surplus).then(OVERFLOW).otherwise("id").cast(pl.UInt32)))
         return self._worth_showing(counts, TEXT)
 
 
