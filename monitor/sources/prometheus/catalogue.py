@@ -117,7 +117,7 @@ class Catalogue:
                 self.counted_at = moment
                 break
         self.sizes = sizes
-        # A metric's second query gives the series that its first does not, unless it is another quantile.
+        # A share sums series that are counted under a rate.
         self.check_size(sum(size for query, size in sizes.items() if not query.name.endswith(":share")))
         return sizes
 

@@ -19,8 +19,8 @@ ONE_BUCKET = 'le=~"|[+]Inf"'  # matches one series of each histogram, and every 
 SLOWEST_SCRAPE = 330  # seconds; Prometheus itself takes a series for gone after five minutes
 
 _STRING = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`"""
-_MATCHER = rf"\s*(\w+|{_STRING})\s*(=~|!~|!=|=)\s*({_STRING})\s*"
-_SELECTOR = re.compile(rf"\s*([a-zA-Z_:][\w:]*)?\s*(?:\{{((?:{_MATCHER}(?:,\s*|(?=\}})))*)\}})?\s*")
+_MATCHER = rf"\s*+(\w+|{_STRING})\s*(=~|!~|!=|=)\s*({_STRING})\s*+"
+_SELECTOR = re.compile(rf"\s*([a-zA-Z_:][\w:]*)?\s*(?:\{{((?:{_MATCHER}(?:,\s*+|(?=\}})))*)\}})?\s*")
 _NOISE = {
     "our own": r"anomaly_monitor_.*",
     "the monitoring's own bookkeeping": (
@@ -147,18 +147,16 @@ class Planner:
         rate = self._rate(name)
         if requests := self._requests_of(name):
             shared = self._labels_of(self._selector.of(name)) & self._labels_of(self._selector.of(requests))
-            labels = ",".join(sorted(map(_label, shared - {"__name__"})))
-            total = f"sum by ({labels}) {self._rate(requests)}"
+            labels = ",".join(sorted(map(_label, shared - {"__name__", *STATUS_LABELS})))
             return [
-                Query(f"{name}:share", f"{rate} / on ({labels}) group_left () {total}", name),
+                Query(f"{name}:share", _share(f"by ({labels})", rate, self._rate(requests)), name),
                 Query(f"{name}:rate", f"{rate} unless on ({labels}) {self._scraped(requests)}", name),
             ]
         queries = [Query(f"{name}:rate", self._without_monitoring(name, rate), name)]
         label = self._metrics.status_labels.get(name)
         if label and not any(re.match(rf"{label}\b", matcher) for matcher in self._selector.matchers):
-            # A 5xx series often begins only with the fault, whereas this share has a history of zeros.
-            failed, total = (f"sum without ({label}) {self._rate(name, *more)}" for more in ([f'{label}=~"5.."'], []))
-            queries.append(Query(f"{name}:share", f"({failed} or 0 * {total}) / {total}", name, ((label, "5xx"),)))
+            share = _share(f"without ({label})", self._rate(name, f'{label}=~"5.."'), rate)
+            queries.append(Query(f"{name}:share", share, name, ((label, "5xx"),)))
         return queries
 
     def _requests_of(self, errors: str) -> str | None:
@@ -212,6 +210,12 @@ def _name_of(expression: str) -> str:
     metrics = "_".join(dict.fromkeys(word for word, call in words if not call)) or "query"
     functions = "_".join(dict.fromkeys(word for word, call in words if call))
     return f"{metrics}:{functions or 'value'}"
+
+
+def _share(grouping: str, failed: str, total: str) -> str:
+    """A series of failures often begins only with the fault, whereas this share has a history of zeros."""
+    failed, total = f"sum {grouping} {failed}", f"sum {grouping} {total}"
+    return f"({failed} or 0 * {total}) / {total}"
 
 
 def _label(name: str) -> str:

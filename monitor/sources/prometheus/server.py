@@ -87,6 +87,8 @@ class Server:
             yield from self._batches(answers, first, steps)
             first += steps
             del answers
+            # The server may only have been busy.
+            self._most_steps = {query: most + most // 4 + 1 for query, most in self._most_steps.items() if most < steps}
 
     def nothing(self) -> Records:
         """Returns a batch without records."""

@@ -27,7 +27,7 @@ def _samples():
     for target in 'instance="a",job="web"', 'instance="b",job="web"':
         yield f"temperature{{{target}}}", 15, lambda t: 20.5
         yield f'http_requests_total{{{target},code="200"}}', 15, lambda t: 10 * t
-        yield f'http_errors_total{{{target},kind="x"}}', 15, lambda t: t
+        yield f'http_errors_total{{{target},kind="x"}}', 15, lambda t: t if t > 600 else None
         for bound, share in ("0.1", 0.5), ("1.0", 1), ("+Inf", 1):
             yield f'took_seconds_bucket{{{target},le="{bound}"}}', 15, lambda t, share=share: 10 * share * t
         yield f"took_seconds_count{{{target}}}", 15, lambda t: 10 * t

@@ -46,7 +46,7 @@ def test_each_metric_is_watched_by_its_type_and_noise_is_left_out(whole):
             'temperature{job="web"}': 20.5,
             'http_requests_total:rate{code="200",job="web"}': 10,
             'http_requests_total:share{code="5xx",job="web"}': 0,
-            'http_errors_total:share{job="web",kind="x"}': 0.1,
+            'http_errors_total:share{job="web"}': 0.1,
             'took_seconds:p50{job="web"}': 0.1,
             'took_seconds:p90{job="web"}': 0.82,
             'took_seconds:p99{job="web"}': 0.982,
@@ -66,10 +66,11 @@ def test_each_metric_is_watched_by_its_type_and_noise_is_left_out(whole):
     assert medians(whole, None) == {'thread_count{job="batch"}': 7}
 
 
-def test_share_of_5xx_is_zero_until_the_first_one(whole, times):
+def test_share_of_errors_is_zero_until_the_first_one(whole, times):
     share = whole.filter(pl.col("name").str.starts_with("calls_total:share"))
     assert share.filter(pl.col(TIME) <= times[0] + 1800)["value"].to_list() == [0] * 30
     assert share["value"][-1] == pytest.approx(0.25)
+    assert whole.filter(pl.col("name").str.starts_with("http_errors_total:share"))["value"][:20].to_list() == [0] * 20
 
 
 def test_target_that_stops_has_no_later_values_and_no_false_drop(whole, times):
