@@ -243,3 +243,11 @@ def test_route_with_a_name_in_it_is_learnt_and_named():
     watch = Watch().read(shop(FAULT + 2, change))
     evidence = watch.evidence(FAULT, "status 5xx for path=/users/<*>/profile")
     assert places(evidence) == [("path", "/users/<*>/profile")]
+
+
+def test_route_that_took_no_measurable_time_can_slow_down():
+    def change(window, request):
+        request["took"] = 0.2 if window >= FAULT and request["path"] == "/cart" else 0
+
+    slow = Watch().read(shop(FAULT + 2, change)).series("rt for path=/cart")
+    assert [slow[FAULT - 1], slow[FAULT]] == pytest.approx([0.001, 0.2], rel=0.01)

@@ -19,7 +19,7 @@ from monitor.core.records import BODY, LEVELS, LINE, SOURCE, TEXT
 from monitor.features.lists import ROW, nest, ranks
 from monitor.features.projection import FIELD, LATENCY, Projection, level_numbers, repeats
 from monitor.features.samples import SAMPLE, SLICES, STATUS
-from monitor.features.slices.values import ADDRESS, CLIENT, FILE, PATH, SliceNames, group_of
+from monitor.features.slices.values import ADDRESS, CLIENT, FILE, PATH, SliceNames, group_of, least_latency
 from monitor.features.templates import details
 from monitor.features.templates.masks import Masked
 
@@ -94,6 +94,7 @@ class _Batch:
             self.troubles[rows] += np.where(status[rows] < 500, STATUS_4XX, STATUS_5XX)
 
         numbers: Floats = frame[LATENCY].to_numpy().copy() if LATENCY in frame else np.full(len(frame), np.nan)
+        numbers[numbers == 0] = least_latency(latency or "")
         self.units = [latency or "", *details.UNITS]
         self.unit = np.zeros(len(frame), np.intp)
         read = (earlier < _FIRST_LINES) | self._drawn(_NUMBER_ONE_IN)

@@ -35,6 +35,8 @@ _TIMING = re.compile(
 _PART_OF_TIMING = re.compile(
     r"(?i)connect|header|queue|wait|handshake|(?:request|response)_processing|^u[ch]t$|(?:up|cpu_?)time|stamp"
 )
+_MILLISECONDS = re.compile(r"(?i)(?:ms|millis|time-taken)$")
+_SECONDS = re.compile(r"(?i)^(?:u?rt|request_time|upstream_(?:response_)?time)$|_(?:s|sec|seconds)$")
 
 _PIECE = r"[A-Za-z0-9_%~=+:,-]"
 _ROUTE_RULES = (
@@ -97,6 +99,11 @@ def is_timing(field: str) -> bool:
 def latency_field(schema: Schema) -> str | None:
     """Returns the first field that holds how long a whole request took, so fields that come later change nothing."""
     return next((name for name in schema.numeric if is_timing(name) and not _PART_OF_TIMING.search(name)), None)
+
+
+def least_latency(field: str) -> float:
+    """Returns what a latency of 0 counts as, which is a millisecond. If the field's unit is unknown, it stays 0."""
+    return 1.0 if _MILLISECONDS.search(field) else 0.001 if _SECONDS.search(field) else 0.0
 
 
 def _replaced(text: pl.Expr, rules: Sequence[tuple[str, str]]) -> pl.Expr:
