@@ -159,7 +159,7 @@ def test_field_with_very_many_values_is_watched_by_its_busiest():
 
     watch = Watch().read(entries(FAULT + 2, entry, lines=100))
     assert watch.series("lines of the busiest account")[FAULT] == 100
-    assert not watch.points.filter(pl.col("name").str.contains("account="), window=FAULT).height
+    assert not watch.points.filter(pl.col("name").str.contains("lines for account="), window=FAULT).height
 
 
 def test_file_is_a_slice_only_once_there_are_two():

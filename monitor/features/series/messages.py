@@ -91,8 +91,7 @@ class Messages:
         batch.overflowed[rows[crowded | (ids == OVERFLOW)]] = True
         if not len(at := np.flatnonzero(crowded & alone)):
             return ids
-        lines = np.append(self._watchlist.entries["rated_lines"], 0)
-        at = at[lines[self._watchlist.find(batch.owners[rows[at]] << np.uint64(32) | ids[at])] < 2]
+        at = at[self._watchlist.reviewed_lines(batch.owners[rows[at]] << np.uint64(32) | ids[at]) < 2]
         grade = np.array(grades(batch.texts_of(ids[at]).fill_null(WILDCARD), messages["level"][span][at]), np.intp)
         ids = ids.copy()
         ids[at[ranks(distinct(rows[at], grade)[1]) >= _HEARD_IN_CROWD]] = OVERFLOW
@@ -160,7 +159,7 @@ class Messages:
         cells, span = batch.cells, block.span(batch.cells.rows)
         at = span.start + np.flatnonzero((cells["group"][span] == NUMBERS) & (cells["route"][span] == 0))
         templates = batch.templates_of(at)
-        entry = self._watchlist.find(templates.astype(np.uint64))
+        entry = self._watchlist.find(templates)
         watched = entry >= 0
         watched[watched] = self._watchlist.entries["watched_from"][entry[watched]] <= block.first
         if not len(at := at[watched]):

@@ -1,9 +1,10 @@
 """The series of a log's slices: the traffic, the errors and the latency of each common value of each field.
 
-A field with very many values, such as a user, has only the lines of its busiest value. A value that says how something
-ended, such as `result=failed`, also has a series of its own lines.
+In a field with very many values, such as a user, values come and go, so traffic is watched only through the busiest
+(its heavy hitter). A value that says how something ended, such as `result=failed`, has a series of its own lines.
 """
 
+import itertools
 import re
 from collections import Counter
 from typing import Literal, NamedTuple
@@ -38,6 +39,7 @@ from monitor.features.templates.details import OUTCOME, TROUBLE
 
 _LIMITS = Limits(least_lines=20, watched_in_group=200, watched=600, counted=4_000)
 _FEW_VALUES, _MANY_VALUES = 8, 300
+_LATELY = 64  # windows, in which a field must have had that many values
 _NEARLY_ALL = 0.9  # of the lines. A slice that has more says no more than the totals do.
 _WORKING = 5  # lines with no 4xx, after which a route is known to exist
 _FOLDING = 128  # windows between searches for names in routes, once the stream has had so many
@@ -104,7 +106,8 @@ class Slices:
         own = np.array([not each.in_message for each in slices], np.bool_)
         chosen = chosen[own & (shares[chosen] < _NEARLY_ALL)]
         if len(chosen):
-            self._add_traffic(counts, chosen[entries["steady"][chosen]], points)
+            wide = np.isin(entries["group"][chosen], list(map(group_of, self._wide)))
+            self._add_traffic(counts, chosen[entries["steady"][chosen] & ~wide], points)
             self._add_troubles(counts, chosen, points)
             if latency:
                 self._add_latencies(counts, chosen, latency, points)
@@ -115,19 +118,20 @@ class Slices:
         entries = self._watchlist.entries
         slices = [self._slices.get(id) for id in entries["id"].tolist()]
         values = Counter((each.field, each.in_message) for each in slices if each)
-        many = (field for (field, in_message), count in values.items() if count > _MANY_VALUES and not in_message)
+        lately = itertools.compress(slices, entries["last"] >= block.first - _LATELY)
+        present = Counter(each.field for each in lately if each and not each.in_message)
+        many = (field for field, count in present.items() if count > _MANY_VALUES)
         self._wide += sorted(field for field in many if field not in (*_NAMES_OF_THINGS, *self._wide))
 
         def is_wanted(each: Slice) -> bool:
-            if each.in_message:  # a word has no series but that of its own lines
-                return each.rise == "errors" or (each.rise == "share" and values[each.field, True] <= _FEW_VALUES)
-            return bool(each.rise) or each.field not in self._wide
+            # A word has no series but that of its own lines.
+            is_few = values[each.field, True] <= _FEW_VALUES
+            return not each.in_message or each.rise == "errors" or (each.rise == "share" and is_few)
 
         if values[PATH, False] >= NAMES_IN_ROUTE and (block.first <= _FOLDING or block.first % _FOLDING == 0):
             rare = (entries["windows"] <= 2) & (entries["lines"] > 0) & (entries["group"] == PATHS)
-            self._variables += variable_places(
-                [self._slices[id].value for id in entries["id"][rare].tolist()], self._variables
-            )
+            routes = [self._slices[id].value for id in entries["id"][rare].tolist()]
+            self._variables += variable_places(routes, self._variables)
         self._watchlist.review(block, np.array([not each or not is_wanted(each) for each in slices]))
         if len(self._watchlist.entries) < len(entries):
             self._slices = {id: self._slices[id] for id in self._watchlist.entries["id"].tolist() if id != _ALL}
@@ -137,18 +141,14 @@ class Slices:
     def _mark_strays(self, batch: LogBatch, at: Indices) -> None:
         cells = batch.cells
         at = at[(cells["troubles"][at] & STATUS_4XX > 0) & (cells["route"][at] != 0)]
-        lines = np.append(self._watchlist.entries["rated_lines"], 0)
-        batch.strays[at] = lines[self._watchlist.find(cells["route"][at].astype(np.uint64))] < _WORKING
+        batch.strays[at] = self._watchlist.reviewed_lines(cells["route"][at]) < _WORKING
 
     def _fold_routes(self, batch: LogBatch, span: slice) -> None:
         """Gives the requests of each route that is not common, and has a name in it, the route that masks that name."""
-        cells, entries = batch.cells, self._watchlist.entries
+        cells = batch.cells
         at = span.start + np.flatnonzero(cells["group"][span] == PATHS)
         at = at[distinct(cells["id"][at])[0]]
-        at = at[
-            np.append(entries["rated_lines"], 0)[self._watchlist.find(cells["id"][at].astype(np.uint64))]
-            < _LIMITS.least_lines
-        ]
+        at = at[self._watchlist.reviewed_lines(cells["id"][at]) < _LIMITS.least_lines]
         routes = [folded(route, self._variables) for route in cells.frame["value"][at].to_list()]
         ids = np.array([slice_id(PATH, route) for route in routes], np.uint32)
         batch.values.update(zip(ids.tolist(), routes, strict=True))
@@ -161,7 +161,7 @@ class Slices:
         """Notes the slices that are new, and tells which of the cells are the first of one that is watched at once."""
         cells = batch.cells
         urgent = np.zeros(len(at), np.bool_)
-        new = np.flatnonzero(self._watchlist.find(cells["id"][at].astype(np.uint64)) < 0)
+        new = np.flatnonzero(self._watchlist.find(cells["id"][at]) < 0)
         if len(new := new[distinct(cells["id"][at[new]])[0]]):
             windows = block.first + block.window[cells.rows[at[new]] - block.rows.start]
             texts = (cells.frame[name][at[new]].to_list() for name in ("field", "value"))

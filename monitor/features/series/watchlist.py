@@ -69,9 +69,13 @@ class Watchlist:
 
     def find(self, ids: np.ndarray) -> Indices:
         """Returns the entry of each id, or -1."""
-        known = self.entries["id"]
+        known, ids = np.ascontiguousarray(self.entries["id"]), ids.astype(np.uint64)
         at = np.searchsorted(known, ids).clip(max=len(known) - 1)
         return np.where(known[at] == ids, at, -1) if len(known) else at
+
+    def reviewed_lines(self, ids: np.ndarray) -> np.ndarray:
+        """Returns how many lines each of these values had had before the present block."""
+        return np.asarray(np.append(self.entries["rated_lines"], 0)[self.find(ids)])
 
     def count(
         self, block: Block, window: Indices, ids: np.ndarray, groups: np.ndarray, lines: np.ndarray, urgent: Flags
