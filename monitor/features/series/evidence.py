@@ -11,7 +11,7 @@ import polars as pl
 
 from monitor.core.arrays import Indices
 from monitor.core.distinct import distinct
-from monitor.core.incident import Evidence, Reason
+from monitor.core.incident import Evidence, Place, Reason
 from monitor.core.masking import Redactor
 from monitor.core.records import TEXT
 from monitor.core.series import ScoredPoints
@@ -52,8 +52,13 @@ def _evidence(window: Window, ranked: list[int]) -> Evidence:
     for point in points[1:]:
         if point.is_news:
             places |= {id: place for id, place in writers_of(window, point).items() if id not in places}
-    if leader.is_slice and leader.subject.id not in places and (whole := _whole_of(window, leader)):
-        points = _led_by(whole, points)
+    if leader.is_slice and (own := leader.subject).id not in places:
+        if whole := _whole_of(window, leader):
+            points = _led_by(whole, points)
+        else:  # it has been off for some windows, and this one alone shows little
+            places = {
+                own.id: Place(own.field, own.value, None, rounded(leader.value), rounded(leader.expected))
+            } | places
     reasons = _without_bystanders(points, places)[:_REASONS]
     told = [_reason(window, point) for point in reasons]
     return Evidence(told, _examples(window, reasons, places), list(places.values())[:_PLACES])
@@ -97,10 +102,12 @@ def _flood(window: Window, total: Point) -> Point | None:
 def _whole_of(window: Window, point: Point) -> Point | None:
     """Finds the total that has moved with a slice, for a change that is everywhere."""
     wholes = (each for each in window.points_of(point.subject.measure, point.subject.troubles) if not each.subject.id)
-    factor = point.feature.factor**0.5
-    if point.rises:
-        return next((each for each in wholes if each.value > factor * each.expected), None)
-    return next((each for each in wholes if each.value * factor < each.expected), None)
+    for whole in wholes:
+        low, high = (whole.expected, whole.value) if point.rises else (whole.value, whole.expected)
+        is_chance = whole.feature.kind != "mean" and high - low < 3 * np.sqrt(whole.expected)
+        if high > low * point.feature.factor**0.5 and not is_chance:
+            return whole
+    return None
 
 
 def _without_bystanders(points: list[Point], places: Places) -> list[Point]:

@@ -31,6 +31,8 @@ _CONCENTRATED = 3.0  # times the excess, for each unit of weight, of the rest of
 _UNLIKELY = 3.0  # the log likelihood ratio from which a concentration is no chance
 _OF_BEST = 0.15  # of the best field's ratio, which another field needs
 _FEWEST_LINES = 3.0
+_BEYOND_CHANCE = 12.0  # the square of a standard score
+_FEWEST_OF_CLIENT = 10.0  # lines, since its others are only estimated
 _SLOWER = np.log(1.4)
 _VARIANCE = 0.5  # of the natural logarithm of one request's latency
 
@@ -75,12 +77,16 @@ def _among_series(window: Window, leader: Point) -> Places:
     """Compares the slices' own series, for a latency or a fall. A slice whose traffic has gone has no cells."""
     points = [each for each in window.points_of(leader.subject.measure) if each.is_slice and each.expected > 0]
     seen, expected, total = np.array([each[2:] for each in points]).reshape(-1, 3).T
-    if leader.rises:
-        excess, weight = total * np.log(seen / expected), total
-    else:  # a slice's traffic wanders too much for a small fall to mean anything
-        excess, weight = np.where(2 * seen < expected, expected - seen, 0), expected
     groups = np.array([group_of(each.subject.field) for each in points])
     certain = np.array([each.subject.id == leader.subject.id for each in points], np.bool_)
+    # Some slice or other is always a little off, so only what is well beyond chance counts beside the leader.
+    if leader.rises:
+        excess, weight = total * np.log(seen / expected), total
+        clear = (excess**2 > _BEYOND_CHANCE * _VARIANCE * total) & (np.abs(excess) > _SLOWER / 2 * total)
+    else:
+        excess, weight = expected - seen, expected
+        clear = (excess**2 > _BEYOND_CHANCE * expected) & (2 * seen < expected)
+    excess = np.where(clear | certain, excess, 0)
     places: Places = {}
     for at, share, _ in _concentrations(_Candidates(groups, excess, weight, certain), leader):
         own = points[at].subject
@@ -154,6 +160,8 @@ def _named(window: Window, at: int, share: float | None, seen: float, expected: 
 
 def _concentrated(window: Window, leader: Point, seen: Floats, expected: Floats, weight: Floats) -> Places:
     """Compares the window's slices, but for those whose `expected` is NaN."""
+    few = (window.groups == cells.CLIENTS) & (seen < _FEWEST_OF_CLIENT)
+    seen = np.where(few, expected, seen)
     at = np.flatnonzero(~np.isin(window.groups, _NO_PLACES) & ~np.isnan(expected))
     excess = weight[at] * np.log(seen[at] / expected[at]) if leader.feature.kind == "mean" else (seen - expected)[at]
     certain = (window.ids[at] == leader.subject.id) & leader.is_slice
@@ -183,7 +191,7 @@ def _in_field(candidates: _Candidates, at: Indices, whole: float, counts: bool) 
     large = excess >= _FEWEST_LINES if counts else (excess > 0) & (excess >= _SLOWER * weight)
     stands_out = large & (shares >= _SOME) & (shares > usual + np.minimum(usual, 1 - usual) / 2)
     named = np.flatnonzero(stands_out | (certain & (excess > 0)))
-    named = named[np.argsort(-excess[named], kind="stable")][:_MOST_IN_FIELD]
+    named = named[np.lexsort((-excess[named], ~certain[named]))][:_MOST_IN_FIELD]
     held, size = excess[named].sum(), usual[named].sum()
     whole = max(whole, held)
     share = held / whole
