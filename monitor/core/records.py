@@ -6,7 +6,7 @@ collide with a user's field; every other column is a field or a feature under th
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import msgspec
 import numpy as np
@@ -120,7 +120,6 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
     roles: tuple[str, ...] = ()  # of "status" and "client", those that a log has a field for
     has_messages: bool = False  # and so templates; an access log has none until a line of it is no request
     input_format: InputFormat = InputFormat(format="text")  # of the first origin; it is tried first on the next
-    dialect: dict[str, Any] = {}  # unused: it goes once no test passes it
 
 
 @dataclass(frozen=True, slots=True)

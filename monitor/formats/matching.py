@@ -5,6 +5,7 @@ its own first lines are recognised, and the format that gets the most out of the
 """
 
 import logging
+import re
 
 import polars as pl
 from msgspec.structs import replace
@@ -14,7 +15,7 @@ from monitor.core.errors import Failure
 from monitor.core.records import DROPPED_ON_PURPOSE, LINE, TEXT, TIME, Chunk, InputFormat, Records, Schema
 from monitor.formats import jsonlines, recognition, schema, tables
 from monitor.formats.binding import fields_of
-from monitor.formats.format import FORMATS
+from monitor.formats.format import FORMATS, WRAPPERS
 from monitor.formats.lines import Rejects, first_lines, share, split
 from monitor.formats.logs import levels, requests
 from monitor.formats.names import Names
@@ -104,6 +105,10 @@ class Matcher:
     def at_once(self, chunk: Chunk) -> InputFormat | None:
         """Returns the stream's usual format, if the very first record reads well in it."""
         first, _ = first_lines(chunk, _UP_TO_FIRST_RECORD)
+        wrapper = self._usual.wrapper  # a node has hundreds of containers' logs, and any line may be inside this
+        is_any = self.schema.is_log and wrapper in ("docker", "cri") and FORMATS[self._usual.format].kind != "table"
+        if wrapper and is_any and re.match(WRAPPERS[wrapper].looks, first.data.decode(errors="replace")):
+            return self._usual
         if not (written := self._likely(split(first, Rejects()).head(1))):
             return None
         records, state = self._tried(written, first)

@@ -237,10 +237,18 @@ class Reader:
     def snapshot(self) -> ReaderState:
         """Returns what has to be stored, with the held text masked."""
         origins = {name: OriginState(is_binary=True) for name in self._binary}
-        early, schema, masked = list(self._early), self.schema, self._masked_trickles()
-        for name in {**self._origins, **self._held}:
-            origins[name], read, schema = self._saved(name, masked.get(name), schema)
+        early, schema = list(self._early), self.schema
+        saved = {name: self._as_it_stands(name) for name in {**self._origins, **self._held}}
+        # Hundreds of trickles may need masking, so those are all saved as if their wait had run out, in one pass.
+        chunks = list(self._trickles.values())
+        if secret := {raw.origin for raw, safe in zip(chunks, self._masked(chunks), strict=True) if raw != safe}:
+            after, read = self._released({name: saved[name] for name in saved if name in secret}, schema)
+            saved |= {name: after._as_it_stands(name) for name in secret}
+            early, schema = early + list(map(self._masked_records, read)), after.schema
+        for name in self._held:
+            saved[name], read, schema = self._without_secrets(name, saved[name], schema)
             early += map(self._masked_records, read)
+        origins |= saved
         return ReaderState(
             origins=origins,
             parsed=early,
@@ -254,7 +262,14 @@ class Reader:
         self._headers, self._has_read, self._early = dict(state.headers), state.has_read, list(state.parsed)
         self._adopt(state.schema)
         for name, saved in state.origins.items():
-            self._resume(name, saved)
+            if saved.parser:
+                self._origins[name] = msgspec.structs.replace(saved.parser)
+            if saved.held:
+                self._held[name] = saved.held
+            if saved.trickle:
+                self._trickles[name] = saved.trickle
+            if saved.is_binary:
+                self._binary.add(name)
 
     def inherit(self, state: ReaderState) -> None:
         """Takes over the headers in another reader's snapshot, since a file or pipe will not give them again."""
@@ -264,45 +279,34 @@ class Reader:
             if written and FORMATS[written.format].kind == "table" and not written.wrapper:
                 self._headers[name] = delimited.header(written)
 
-    def _resume(self, name: str, saved: OriginState) -> None:
-        if saved.parser:
-            self._origins[name] = msgspec.structs.replace(saved.parser)
-        if saved.held:
-            self._held[name] = saved.held
-        if saved.trickle:
-            self._trickles[name] = saved.trickle
-        if saved.is_binary:
-            self._binary.add(name)
+    def _as_it_stands(self, name: str) -> OriginState:
+        state = self._origins.get(name)
+        parser = state and msgspec.structs.replace(state)
+        return OriginState(parser=parser, held=self._held.get(name), trickle=self._trickles.get(name))
 
-    def _masked_trickles(self) -> dict[str, Chunk]:
-        return dict(zip(self._trickles, self._masked_chunks(list(self._trickles.values())), strict=True))
-
-    def _masked_chunks(self, chunks: Sequence[Chunk]) -> list[Chunk]:
+    def _masked(self, chunks: Sequence[Chunk]) -> list[Chunk]:
+        if not chunks:
+            return []
         texts = [chunk.data.decode(errors="replace").split("\n") for chunk in chunks]
         lines = iter(self._redactor.column(pl.Series([line for text in texts for line in text], dtype=pl.String)))
         masked = ("\n".join(next(lines) for _ in text).encode() for text in texts)
         return [replace(chunk, data=data) for chunk, data in zip(chunks, masked, strict=True)]
 
-    def _saved(
-        self, name: str, trickle: Chunk | None, schema: Schema | None
+    def _without_secrets(
+        self, name: str, saved: OriginState, schema: Schema | None
     ) -> tuple[OriginState, list[Records], Schema | None]:
         """Masks held text. Where that would change a field, the text is saved as if its wait had run out instead."""
-        state, held = self._origins.get(name), self._held.get(name)
-        saved = OriginState(
-            parser=state and msgspec.structs.replace(state), held=held, trickle=self._trickles.get(name)
-        )
-        if not (held or trickle):
-            return saved, [], schema
-        if state:
-            safe = OriginState(parser=self._masked_state(state), held=held, trickle=trickle)
+        assert saved.held
+        if saved.parser:
+            safe = OriginState(parser=self._masked_state(saved.parser), held=saved.held)
         else:
-            safe = OriginState(held=self._masked_chunks([held])[0] if held else None)
-        if (safe.held, safe.trickle) == (held, saved.trickle) and safe.parser is state:
+            safe = OriginState(held=self._masked([saved.held])[0])
+        if safe.held == saved.held and safe.parser is saved.parser:
             return saved, [], schema
-        after, read = self._released(name, saved, schema)
-        if not read or _fields(read) == _fields(self._released(name, safe, schema)[1]):
+        after, read = self._released({name: saved}, schema)
+        if not read or _fields(read) == _fields(self._released({name: safe}, schema)[1]):
             return safe, [], schema
-        return OriginState(parser=after._origins.get(name)), read, after.schema
+        return after._as_it_stands(name), read, after.schema
 
     def _masked_state(self, state: ParserState) -> ParserState:
         """Masks the held lines. It returns the same object where there is nothing to mask."""
@@ -312,9 +316,9 @@ class Reader:
                 changes[name] = lines.with_columns(text)
         return msgspec.structs.replace(state, **changes) if changes else state
 
-    def _released(self, name: str, saved: OriginState, schema: Schema | None) -> tuple["Reader", list[Records]]:
+    def _released(self, origins: dict[str, OriginState], schema: Schema | None) -> tuple["Reader", list[Records]]:
         trial = Reader(self._settings, schema, everything=self._everything)
-        trial._resume(name, saved)
+        trial.restore(ReaderState(origins=origins))
         try:
             return trial, trial.flush(None)
         except Failure:

@@ -1,5 +1,6 @@
 """Holding lines back, several origins, snapshots, and that none of it changes a result."""
 
+import dataclasses
 import json
 from unittest import mock
 
@@ -10,11 +11,13 @@ from hypothesis import strategies as st
 
 from monitor.core import codec, limits
 from monitor.core.errors import Failure
-from monitor.core.records import MESSAGE, TEXT, TIME
+from monitor.core.records import MESSAGE, SOURCE, TEXT, TIME
 from monitor.formats import reader as reader_module
 from monitor.formats.reader import Reader
 from monitor.formats.state import ReaderState
 from tests.formats.reading import chunk, gathered, read, settings
+from tests.formats.test_format import SAMPLES
+from tests.formats.test_parser import CHANGES
 
 
 def live(reader, text, now, first_line=1, **more):
@@ -136,6 +139,18 @@ def test_held_secret_is_not_stored_where_a_mask_would_take_a_field_with_it(line,
     assert live(reader, line + "\n", 101, 2, last=True)["took"] == [3, 3]
 
 
+def test_held_secrets_of_many_files_are_not_stored_and_their_records_are_not_lost():
+    schema = read("hello").schema
+    reader = Reader(settings(), schema)
+    first, *others = (chunk("login with password=hunter2\n", origin=name, arrived=100) for name in "abc")
+    reader.parse(dataclasses.replace(first, others=tuple(others)))
+    stored = codec.dumps(reader.snapshot())
+    assert b"hunter2" not in stored
+    reader = Reader(settings(), schema)
+    reader.restore(codec.typed(codec.loads(stored), ReaderState))
+    assert flushed(reader, None)[SOURCE] == ["a", "b", "c"]
+
+
 def test_field_that_a_mask_would_change_survives_a_restart():
     assert read("token=1 a\ntoken=2 b\n", extract={"n": r"token=(\d)"}, cuts=[1], restart=True)["n"] == [1, 2]
 
@@ -159,6 +174,8 @@ SOUND = {
         json.dumps({"__REALTIME_TIMESTAMP": "1773500966000000", "MESSAGE": m}) for m in ("a", [65, 9], *TRACE)
     ],
 }
+SOUND |= {f"sample of {name}": text.split("\n") * 3 for name, (text, _) in SAMPLES.items()}
+SOUND |= {name: [old, old, old, new] for name, (old, new, _) in CHANGES.items()}
 NOISE = st.sampled_from([*b'",;{}[]\\ \t\r\0\x1b\xff\xef:=.-|#e09']).map(lambda byte: bytes([byte])) | st.text(
     max_size=4
 ).map(str.encode)
