@@ -92,7 +92,7 @@ class Slices:
             self._review(block)
         cells, span = batch.cells, block.span(batch.cells.rows)
         at = span.start + np.flatnonzero(~np.isin(cells["group"][span], _NO_SLICES))
-        self._mark_strays(batch, at)
+        self._mark_strays(batch, span)
         if self._variables:
             self._fold_routes(batch, span)
         if latency:
@@ -138,9 +138,9 @@ class Slices:
             fields = {each.field for each in self._slices.values()}
             self._born = {field: born for field, born in self._born.items() if field in fields}
 
-    def _mark_strays(self, batch: LogBatch, at: Indices) -> None:
+    def _mark_strays(self, batch: LogBatch, span: slice) -> None:
         cells = batch.cells
-        at = at[(cells["troubles"][at] & STATUS_4XX > 0) & (cells["route"][at] != 0)]
+        at = span.start + np.flatnonzero((cells["troubles"][span] & STATUS_4XX > 0) & (cells["route"][span] != 0))
         batch.strays[at] = self._watchlist.reviewed_lines(cells["route"][at]) < _WORKING
 
     def _fold_routes(self, batch: LogBatch, span: slice) -> None:

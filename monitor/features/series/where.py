@@ -16,7 +16,6 @@ from monitor.features.series.totals import ALL_LINES
 from monitor.features.series.window import Point, Window, rounded
 from monitor.features.slices import cells
 from monitor.features.slices.values import CLIENT, FAILED, FILE, group_of
-from monitor.features.templates.online import CALM
 
 Places: TypeAlias = dict[int, Place]
 """Places by the ids of their slices, the likeliest first."""
@@ -135,7 +134,8 @@ def _of_lines(window: Window, leader: Point) -> Places:
 
     # Only some messages have an address, so the rest of the log says nothing of it.
     noted, source = seen * is_address, {}
-    fewest = 4 * (cells.ADDRESS_ONE_IN if window.batch.met[subject.id].grade == CALM else 1)
+    troubled = window["troubles"][window.cells_of(subject)].any()
+    fewest = 4 * (1 if troubled else cells.ADDRESS_ONE_IN)
     if noted[at := int(noted.argmax())] >= max(fewest, leader.value / 3, _MUCH * noted.sum()):
         source = _named(window, at, noted[at] / noted.sum(), noted[at], np.nan)
     return writers_of(window, leader) | places | source if leader.is_news else source | places

@@ -6,6 +6,7 @@ keeps bringing words that the log has never had. So random names become a variab
 their own templates. A message never moves from its template to another, so that a template's series keeps its meaning.
 """
 
+import itertools
 import math
 import re
 import zlib
@@ -87,14 +88,14 @@ class TemplateMiner:
         """Returns the oldest template that fits a masked message, or makes one."""
         words = _words(text)
         fits = [self._by_words.get(hash((grade, frozenset(words) - {WILDCARD})))]
-        for places in self._variables.get(len(words), ()):
-            fits.append(self._by_order.get(hash((grade, _with_variables(words, places)))))
+        for variables in self._variables.get(len(words), ()):
+            fits.append(self._by_order.get(hash((grade, _with_variables(words, variables)))))
         if known := [place for place in fits if place is not None]:
             return self.templates[min(known)]
         strangers, frame, needed = self._strangers_in(words, grade)
         if varies := self._frames[frame] + 1 >= needed:
-            for word in {words[place] for place in strangers}:
-                text = re.sub(rf"(?<![\w-]){re.escape(word)}(?![\w-])", WILDCARD, text)
+            places = itertools.count()
+            text = _WORD.sub(lambda word: WILDCARD if next(places) in strangers else word[0], text)
         name = text + f" ({('info', 'warning', 'error')[grade]})" * (text in self._names)
         # An error is no news if it is only one more of many that differ in the same place.
         kin = needed if varies else max((self._gaps[gap] for gap in _gaps_of(words, grade)), default=0)
