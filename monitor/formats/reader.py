@@ -14,7 +14,7 @@ import polars as pl
 from monitor.config.settings import Settings
 from monitor.core.errors import Failure
 from monitor.core.masking import Redactor
-from monitor.core.records import BODY, MESSAGE, OURS, TEXT, Chunk, Records, Schema
+from monitor.core.records import BODY, MESSAGE, OURS, TEXT, Chunk, InputFormat, Records, Schema
 from monitor.formats import delimited, recognition, tables, trickles
 from monitor.formats.format import FORMATS
 from monitor.formats.lines import first_lines, from_first_text
@@ -28,7 +28,7 @@ OPENING_LINES = 1_000
 # How many seconds a live stream's lines are held for what may follow them.
 _FOR_TRACE = 0.5
 _FOR_OPENING = 2.0
-_FOR_ROWS = 900.0  # a header alone says too little
+_FOR_ROWS = 900.0  # for a header alone, or one bare number
 _UNDATED_BYTES = 4 << 20  # so much of an undated first file waits, in case the others have times
 _MANY_ORIGINS = 8  # from so many on, even a lone small chunk is parsed as a trickle
 _TRICKLE_BYTES = 1 << 16
@@ -124,7 +124,7 @@ class Reader:
         parsed = []
         for name, chunk in [(name, chunk) for name, chunk in self._held.items() if name in names]:
             known = name in self._origins
-            wait = _FOR_TRACE if known else _FOR_ROWS if tables.awaits_rows(chunk.data) else _FOR_OPENING
+            wait = _FOR_TRACE if known else _FOR_ROWS if _says_too_little(chunk.data) else _FOR_OPENING
             if now is None or (chunk.arrived is not None and abs(now - chunk.arrived) >= wait):
                 goes_on = name in self._undated and not chunk.last
                 if not known:
@@ -146,7 +146,7 @@ class Reader:
 
     def _after_earlier_lines(self, chunk: Chunk) -> Chunk:
         if held := self._held.pop(chunk.origin, None):
-            since = chunk.arrived if tables.awaits_rows(held.data) else held.arrived
+            since = chunk.arrived if _says_too_little(held.data) else held.arrived
             return replace(chunk, first_line=held.first_line, data=held.data + chunk.data, arrived=since)
         if (header := self._headers.pop(chunk.origin, None)) and chunk.first_line > 1:
             return replace(chunk, first_line=chunk.first_line - 1, data=header.encode() + chunk.data)
@@ -187,7 +187,15 @@ class Reader:
                 self._matcher = None
             self._adopt(schema)
             written = written or schema.input_format
-        self._origins[chunk.origin] = ParserState(input_format=written)
+        self._origins[chunk.origin] = ParserState(input_format=self._shared(written))
+
+    def _shared(self, written: InputFormat) -> InputFormat:
+        """A new container starts with all that the oldest one has learnt, so that they can be parsed together."""
+        oldest = next(iter(self._origins.values()), None)
+        if not oldest or written.wrapper not in ("docker", "cri") or FORMATS[written.format].kind == "table":
+            return written
+        known = oldest.input_format
+        return known if (known.wrapper, known.format) == (written.wrapper, written.format) else written
 
     def _skips(self, opening: Chunk) -> bool:
         """Tells whether an origin is a binary file, which is an error only if it is the whole input."""
@@ -205,6 +213,9 @@ class Reader:
             return []
         self._held.pop(chunk.origin, None)
         parsed = self._noted(self._parser.read(chunk, state, release=release), chunk.origin, chunk.source)
+        many = len(self._origins) >= _MANY_ORIGINS and state.held
+        if many and (trickle := trickles.taken_from(state, chunk, self._parser.schema)):
+            self._trickles[chunk.origin] = trickle
         if state.held:
             self._held[chunk.origin] = replace(chunk, data=b"", waiting=())
         return parsed
@@ -332,6 +343,10 @@ class Reader:
             frame=frame.with_columns(mask(each.alias("")).alias(each.name) for each in texts),
             rejected=rejected.with_columns(mask(rejected["detail"])),
         )
+
+
+def _says_too_little(data: bytes) -> bool:
+    return data.strip().replace(b".", b"", 1).isdigit() or tables.awaits_rows(data)
 
 
 def _fields(parsed: list[Records]) -> object:

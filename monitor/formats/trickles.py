@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
 from monitor.core.arrays import Indices
 from monitor.core.frames import frame_of, kept
@@ -27,6 +28,18 @@ def can_join(chunk: Chunk, state: ParserState, schema: Schema) -> bool:
     if chunk.arrived is None or chunk.last or state.held or FORMATS[written.format].kind == "table":
         return False
     return not (written.wrapper and (not schema.is_log or may_have_pieces(chunk.data)))
+
+
+def taken_from(state: ParserState, chunk: Chunk, schema: Schema) -> Chunk | None:
+    """Takes the last record out of the state, as bytes of the chunk just read, so that it can join the others."""
+    if state.last_record is None or not can_join(chunk, replace(state, last_record=None), schema):
+        return None
+    first, count = state.last_record[LINE][0], len(state.last_record)
+    if first < chunk.first_line or first + count != chunk.first_line + chunk.lines:
+        return None
+    state.last_record = None
+    data = b"\n".join(chunk.data.rsplit(b"\n", count + 1)[-count - 1 :])
+    return Chunk(chunk.source, chunk.origin, first, data, chunk.arrived, chunk.modified)
 
 
 def parse(

@@ -127,3 +127,20 @@ def test_trickles_of_many_files_are_read_as_each_file_is_alone(wrapped):
         own = [row for row in rows if row[SOURCE] == name]
         assert own == [row | {SOURCE: name, ORIGIN: name} for row in alone]
     assert any("\n" in row[TEXT] for row in rows)
+
+
+def test_file_that_was_read_alone_joins_the_others_again():
+    reader, names = Reader(settings(), read("hello").schema), list("abcdefghij")
+    parsed = [each for name in names for each in reader.parse(chunk("a\n" * 40_000, 1, name, arrived=0.0))]
+    for step in 1, 2:
+        first, *others = (chunk("b\n", 40_000 + step, name, arrived=step / 10) for name in names)
+        parsed += (last := reader.parse(Chunk(**vars(first) | {"others": tuple(others)})))
+    assert [len(each.frame) for each in last] == [10]
+    assert sum(len(each.frame) for each in parsed + reader.flush(1.0)) == 10 * 40_002
+
+
+def test_bare_number_at_the_start_of_a_live_log_waits_for_the_next_line():
+    reader = Reader(settings())
+    parsed = reader.parse(chunk("8080\n", arrived=0.0)) + reader.flush(30.0)
+    parsed += reader.parse(chunk("INFO listening\n", 2, arrived=31.0)) + reader.flush(34.0) + reader.flush(35.0)
+    assert gathered(reader, parsed)[MESSAGE] == ["0", "listening"]
