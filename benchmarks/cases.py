@@ -27,9 +27,28 @@ CSV = Case("csv", 1_000_000)
 JSON = Case("jsonl", 500_000)
 PLAIN_CSV = Case("csv", 3_000_000, "model.kind=multivariate")  # so fast that it needs more to outweigh start-up
 PLAIN_JSON = replace(JSON, settings="model.kind=multivariate")
-ACCESS, TEXT = _log("access"), _log("text")
+SKEWED = Case("skewed csv", 1_000_000, history=20_000)
+ACCESS, PROXIED, TEXT = _log("access"), _log("proxied access"), _log("text")
+JOURNAL = _log("journald", 500_000)
 
 GROUPS = {
+    "targets": {
+        "skewed csv": SKEWED,
+        "Isolation Forest, skewed": SKEWED.by("isolation_forest pipe", 400_000),
+        "proxied access, file": PROXIED.by("file"),
+        "mtail, proxied": PROXIED.by("mtail file", 400_000),
+        "text": TEXT,
+        "Drain3": TEXT.by("drain3 pipe", 100_000),
+        "jsonl": JSON,
+        "HalfSpaceTrees": JSON.by("half_space_trees pipe", 100_000),
+        "multivariate csv": PLAIN_CSV,
+        "Polars parsing": PLAIN_CSV.by("polars_parsing pipe"),
+        "csv": CSV,
+        "csv, learning": replace(CSV, fitted=False),
+        "skewed csv, learning": replace(SKEWED, fitted=False),
+        "journald": JOURNAL,
+        "Polars parsing journald": JOURNAL.by("polars_parsing pipe"),
+    },
     "peers": {
         "csv": CSV,
         "csv, file": CSV.by("file"),
@@ -62,7 +81,7 @@ GROUPS = {
         "jsonl": JSON,
         "access": ACCESS,
         "syslog": _log("syslog"),
-        "journald": _log("journald", 300_000),
+        "journald": JOURNAL,
         "logfmt": _log("logfmt"),
         "cri": _log("cri"),
         "text": TEXT,
@@ -109,16 +128,21 @@ GOOD_DAY = {"anomalous csv": "csv", "novel": "text"} | {
 """The data that a model is fitted on, where that is not the data that it meets."""
 
 _AGAINST_PEERS = [
-    ("text", "Drain3", 10, 25),
-    ("csv", "Isolation Forest", 2, 4),
-    ("jsonl", "HalfSpaceTrees", 5, 10),
+    ("text", "Drain3", 12, 25),
+    ("csv", "Isolation Forest", 4, 8),
+    ("jsonl", "HalfSpaceTrees", 9, 12),
     ("multivariate csv", "Polars parsing", 0.6, 0.8),
     ("multivariate csv", "Mahalanobis csv", 1, None),
     ("multivariate jsonl", "Mahalanobis jsonl", 2, None),
 ]
 TARGETS = [  # ours, the other, the floor and the goal for the ratio of their speeds
-    ("access", "mtail, file", 2, 4),
-    ("access, file", "mtail, file", 2, 4),
+    ("skewed csv", "Isolation Forest, skewed", 4, 8),
+    ("proxied access, file", "mtail, proxied", 4, 6),
+    ("journald", "Polars parsing journald", 0.5, 0.8),
+    ("csv, learning", "csv", 0.3, 0.6),
+    ("skewed csv, learning", "skewed csv", 0.3, 0.6),
+    ("access", "mtail, file", 4, 6),
+    ("access, file", "mtail, file", 4, 6),
     *((ours + way, other + way, *ratios) for ours, other, *ratios in _AGAINST_PEERS for way in ("", ", file")),
     *((name, name.partition(",")[0], 0.25, 0.5) for name in GROUPS["bad-days"] if "," in name),
 ]

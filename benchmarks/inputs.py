@@ -39,6 +39,15 @@ def csv(first, count, shift=0.0):
     return _csv(_rows(first, count, shift))
 
 
+def skewed(first, count):
+    """Sixteen correlated measurements with long tails, around five modes of unequal size."""
+    world, random = np.random.default_rng(5), np.random.default_rng([5, first])
+    modes, mixing = world.uniform(20, 80, (5, 16)), world.normal(size=(16, 16))
+    noise = random.normal(size=(count, 16)) @ (mixing / np.linalg.norm(mixing, axis=0))
+    x = modes[random.choice(5, count, p=[0.45, 0.25, 0.15, 0.1, 0.05])] + 5 * np.exp(0.7 * noise)
+    return _csv(pl.DataFrame(x.round(3), schema=FEATURES))
+
+
 def jsonl(first, count):
     return _lines(_rows(first, count).write_ndjson())
 
@@ -72,6 +81,7 @@ def _events(first, count):
     numbers = np.arange(first, first + count)
     # Arrivals are uneven, or every window would hold the same number of lines.
     seconds = np.sort(random.uniform(first, first + count, count)) / LINES_A_SECOND
+    routes = [f"/api/{noun}s{end}" for end in ("", "/ID", "/ID/history") for noun in _NOUNS.split()]
     return pl.DataFrame(
         {
             "time": _times(seconds),
@@ -87,6 +97,9 @@ def _events(first, count):
             "pid": random.integers(1000, 1032, count),
             "phrase": pick(phrases),
             "request": (numbers + random.integers(200, size=count)) // 20,
+            "route": pick(routes, 1),
+            "upstream": pick([f"10.9.0.{n}:8080" for n in range(8)], 0),
+            "agent": pick([f"Mozilla/5.0 (X11; Linux x86_64; rv:{n}.0) Firefox/{n}.0" for n in range(100, 140)]),
         }
     ).with_columns(
         iso=pl.col("time").dt.strftime("%Y-%m-%dT%H:%M:%S%.3fZ"),
@@ -98,9 +111,15 @@ def _log(pattern, *columns):
     return lambda first, count: _events(first, count).select(pl.format(pattern, *columns)).to_series()
 
 
+_ACCESS_TIME = pl.col("time").dt.strftime("%d/%b/%Y:%H:%M:%S +0000")
 access = _log(
     '{} - - [{}] "{} {}?id={} HTTP/1.1" {} {} "-" "Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Firefox/128.0"',
-    *("client", pl.col("time").dt.strftime("%d/%b/%Y:%H:%M:%S +0000"), "method", "path", "request", "status", "bytes"),
+    *("client", _ACCESS_TIME, "method", "path", "request", "status", "bytes"),
+)
+_ROUTE = pl.col("route").str.replace("ID", pl.col("number").cast(str), literal=True)
+proxied = _log(  # 48 routes, most with an id, and 8 upstreams: slices that are worth watching
+    '{} - - [{}] "{} {} HTTP/1.1" {} {} "-" "{}" {} {}',
+    *("client", _ACCESS_TIME, "method", _ROUTE, "status", "bytes", "agent", "took", "upstream"),
 )
 syslog = _log("{} web1 {}[{}]: {}", pl.col("time").dt.strftime("%b %e %H:%M:%S"), "program", "pid", "message")
 logfmt = _log('time={} level={} service={} msg="{}" took={}', "iso", "level", "program", "message", "took")
@@ -147,6 +166,7 @@ def _malformed(lines, first, count):
 _COLUMNS = ",".join(FEATURES)
 KINDS = {
     "csv": (_COLUMNS, csv),
+    "skewed csv": (_COLUMNS, skewed),
     "anomalous csv": (_COLUMNS, partial(csv, shift=200.0)),
     "malformed csv": (_COLUMNS, partial(_malformed, csv)),
     "labelled": (f"{_COLUMNS},label", labelled),
@@ -155,6 +175,7 @@ KINDS = {
     "jsonl": (None, jsonl),
     "malformed jsonl": (None, partial(_malformed, jsonl)),
     "access": (None, access),
+    "proxied access": (None, proxied),
     "malformed access": (None, partial(_malformed, access)),
     "syslog": (None, syslog),
     "journald": (None, journald),

@@ -5,6 +5,7 @@ Each learns from HISTORY if it needs to, reads INPUT (- is stdin), and prints ho
 
 import json
 import sys
+from functools import partial
 
 CHUNK_ROWS = 20_000
 RATE = 0.001
@@ -15,7 +16,7 @@ def _with_pandas(fit, form, history, source):
     import pandas as pd
 
     def read(file, **how):
-        return pd.read_csv(file, **how) if form == "csv" else pd.read_json(file, lines=True, convert_dates=False, **how)
+        return pd.read_csv(file, **how) if "csv" in form else pd.read_json(file, lines=True, convert_dates=False, **how)
 
     normal = read(history).to_numpy()
     score = fit(normal)
@@ -55,12 +56,17 @@ def half_space_trees(_, history, source):
         yield 1, trees.score_one(json.loads(line)) > threshold
 
 
-def polars_parsing(_, __, source):
+def polars_parsing(form, history, source):
+    """It is told the columns and their types, which spares it the guessing."""
     import polars as pl
 
-    schema = dict.fromkeys(source.readline().decode().strip().split(","), pl.Float64)
+    if "csv" in form:
+        schema = dict.fromkeys(source.readline().decode().strip().split(","), pl.Float64)
+        parse = partial(pl.read_csv, has_header=False, schema=schema)
+    else:
+        parse = partial(pl.read_ndjson, schema=pl.read_ndjson(history, n_rows=100).schema)
     while chunk := source.read(1 << 20) + source.readline():
-        yield len(pl.read_csv(chunk, has_header=False, schema=schema)), 0
+        yield len(parse(chunk)), 0
 
 
 def drain3(_, __, source):
