@@ -1,3 +1,5 @@
+"""`demo`: fits a model on a made-up access log, and runs the real daemon through a night with three faults."""
+
 import contextlib
 import re
 import signal
@@ -14,7 +16,8 @@ from monitor.cli import options
 from monitor.core.errors import Failure
 
 _US = [sys.executable, "-P", "-m", "monitor"]
-_SHOWN = r"(?m)^anomaly_monitor_(?:records_total|anomalies_total|incidents_total|incident_open|model_ready)\{.*$"
+_SHOWN = r"(?m)^anomaly_monitor_(?:records_total|incidents_total|incident_open|incident_where)\{.*$"
+_HEARTBEAT, _SCORED = "heartbeat_timestamp_seconds", "samples_total"
 _PATIENCE = 60
 
 
@@ -32,8 +35,8 @@ def command(serve: bool, choice: options.Choice) -> None:
     from monitor.outputs.words import duration
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    sent, address = int(time.time()), _free_address()
-    now = sent - sent % 900  # the story then falls on the same windows in every run
+    sent = now = int(time.time())
+    address = _free_address()
     night = now - 11 * HOUR
     asked = [f"--set={assignment}" for assignment in choice.sets] + [f"--config={choice.config}"] * bool(choice.config)
     asked += [f"--stream={choice.stream or 'shop'}"] * bool(choice.stream or not choice.config)
@@ -54,7 +57,7 @@ def command(serve: bool, choice: options.Choice) -> None:
         ):
             assert daemon.stdin
             try:
-                lines = access_log(night, now, now) + access_log(now, sent, now)
+                lines = access_log(night, now, now)
                 daemon.stdin.write(lines)
                 scrape = _scrape_after(lines.count(b"\n"), address)
                 _step("3. What Prometheus sees", f"curl http://{address}/metrics", ours=False)
@@ -86,15 +89,22 @@ def _free_address() -> str:
 
 
 def _scrape_after(records: int, address: str) -> str:
+    """Returns a scrape from when the daemon has read so many records, and has scored them."""
     from http.client import HTTPConnection
 
-    deadline = time.monotonic() + _PATIENCE
+    deadline, before = time.monotonic() + _PATIENCE, ""
     while time.monotonic() < deadline:
         with contextlib.suppress(OSError), contextlib.closing(HTTPConnection(address, timeout=5)) as connection:
             connection.request("GET", "/metrics")
             scrape = connection.getresponse().read().decode()
-            read = re.search(r"(?m)^anomaly_monitor_records_total\S* (\S+)$", scrape)
-            if read and float(read[1]) >= records:
-                return scrape
+            # Scoring trails reading, so wait for a round of the main loop that scores nothing more.
+            if _value(scrape, _HEARTBEAT) != _value(before, _HEARTBEAT):
+                if _value(before, "records_total") >= records and _value(before, _SCORED) == _value(scrape, _SCORED):
+                    return scrape
+                before = scrape
         time.sleep(0.3)
     raise Failure(f"The demo's daemon did not read its input within {_PATIENCE} s.")
+
+
+def _value(scrape: str, name: str) -> float:
+    return sum(map(float, re.findall(rf"(?m)^anomaly_monitor_{name}\S* (\S+)$", scrape)))
