@@ -144,9 +144,12 @@ class Projection:
         return self.redacted(frame) if self._keeps_text else frame
 
 
-def level_numbers(frame: pl.DataFrame) -> pl.Series:
+def level_numbers(frame: pl.DataFrame) -> np.ndarray:
     """Returns each record's place in LEVELS, counted from 1, or 0 if it has no level."""
-    return frame[LEVEL].to_frame().select(_LEVEL_NUMBER).to_series()
+    levels = frame[LEVEL]
+    if levels.null_count() == len(levels):
+        return np.zeros(len(levels), np.uint8)
+    return np.nan_to_num(levels.to_physical().to_numpy() + 1).astype(np.uint8)
 
 
 def repeats(frame: pl.DataFrame) -> np.ndarray | None:

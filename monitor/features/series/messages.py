@@ -114,7 +114,7 @@ class Messages:
         self, batch: LogBatch, block: Block, points: PointList, window: Indices, at: Indices, lines: np.ndarray
     ) -> None:
         watchlist, entries = self._watchlist, self._watchlist.entries
-        chosen = watchlist.watched()
+        chosen = np.flatnonzero(watchlist.is_watched)
         templates = [self._by_id[each] for each in (entries["id"][chosen] & _LOW_BITS).tolist()]
         calm = np.array([each.grade == CALM for each in templates], np.bool_)
         wanted = np.flatnonzero(~calm | entries["steady"][chosen])

@@ -40,6 +40,7 @@ from monitor.features.templates.details import OUTCOME, TROUBLE
 _LIMITS = Limits(least_lines=20, watched_in_group=200, watched=600, counted=4_000)
 _FEW_VALUES, _MANY_VALUES = 8, 300
 _LATELY = 64  # windows, in which a field must have had that many values
+_COMMON_SHARE, _COMMON_LINES = 0.001, 3.0  # of a window, either of which makes a value worth watching
 _NEARLY_ALL = 0.9  # of the lines. A slice that has more says no more than the totals do.
 _WORKING = 5  # lines with no 4xx, after which a route is known to exist
 _FOLDING = 128  # windows between searches for names in routes, once the stream has had so many
@@ -98,7 +99,7 @@ class Slices:
         if latency:
             self._latency.add(batch, block, latency, points)
         counts = _Counts(self._watchlist, batch, block, at, self._note_new(batch, block, at))
-        entries, chosen = self._watchlist.entries, self._watchlist.watched()
+        entries, chosen = self._watchlist.entries, np.flatnonzero(self._watchlist.is_watched)
         shares = entries["rate"] / max(entries["rate"][0], 1e-9)  # the first entry is _ALL
         batch.shares[at] = shares[counts.entry]
         slices = [self._slices[id] for id in entries["id"][chosen].tolist()]
@@ -126,13 +127,20 @@ class Slices:
         def is_wanted(each: Slice) -> bool:
             # A word has no series but that of its own lines.
             is_few = values[each.field, True] <= _FEW_VALUES
-            return not each.in_message or each.rise == "errors" or (each.rise == "share" and is_few)
+            return not each.in_message or (each.rise == "share" and is_few)
 
         if values[PATH, False] >= NAMES_IN_ROUTE and (block.first <= _FOLDING or block.first % _FOLDING == 0):
             rare = (entries["windows"] <= 2) & (entries["lines"] > 0) & (entries["group"] == PATHS)
             routes = [self._slices[id].value for id in entries["id"][rare].tolist()]
             self._variables += variable_places(routes, self._variables)
-        self._watchlist.review(block, np.array([not each or not is_wanted(each) for each in slices]))
+        # Rates are as of the last review, so a value that is new to them is judged by all its lines so far.
+        rates = np.where(entries["rate"] > 0, entries["rate"], entries["lines"] / (block.first - entries["born"]))
+        least = min(_COMMON_SHARE * rates[0], _COMMON_LINES) / np.where(self._watchlist.is_watched, 4, 1)
+        wanted = [
+            each is not None and (each.rise == "errors" or (common and is_wanted(each)))
+            for each, common in zip(slices, (rates >= least).tolist(), strict=True)
+        ]
+        self._watchlist.review(block, np.array(wanted))
         if len(self._watchlist.entries) < len(entries):
             self._slices = {id: self._slices[id] for id in self._watchlist.entries["id"].tolist() if id != _ALL}
             fields = {each.field for each in self._slices.values()}

@@ -90,7 +90,7 @@ class Watchlist:
             fresh["id"], fresh["group"], fresh["born_time"] = ids[new], groups[new], block.times[window[new]]
             fresh["born"] = fresh["rated_at"] = born = block.first + window[new]
             fresh["last"], fresh["last_time"], fresh["may_replace"] = born - 1, fresh["born_time"], born >= SETTLING
-            room = 1.25 * self._limits.watched - np.count_nonzero(self.entries["watched_from"] < _NEVER)
+            room = 1.25 * self._limits.watched - np.count_nonzero(self.is_watched)
             fresh["watched_from"] = np.where(urgent[new] & (np.cumsum(urgent[new]) <= room), born, _NEVER)
             fresh = fresh[np.argsort(fresh["id"])]
             self.entries = np.insert(self.entries, np.searchsorted(self.entries["id"], fresh["id"]), fresh)
@@ -115,9 +115,10 @@ class Watchlist:
         sums = np.bincount(window * width + columns[at], amounts, len(block.times) * width)
         return sums.reshape(-1, width)[:, :-1].astype(np.float64, copy=False)
 
-    def watched(self) -> Indices:
-        """Returns the entries that are watched, at least by the end of the block."""
-        return np.flatnonzero(self.entries["watched_from"] < _NEVER)
+    @property
+    def is_watched(self) -> Flags:
+        """Whether each entry is watched, at least by the end of the block."""
+        return self.entries["watched_from"] < _NEVER
 
     def replaced(self, block: Block, chosen: Indices, window: Indices, at: Indices, lines: np.ndarray) -> Flags:
         """Tells, for each window and `chosen` entry, whether its lines are few because a new value has taken over.
@@ -140,8 +141,8 @@ class Watchlist:
         low[when, which] = np.subtract(*np.searchsorted(offers, list(bounds))) < 0
         return low
 
-    def review(self, block: Block, unwanted: Flags | bool = False) -> None:
-        """Learns from the blocks before this one. Entries that are `unwanted` are counted, but not watched."""
+    def review(self, block: Block, wanted: Flags | bool = True) -> None:
+        """Learns from the blocks before this one. Entries that are not `wanted` are counted, but not watched."""
         entries, now, time, limits = self.entries, block.first, block.times[0], self._limits
         age, absence = now - entries["born"], now - 1 - entries["last"]
         # The rate of a value that is gone stays as it was, to be compared with what may replace it.
@@ -156,12 +157,12 @@ class Watchlist:
         entries["may_replace"] &= ~old
         entries["steady"] |= (old | (2 * age > now)) & _has_come_all_along(entries, age, absence)
 
-        watched = entries["watched_from"] < _NEVER
+        watched = self.is_watched
         worth = (entries["windows"] + 1) * (1 + watched) / (1 + absence / np.maximum(age, 1) * 8)
         order = np.lexsort((-entries["lines"], -worth))
         order = order[alive[order]][: limits.counted]
         common = (entries["windows"] >= min(3, now)) & (entries["lines"] >= limits.least_lines)
-        chosen = order[((watched | common) & ~np.asarray(unwanted))[order]]
+        chosen = order[((watched | common) & wanted)[order]]
         chosen = chosen[ranks(distinct(entries["group"][chosen])[1]) < limits.watched_in_group]
         entries["watched_from"] = _NEVER
         entries["watched_from"][chosen[: limits.watched]] = 0

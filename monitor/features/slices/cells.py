@@ -88,7 +88,7 @@ class _Batch:
             status = status.copy()
             status[rows] = details.statuses(frame[BODY][rows])
             self.inner_class[rows] = np.nan_to_num(status[rows]) // 100
-        self.troubles = _BY_LEVEL[level_numbers(frame).to_numpy()]
+        self.troubles = _BY_LEVEL[level_numbers(frame)]
         self.troubles[self._may_hold("troubled", True)] += BAD_WORDS
         if len(rows := np.flatnonzero((status >= 400) & (status < 600))):
             self.troubles[rows] += np.where(status[rows] < 500, STATUS_4XX, STATUS_5XX)
@@ -225,7 +225,9 @@ class Cells:
         """A file is a slice from the first record of a second file."""
         if len(self._files) > 1:
             return {FILE: sources}
-        names, which = self._names.of_field(FILE, sources.head(1) if (sources == sources[0]).all() else sources)
+        if self._files and (sources == self._files[0]).all():
+            return {}
+        names, which = self._names.of_field(FILE, sources)
         files = names["value"][which].fill_null("")
         self._files = self._files or [files[0]]
         if not len(others := (files != self._files[0]).arg_true()):

@@ -68,7 +68,7 @@ class Counts:
 
     def add(self, frame: pl.DataFrame, samples: np.ndarray, which: Indices, masked: Masked) -> None:
         """Counts picked records and their `masked` messages. Record i belongs to samples[which[i]]."""
-        levels = level_numbers(frame).to_numpy()
+        levels = level_numbers(frame)
         classes = np.zeros(len(frame), np.uint8)
         if frame[STATUS].count():
             hundreds = frame[STATUS].to_numpy() / 100
