@@ -37,6 +37,6 @@ def test_demo_finds_its_three_faults(tmp_path, origin):
 
     done = run(site / "bin/anomaly-monitor", "demo", env=env, cwd=tmp_path)
     opened = [incident for incident in map(json.loads, done.stdout.splitlines()) if incident["end"] is None]
-    features = [incident["reasons"][0]["feature"] for incident in opened]
-    assert len(features) == 3 and "request_time" in features[0] and features[2] == "status 5xx"
+    places = {each["group"]: [place["value"] for place in each["where"][:1]] for each in opened}
+    assert list(places.values()) == [["10.0.0.12:8080"], [], ["/api/payments"]]
     assert "anomaly_monitor_incident_open{" in done.stderr
