@@ -192,7 +192,7 @@ class Binding:
             body = text.clear(height)
         elif body is None:
             body, found[WHOLE] = text, fits
-        if self.entry.gathers:
+        if self.entry.gathers or (self._messages and self.numbers.get("status")):
             body = body.set(body == "", None)
         found[BODY] = body if fits.all() else body.zip_with(fits, text)
         if told := [field for field in self._levels if texts[field].count()]:

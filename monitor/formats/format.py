@@ -84,7 +84,7 @@ _STAMP = time_formats.bare(time_formats.ISO)
 _PRIORITY = "(?:<(?P<priority>[0-9]{1,3})>)?"
 _SYSLOG_TIME = rf"[A-Z][a-z]{{2}} +[0-9]{{1,2}} [0-9:]{{8}}(?:\.[0-9]+)?|{_ISO}"
 _PROGRAM = r" *(?:(?P<program>[^ :\[]+)(?:\[(?P<pid>[0-9]+)\])?:(?: |$))?"
-_COMMON = rf'[^ "]+(?:, [^ "]+)* (?:(?:[^ ]+ ){{2,3}}|- [^"]* )\[[^\[\]]+\] {QUOTED} [0-9]{{3}} (?:[0-9]+|-)'
+_COMMON = rf'[^ "]+(?:, [^ "]+)* (?:(?:[^ ]+ ){{2,3}}|- [^"]* )\[[^\[\]]+\] {QUOTED} [0-9]{{3}} (?:[0-9]+|-)(?: |\s*$)'
 _TORN_REQUEST = r"[0-9a-f.:]+(?: |$)|[^ {]*$"  # it begins with an address, or is one word
 _HAPROXY = r"[^ ]+:[0-9]+ \[[^ ]+\] [^ ]+ [^ ]+ "
 _BALANCER = rf"{_ISO} [^ ]+ [^ ]+:[0-9]+ [^ ]+ (?:-?[0-9.]+ ){{3}}(?:[0-9]+|-) (?:[0-9]+|-) [0-9]+ [0-9]+ \""
@@ -101,9 +101,16 @@ FORMATS: dict[str, Format] = {
     "w3c": Format(tables, "#(?:Software|Version|Date|Fields): ", 0, kind="table", utc=True),
     "traefik": _requests(
         "client ... [time] request status bytes - agent request_count router upstream request_time",
-        rf"{_COMMON} {QUOTED} {QUOTED} [0-9]+ {QUOTED} {QUOTED} [0-9]+ms",
+        rf"{_COMMON}{QUOTED} {QUOTED} [0-9]+ {QUOTED} {QUOTED} [0-9]+ms",
     ),
-    "access": Format(access, _COMMON, in_messages=_COMMON, torn=_TORN_REQUEST),
+    "ingress-nginx": _requests(
+        "client ... [time] request status bytes - agent received_bytes request_time backend_service - upstream - upstream_time",
+        rf"{_COMMON}{QUOTED} {QUOTED} [0-9]+ [0-9.]+ \[[^ ]*\] \[[^ ]*\] ",
+        backend_service=r"[^\[\]]+",
+    ),
+    "access": Format(
+        access, _COMMON, unlike=r"(?:[^ ]+ ){1,3}[0-9]+\.[0-9]+ ", in_messages=_COMMON, torn=_TORN_REQUEST
+    ),
     "haproxy": _requests(
         "client [time] frontend backend total_ms status bytes - - termination ... request",
         rf"{_HAPROXY}(?:[-+]?[0-9]+/){{4}}\+?[0-9]+ -?[0-9]+ \+?[0-9]+ ",

@@ -46,7 +46,7 @@ ROLES = {
 USUAL_TEXTS = ("client", "method", "path", "agent", "upstream", "host", "program", "unit", "container")
 
 _WHY_NOT = {
-    "an id": r"(^|[_.])(id|uuid|guid|[ptug]id|ppid|tgid|port|ip|seq|sequence|serial|lineno|line_number)$"
+    "an id": r"(^|[_.])(id|uuid|guid|[ptug]id|ppid|tgid|port|ip|seq|sequence|serial|lineno|line_num|t?xid|line_number)$"
     r"|^(|index|idx|row|rownum|row_number|line|no\.?|nr|#|unnamed:_\d+|(user|trace|span|request|session|thread)id)$",
     "a label": r"^(labels?|class|(is_?)?(anomaly|outlier))$",
     "private": r"(^|[_.])(password|passwd|secret|token|card|cvv|pin|ssn|phone)($|[_.])",

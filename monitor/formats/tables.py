@@ -86,7 +86,9 @@ def _table(lines: pl.DataFrame, candidate: InputFormat, *, single: bool, named: 
         is_table &= not any(re.search(r"\d:\d\d", name) for name in names)
     body = counts.filter(lines[LINE] >= first_line)
     # One bare number among sentences makes no column of numbers.
-    is_table &= not (single or candidate.format == "whitespace") or 2 * len(filled) >= len(rows) - 1 - (header or 0)
+    is_table &= not (single or candidate.format == "whitespace") or 2 * len(filled) > len(rows) - (
+        0 if header is None else header + 2
+    )
     if not (is_table or named) or (body == width).sum() < 0.6 * len(body):
         return None
     return msgspec.structs.replace(candidate, names=names, first_line=first_line)
@@ -104,7 +106,9 @@ def _header(rows: list[list[str]], values: Flags) -> int | None:
     }
     # Below rows of data, a line with no numbers is a header only if it names every column.
     words = {
-        row: count for row, count in words.items() if count and (row < min(data, default=1) or count == len(rows[0]))
+        row: count
+        for row, count in words.items()
+        if count and (row < min(data, default=1) or count == len(rows[0]) > 1)
     }
     return max(words, key=words.__getitem__, default=None)
 

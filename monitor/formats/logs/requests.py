@@ -211,7 +211,7 @@ def shape_of(values: Sequence[str]) -> str | None:
 def _unit(values: Mapping[int, Sequence[str]], place: int) -> str | None:
     """Returns the name for a number whose unit is the next word."""
     units = {
-        "duration_ms": ("ms", "msec"),
+        "duration_ms": ("ms", "msec", "msecs"),
         "duration_us": ("us", "µs"),
         "request_time": ("s", "sec", "secs", "seconds"),
     }
