@@ -104,7 +104,7 @@ FORMATS: dict[str, Format] = {
         rf"{_COMMON}{QUOTED} {QUOTED} [0-9]+ {QUOTED} {QUOTED} [0-9]+ms",
     ),
     "ingress-nginx": _requests(
-        "client ... [time] request status bytes - agent received_bytes request_time backend_service - upstream - upstream_time",
+        "client ... [time] request status bytes - agent - request_time backend_service - upstream - upstream_time",
         rf"{_COMMON}{QUOTED} {QUOTED} [0-9]+ [0-9.]+ \[[^ ]*\] \[[^ ]*\] ",
         backend_service=r"[^\[\]]+",
     ),

@@ -137,6 +137,11 @@ def names_the_time(name: str) -> bool:
     return plain(name) in ROLES["time"].split()
 
 
+def may_name_a_group(name: str) -> bool:
+    """Tells whether this is an id that many records may share, as a tenant's, and not that of a process."""
+    return bool(re.search(r"[_.]id$", _words(name)) and not re.search("thread|process|proc|worker", _words(name)))
+
+
 def is_private(name: str) -> bool:
     """Tells whether the field's values must not be shown."""
     return bool(re.search(_WHY_NOT["private"], _words(name)))
