@@ -1,4 +1,8 @@
-"""The part of a model that turns samples into a matrix: fields, derived features and the choice of templates."""
+"""Turns samples into the matrix of a density model, and explains its anomalies in a log's own words and lines.
+
+Such a model needs the same features for every sample, so they are fixed when it is fitted: the fields, the derived
+features and the commonest templates. Samples that are judged as series go through series/ instead.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,21 +14,34 @@ from numpy.typing import NDArray
 
 from monitor.config.settings import Settings
 from monitor.core.arrays import Floats, Indices
-from monitor.core.frames import filled
+from monitor.core.distinct import distinct, places
+from monitor.core.frames import filled, frame_of, kept, present
 from monitor.core.masking import Redactor
 from monitor.core.outcome import VERDICTS
 from monitor.core.records import Samples, Schema
 from monitor.core.series import Kind
 from monitor.features.derive import derived
-from monitor.features.evidence import examples_for, reworded
-from monitor.features.lists import ROW
-from monitor.features.samples import BY_LEVEL, BY_STATUS, CLIENTS, EXAMPLES, LINES, PARTIAL, STATUS, TEMPLATES, high
+from monitor.features.lists import ROW, flatten, nest
+from monitor.features.samples import (
+    BY_LEVEL,
+    BY_STATUS,
+    CLIENTS,
+    EXAMPLES,
+    LINES,
+    PARTIAL,
+    STATUS,
+    TEMPLATES,
+    TEXTS,
+    high,
+)
 from monitor.features.templates.catalogue import NEW, Catalogue, fit_catalogue, novelty
 
 _NEW_MESSAGES = "new messages"
 # A window's templates rise and fall together, while a session is told by its rare ones.
 _TEMPLATES_OF_WINDOW = 24
 _TEMPLATES_OF_SESSION = 100
+_MOST_EXAMPLES = 3
+_UNBLAMED = 255
 _ERRORS = (BY_STATUS[-1], *BY_LEVEL[-2:])
 
 
@@ -33,14 +50,14 @@ class Columns(msgspec.Struct, frozen=True):
 
     names: tuple[str, ...]  # in an operator's words
     labels: tuple[str, ...]  # the same with no log text, for metric labels
-    kinds: tuple[Kind, ...]  # "lines" is the count that shares are out of
+    kinds: tuple[Kind, ...]
     sources: tuple[str, ...]  # the columns of a sample that are features as they stand
     derive: dict[str, str] = {}
     catalogue: Catalogue | None = None
     most: tuple[float, ...] = ()  # of each feature, in any window of the history
 
     def matrix(self, samples: Samples) -> Floats:
-        """(n, d) in the user's own units, with NaN for what is missing."""
+        """Returns (n, d) in the user's own units, with NaN for what is missing."""
         x = np.empty((len(samples), len(self.names)), order="F")
         plain = [samples.get_column(name) for name in self.sources]
         if self.derive:
@@ -58,7 +75,7 @@ class Columns(msgspec.Struct, frozen=True):
     def evidence(
         self, samples: Samples, rows: Indices, reasons: pl.Series, redactor: Redactor
     ) -> tuple[pl.Series, pl.Series]:
-        """For the anomalies at `rows`: their reasons as worded for users, and masked lines behind them."""
+        """Returns the reasons of the anomalies at `rows` as worded for users, and the masked lines behind them."""
         if EXAMPLES not in samples:
             return reasons, filled("examples", None, VERDICTS["examples"], len(rows))
         samples, messages = samples[rows], None
@@ -66,12 +83,14 @@ class Columns(msgspec.Struct, frozen=True):
             messages = self.catalogue.messages(samples)
             features = pl.Series(self.names[-self._width :])[self._places(messages)]
             messages = messages.with_columns(feature=features)
-        examples = examples_for(samples, reasons, dict(zip(self.sources, self.names, strict=False)), messages, redactor)
-        return reasons if messages is None else reworded(samples, reasons, self.names[-1], messages), examples
+        examples = _examples_for(
+            samples, reasons, dict(zip(self.sources, self.names, strict=False)), messages, redactor
+        )
+        return reasons if messages is None else _reworded(samples, reasons, self.names[-1], messages), examples
 
     @property
     def _width(self) -> int:
-        """How many features the messages have: one for each chosen template, one for the rest, one for the new."""
+        """The number of features that the messages have: one for each chosen template, one for the rest, one for the new."""
         return len(self.names) - len(self.sources) - len(self.derive)
 
     def _places(self, messages: pl.DataFrame) -> NDArray[np.int64]:
@@ -102,11 +121,12 @@ class _Feature(NamedTuple):
 
 
 def fit_columns(history: Samples, settings: Settings, schema: Schema) -> Columns:
+    """Chooses the features from the samples that a model is fitted on."""
     catalogue = fit_catalogue(history) if TEMPLATES in history else None
     features = [*_counts(history), *_fields(history, schema), *(_Feature(name, "gauge") for name in settings.derive)]
     if catalogue:
         features += _templates(catalogue, history, settings)
-    names = _distinct([feature.name for feature in features])
+    names = _unlike([feature.name for feature in features])
     columns = Columns(
         names=names,
         labels=tuple(feature.label or name for feature, name in zip(features, names, strict=True)),
@@ -160,11 +180,67 @@ def _templates(catalogue: Catalogue, history: Samples, settings: Settings) -> It
     yield _Feature(_NEW_MESSAGES, "new")
 
 
-def _distinct(names: list[str]) -> tuple[str, ...]:
-    """A user's field may be called "lines" too."""
+def _unlike(names: list[str]) -> tuple[str, ...]:
+    """Makes the names distinct, since a user's field may be called "lines" too."""
     taken: dict[str, None] = {}
     for name in names:
         while name in taken:
             name += "'"
         taken[name] = None
     return tuple(taken)
+
+
+def _reworded(samples: Samples, reasons: pl.Series, feature: str, messages: pl.DataFrame) -> pl.Series:
+    """Where the reason is the `feature` for new messages, names the weightiest of them and gives its count."""
+    if (new := kept(messages, messages["rank"] == NEW)).is_empty():
+        return reasons
+    row, ids, count = (new[name].to_numpy() for name in (ROW, "id", "count"))
+    order = _ranked(row, _UNBLAMED - new["level"].to_numpy(), count)
+    best = order[distinct(row[order])[0]]
+    texts = flatten(samples[TEXTS])
+    at = places(ids[best], texts["id"].to_numpy())
+    new = frame_of([new[ROW][best], new["count"][best], texts["text"][at]]).with_columns(feature=pl.lit(feature))
+    flat = flatten(reasons).join(kept(new, at >= 0), on=[ROW, "feature"], how="left", maintain_order="left")
+    flat = flat.select(
+        ROW,
+        feature=pl.coalesce(pl.lit("new message: ") + pl.col("text"), "feature"),
+        value=pl.coalesce("count", "value"),
+        expected=pl.when(pl.col("text").is_null()).then("expected").otherwise(0.0),
+    )
+    return nest(flat, reasons.name, len(samples)).fill_null(reasons)
+
+
+def _examples_for(
+    samples: Samples, reasons: pl.Series, features: dict[str, str], messages: pl.DataFrame | None, redactor: Redactor
+) -> pl.Series:
+    """Returns lines behind the strongest reasons or, where those have none, the commonest lines.
+
+    `features` names the feature of each column of a sample, and `messages` has the feature of each template.
+    """
+    lines, given = flatten(samples[EXAMPLES]), flatten(reasons)
+    lines = kept(lines, present(lines["text"]))
+    row, given_row = lines[ROW].to_numpy().astype(np.uint64), given[ROW].to_numpy().astype(np.uint64)
+    blamed = given["feature"].hash().to_numpy() + given_row
+    strengths = np.append(np.arange(len(given)) - np.searchsorted(given_row, given_row), _UNBLAMED)
+
+    def strength(keys: np.ndarray, known: np.ndarray, their_features: pl.Series) -> Indices:
+        """Returns the rank of the reason that each line stands behind, where 0 is its sample's strongest."""
+        feature = np.append(their_features.hash().to_numpy(), np.uint64(0))[places(keys, known)]
+        return np.asarray(strengths[places(feature + row, blamed)])
+
+    columns, names = (pl.Series(list(side), dtype=pl.String) for side in (features, features.values()))
+    best = strength(lines["column"].hash().to_numpy(), columns.hash().to_numpy(), names)
+    if messages is not None:
+        best = np.minimum(best, strength(lines["id"].to_numpy(), messages["id"].to_numpy(), messages["feature"]))
+    order = _ranked(row, best, lines["count"].to_numpy())
+    leaders = order[np.searchsorted(row[order], row[order])]
+    order = order[(best[order] < _UNBLAMED) | (best[leaders] == _UNBLAMED)]
+    order = order[distinct(row[order], lines["text"][order].hash().to_numpy())[0]]
+    order = order[np.arange(len(order)) - np.searchsorted(row[order], row[order]) < _MOST_EXAMPLES]
+    chosen = nest(frame_of([lines[ROW][order], redactor.column(lines["text"][order])]), "examples", len(samples))
+    return chosen.list.eval(pl.element().struct.field("text"))
+
+
+def _ranked(row: np.ndarray, place: np.ndarray, count: np.ndarray) -> Indices:
+    """Returns the order by row, then by a place below 256, then commonest first."""
+    return np.argsort(row.astype(np.int64) << 40 | place.astype(np.int64) << 32 | ~count, kind="stable")

@@ -25,12 +25,12 @@ _LONGEST = 500  # bounds the depth of the recursion, ours and Polars'
 
 
 def operands(expression: str) -> set[str]:
-    """The fields that the expression reads."""
+    """Returns the fields that the expression reads."""
     return {quoted or bare for quoted, bare in _FIELD.findall(expression)}
 
 
 def derived(expressions: Mapping[str, str]) -> list[pl.Expr]:
-    """One column for each. x/0 is infinite, and what has no value at all (0/0, a missing operand) is null."""
+    """Returns a column for each. x/0 is infinite, and what has no value at all (0/0, a missing operand) is null."""
     return [_parse(name, text).fill_nan(None).alias(name) for name, text in expressions.items()]
 
 

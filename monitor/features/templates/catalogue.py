@@ -1,4 +1,4 @@
-"""The templates that a model knows, and what the messages of a sample come to."""
+"""The templates that a density model knows, and the weight of the messages that it does not."""
 
 from functools import cached_property
 
@@ -22,7 +22,7 @@ NEW = -1
 
 
 class Catalogue(msgspec.Struct, frozen=True, dict=True):
-    """For each masked text of the history, commonest first: its id, and the rank of its template or NEW."""
+    """Holds each masked text of the history, commonest first, with its id and the rank of its template, or NEW."""
 
     texts: tuple[str, ...]
     ids: np.ndarray
@@ -34,12 +34,12 @@ class Catalogue(msgspec.Struct, frozen=True, dict=True):
         return Templates(pl.Series(self.texts, dtype=pl.String))
 
     def named(self, rank: int) -> tuple[str, int]:
-        """The wording and the id of a template."""
+        """Returns the wording and the id of a template."""
         leader = int(np.argmax(self.ranks == rank))
         return self.templates.wording(leader), int(self.ids[leader])
 
     def messages(self, samples: Samples) -> pl.DataFrame:
-        """ROW, id, level, count and rank, for each kind of message in each sample."""
+        """Returns ROW, id, level, count and rank, for each kind of message in each sample."""
         messages = _messages(samples)
         heads, index = distinct(messages["id"].to_numpy())
         ids = messages["id"].to_numpy()[heads]
@@ -52,7 +52,7 @@ class Catalogue(msgspec.Struct, frozen=True, dict=True):
 
 
 def novelty(messages: pl.DataFrame, rows: int) -> Floats:
-    """The weight of each sample's new messages. It grows with their variety, and hardly with their number."""
+    """Returns the weight of each sample's new messages. It grows with their variety, and hardly with their number."""
     new = messages["rank"].to_numpy() == NEW
     row, level, count = (messages[name].to_numpy()[new] for name in (ROW, "level", "count"))
     cells = row.astype(np.intp) * len(_WEIGHTS) + level
@@ -62,6 +62,7 @@ def novelty(messages: pl.DataFrame, rows: int) -> Floats:
 
 
 def fit_catalogue(history: Samples) -> Catalogue | None:
+    """Groups the history's messages into templates, or returns None if it has no messages."""
     messages = _messages(history)
     # By the number of samples, not of lines, so that a flood does not push the steady ones out.
     seen = (

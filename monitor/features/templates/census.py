@@ -21,7 +21,7 @@ class Census:
         self._counts = pl.DataFrame(schema={"text": pl.String, "count": pl.Int64})
 
     def add(self, messages: pl.Series) -> pl.Series:
-        """Gives the masked text of each, for `templates` once all have been added."""
+        """Counts the messages, and returns the masked text of each, which `templates` takes once all are added."""
         texts, _, which, _ = self._masker.mask(messages)
         counts = np.bincount(which[messages.is_not_null().to_numpy()], minlength=len(texts))
         self.messages += messages.count()
@@ -31,6 +31,7 @@ class Census:
         return texts[which].set(messages.is_null(), None)
 
     def templates(self, texts: pl.Series) -> pl.Series:
+        """Returns the template of each masked text."""
         if (seen := texts.drop_nulls().unique()).is_empty():
             return texts
         leaders = self._learnt.match(seen)
@@ -38,7 +39,7 @@ class Census:
         return texts.replace(seen, pl.Series(leaders).replace_strict(wordings, default=seen))
 
     def counted(self) -> pl.DataFrame:
-        """Each template as "text", with its "count", commonest first."""
+        """Returns each template as "text", with its "count", commonest first."""
         counts = self._commonest()
         return _summed(counts.with_columns(text=self.templates(counts["text"])))
 

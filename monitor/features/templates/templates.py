@@ -1,4 +1,4 @@
-"""Groups masked messages into templates.
+"""Groups a whole set of masked messages into templates, for a fit and for `inspect`.
 
 Two messages are alike when masking left the same words. Where several differ in just one word, that word varies too.
 """
@@ -49,7 +49,7 @@ class _Words:
         return self._pieces.gather(self._places[at])
 
     def gaps(self) -> tuple[Indices, Hashes]:
-        """The words that might vary, and for each what its text is without it, and where it stands."""
+        """Returns the words that might vary, and for each what its text is without it, and where it stands."""
         at = np.flatnonzero(~self._fixed & (self.counts[self.owners] > _LEAST_FIXED))
         return at, self.sums[self.owners[at]] - self._hashes[at] + 3 * self._before[at]
 
@@ -64,7 +64,7 @@ class _Words:
 
 
 class Templates:
-    """What some masked texts have in common. Give the commonest first: each template is worded after its first."""
+    """The templates of some masked texts. Give the commonest first: each template is worded after its first text."""
 
     def __init__(self, texts: pl.Series) -> None:
         self._texts = texts
@@ -84,13 +84,14 @@ class Templates:
         self._last = np.empty(0, np.uint64), np.empty(0, np.intp)
 
     def wording(self, leader: int) -> str:
+        """Returns the text of a template, given the first of its texts."""
         text: str = self._texts[leader]
         for word in self._varying.get(leader, ()):
             text = re.sub(rf"(?<!\w){re.escape(word)}(?!\w)", WILDCARD, text)
         return text
 
     def match(self, texts: pl.Series) -> Indices:
-        """For each of other texts, the first text of its template, or -1."""
+        """Returns, for each of some other texts, the first text of its template, or -1."""
         # An anomaly's texts come twice running: to be scored, and to be explained.
         before, matches = self._last
         hashes = texts.hash().to_numpy()
