@@ -90,7 +90,7 @@ class Columns(msgspec.Struct, frozen=True):
 
     @property
     def _width(self) -> int:
-        """The number of features that the messages have: one for each chosen template, one for the rest, one for the new."""
+        """The number of features of messages: one for each chosen template, one for the rest and one for the new."""
         return len(self.names) - len(self.sources) - len(self.derive)
 
     def _places(self, messages: pl.DataFrame) -> NDArray[np.int64]:

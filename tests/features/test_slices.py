@@ -50,7 +50,7 @@ def test_failing_route_is_named_and_shown():
     evidence = watch.evidence(FAULT, "status 5xx for path=/pay", "status 5xx for agent=Firefox", "status 5xx")
     assert [reason.feature for reason in evidence.reasons] == ["status 5xx for path=/pay", "status 5xx"]
     assert places(evidence) == [("path", "/pay")]
-    assert evidence.examples and all('"GET /pay HTTP/1.1" 502' in line for line in evidence.examples)
+    assert evidence.examples and all('"POST /pay HTTP/1.1" 502' in line for line in evidence.examples)
 
 
 def test_two_failing_upstreams_are_both_named():

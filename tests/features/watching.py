@@ -31,6 +31,7 @@ def shop(windows, change=None, lines=120, seed=0, width=60):
         request = {
             "client": f"10.0.0.{draw.randrange(60)}",
             "path": path.format(draw.randrange(999)),
+            "method": "POST" if path == "/pay" else "GET",
             "status": 200,
             "agent": draw.choice(["Mozilla/5.0 Firefox/130.0", "ShopApp/5.2 (Android)", "curl/8.5.0"]),
             "took": ROUTES[path] * draw.lognormvariate(0, 0.3),
@@ -39,9 +40,7 @@ def shop(windows, change=None, lines=120, seed=0, width=60):
         }
         if not change or change(number // lines, request) is not False:
             stamp = time.strftime("%d/%b/%Y:%H:%M:%S +0000", time.gmtime(T0 + number * width // lines))
-            line = (
-                '{client} - - [{0}] "GET {path} HTTP/1.1" {status} 512 "-" "{agent}" rt={took:.3f} upstream={upstream}'
-            )
+            line = '{client} - - [{0}] "{method} {path} HTTP/1.1" {status} 512 "-" "{agent}" rt={took:.3f} upstream={upstream}'
             yield line.format(stamp, **request)
 
 

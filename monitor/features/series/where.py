@@ -21,6 +21,7 @@ Places: TypeAlias = dict[int, Place]
 """Places by the ids of their slices, the likeliest first."""
 
 _WRITERS = tuple(map(group_of, ("container", "program", "unit", "host", FILE)))  # the narrowest first
+_METHODS = group_of("method")
 _NO_PLACES = (cells.BUCKETS, cells.NUMBERS, cells.WORDS, cells.STATUSES)
 _NEARLY_ALL = 0.9  # of the traffic. A value that has more is no place.
 _MOST_IN_FIELD = 6
@@ -178,6 +179,8 @@ def _concentrations(candidates: _Candidates, leader: Point) -> list[_Concentrati
         own = 0 if leader.is_slice or leader.is_news else abs(np.nan_to_num(leader.value - leader.expected))
         whole = max([own, *(candidates.excess[at].sum() for at in fields)])
     found = [each for at in fields for each in _in_field(candidates, at, whole, counts)]
+    if any(candidates.groups[each.at] == cells.PATHS for each in found):  # a route's method says nothing more
+        found = [each for each in found if candidates.groups[each.at] != _METHODS]
     found.sort(key=lambda each: -each.likelihood)
     return [each for each in found if each.likelihood >= _OF_BEST * found[0].likelihood or candidates.certain[each.at]]
 

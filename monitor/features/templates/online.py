@@ -116,7 +116,7 @@ class TemplateMiner:
         self._variables: dict[int, set[tuple[int, ...]]] = {}  # where those stand, by the number of words
         self._heard: set[int] = {hash(WILDCARD)}  # every word
         self._frames: Counter[int] = Counter()  # what was left of each template, without the words that it brought
-        self._gaps: Counter[int] = Counter()
+        self._gaps: Counter[int] = Counter()  # what is left of each error, without any one word
         self._names: set[str] = set()
         for template in templates:
             self._keep(template)
