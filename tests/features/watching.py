@@ -16,6 +16,7 @@ from monitor.features.state import SamplerState, WindowPlan
 from monitor.formats.reader import Reader
 from tests.features.logs import T0
 
+_REQUEST = '{client} - - [{0}] "{method} {path} HTTP/1.1" {status} 512 "-" "{agent}" rt={took:.3f} upstream={upstream}'
 ROUTES = {"/": 0.02, "/cart": 0.05, "/items/{}": 0.1, "/pay": 0.4}  # with their median seconds
 
 
@@ -40,8 +41,7 @@ def shop(windows, change=None, lines=120, seed=0, width=60):
         }
         if not change or change(number // lines, request) is not False:
             stamp = time.strftime("%d/%b/%Y:%H:%M:%S +0000", time.gmtime(T0 + number * width // lines))
-            line = '{client} - - [{0}] "{method} {path} HTTP/1.1" {status} 512 "-" "{agent}" rt={took:.3f} upstream={upstream}'
-            yield line.format(stamp, **request)
+            yield _REQUEST.format(stamp, **request)
 
 
 def app(windows, messages, width=60):
