@@ -17,7 +17,7 @@ from monitor.formats.lines import CONTAINER, FAULT, HEADED, SHOWN, Cells, Lines
 from monitor.formats.logs import levels, requests
 from monitor.formats.logs.messages import PROGRAM, UNIT
 from monitor.formats.names import USUAL_TEXTS, Names, names_the_time, why_no_measurement
-from monitor.formats.schema import grown
+from monitor.formats.schema import SLICE, grown, named_slices
 from monitor.formats.timestamps import finding
 from monitor.formats.timestamps.calendar import Context, zone_named
 
@@ -86,6 +86,8 @@ class Binding:
             if everything
             else [name for name in others if name not in USUAL_TEXTS and is_carried(name, schema)][:_OTHER_TEXTS]
         )
+        named = named_slices(settings, Names(others if schema.is_log else ()))
+        self._others = list(dict.fromkeys([*self._others, *named]))
         self._words = None  # what the string kernel reads of a table
         if settings.model.svm.kernel == "string" and not schema.is_log:
             unfit = {*measured, *input_format.time, self._label}
@@ -242,7 +244,7 @@ class Binding:
 
 def is_carried(name: str, schema: Schema) -> bool:
     """Tells whether a log's records have this text field even when nobody has asked for it."""
-    if name in (*USUAL_TEXTS, "failed_upstream", STATUS_TEXT):
+    if name in (*USUAL_TEXTS, "failed_upstream", STATUS_TEXT) or schema.left_out.get(name) == SLICE:
         return schema.is_log
     is_own = schema.left_out.get(name) == "text" and name != "request" and schema.input_format.format != "journald"
     return schema.is_log and is_own and not why_no_measurement(name, in_log=False)

@@ -22,6 +22,8 @@ from monitor.formats.names import (
     USUAL_TEXTS,
     Names,
     is_amount,
+    is_private,
+    may_name_a_group,
     names_the_time,
     plain,
     suggests_time,
@@ -30,6 +32,7 @@ from monitor.formats.names import (
 from monitor.formats.timestamps import finding
 from monitor.formats.timestamps.time_formats import EPOCH
 
+SLICE = "a slice"
 LOG_NUMBERS = 64  # a log can have any number of fields that are in a few of its messages
 _LATE_ROOM = 16  # so many of those are kept for the fields that come after the first lines
 _COUNTED = 10  # values that must keep rising before a log's field is taken for a counter
@@ -65,7 +68,7 @@ def grown(
     usual = {names.for_role(role): f"the {role}" for role in USUAL_TEXTS if schema.is_log}
     why_not = {}
     for name, texts in zip(columns, wrong.sum(axis=1), strict=True):
-        why = taken.get(name)
+        why = taken.get(name) or (SLICE if schema.is_log and _is_slice(name, columns[name], settings) else None)
         if not why and texts > len(found[name]):
             why = usual.get(name) or _kind_of_text(columns[name], schema)
         if not why and has_requests and not is_amount(name) and _are_statuses(columns[name]):
@@ -91,6 +94,18 @@ def grown(
         unproven=tuple(dict.fromkeys([*schema.unproven, *(new if late else empty)])),
         roles=tuple(roles),
     )
+
+
+def named_slices(settings: Settings, names: Names) -> list[str]:
+    """Returns the fields that the `slices` setting names, unless they are private."""
+    found = () if isinstance(settings.slices, str) else filter(None, map(names.find, settings.slices))
+    return [name for name in found if not is_private(name)]
+
+
+def _is_slice(name: str, values: pl.Series, settings: Settings) -> bool:
+    """An id or a number is handed on as text if `slices` names it, and so is an id with few values, as a tenant's."""
+    few = may_name_a_group(name) and not is_private(name) and 10 * values.drop_nulls().n_unique() < values.count()
+    return few or bool(named_slices(settings, Names([name])))
 
 
 def _kind_of_text(values: pl.Series, schema: Schema) -> str:

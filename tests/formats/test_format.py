@@ -227,6 +227,12 @@ def test_request_inside_another_logs_message_is_read_from_the_start_or_when_it_c
         assert (got.times, got[MESSAGE][0][-7:], got[MESSAGE][1]) == ([WHEN] * 2, "started", None)
 
 
+def test_id_with_few_values_and_a_number_that_slices_names_are_handed_on_as_text():
+    text = "\n".join(json.dumps({"msg": "a", "tenant_id": i % 2, "user_id": i, "shard": 7}) for i in range(50))
+    got = read(text, slices=["shard"])
+    assert (got["tenant_id"][:2], got["shard"][0], got["user_id"][0]) == (["0", "1"], "7", None)
+
+
 def test_codes_and_counters_are_no_measurements():
     codes = {"status": 200, "us": "200", "RequestCount": 5, "source": {"line": 88}, "tls": {"cipher_suite": 4865}}
     lines = (json.dumps({"msg": "a", "path": "/", "served": i + i % 3, "took": i} | codes) for i in range(50))
