@@ -111,7 +111,7 @@ def _instead_of(run: Floats, clock: float, after: Floats) -> Floats | float:
     after = after[after >= clock - FAR][:_FEW_VOTES]
     if np.ptp(run) <= FAR or not len(after):
         return clock
-    return np.minimum(clock + run - run.min(), after.min())
+    return np.asarray(np.minimum(clock + run - run.min(), after.min()))
 
 
 def _doubtful(clock: float, previous: float, smooth: Floats, rules: Rules) -> list[int]:
