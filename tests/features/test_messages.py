@@ -190,3 +190,8 @@ def test_hidden_value_is_placed_on_its_host():
 
     evidence = Watch().read(app(FAULT + 2, lines)).evidence(FAULT, "lines with result=failed")
     assert [(place.field, place.value) for place in evidence.where] == [("result", "failed"), ("host", "c")]
+
+
+def test_usual_message_at_the_level_of_an_error_is_counted_but_is_no_news():
+    watch = watching(lambda window: ["ERROR request served"] * (window == FAULT))
+    assert news(watch) == [] and watch.series("message: request served (error)")[FAULT] == 1

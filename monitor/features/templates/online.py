@@ -28,6 +28,7 @@ CALM, WORRYING, ERROR = range(3)
 _LEAST_FIXED = 2  # words, beside the variables
 # How many times unheard-of words must come, where a message has three other words for each of them, or else fewer.
 _STRANGERS = (4, 8)
+_FAMILIAR = 4.0  # the episodes that an error starts with, if it is no news
 _DEBUG, _WARNING = (1 + LEVELS.index(level) for level in ("debug", "warning"))
 _WORD = re.compile(r"<\*>|\w(?:[\w.$'-]*\w)?(?:\(|: ?(?=<)| ?=)?")
 _NAMING = ("(", ":", " ", "=")  # a word that ends so is the name of something, and never varies
@@ -66,6 +67,10 @@ def _words(text: str) -> _Words:
     return tuple(WILDCARD if _RANDOM.fullmatch(word) else word for word in _WORD.findall(text))
 
 
+def _key_of(words: _Words, grade: int) -> int:
+    return hash((grade, frozenset(words) - {WILDCARD}))
+
+
 def _with_variables(words: _Words, places: Sequence[int]) -> _Words:
     blanked = list(words)
     for place in places:
@@ -87,7 +92,7 @@ class TemplateMiner:
     def template_of(self, text: str, grade: int) -> Template:
         """Returns the oldest template that fits a masked message, or makes one."""
         words = _words(text)
-        fits = [self._by_words.get(hash((grade, frozenset(words) - {WILDCARD})))]
+        fits = [self._by_words.get(_key_of(words, grade))]
         for variables in self._variables.get(len(words), ()):
             fits.append(self._by_order.get(hash((grade, _with_variables(words, variables)))))
         if known := [place for place in fits if place is not None]:
@@ -97,9 +102,10 @@ class TemplateMiner:
             places = itertools.count()
             text = _WORD.sub(lambda word: WILDCARD if next(places) in strangers else word[0], text)
         name = text + f" ({('info', 'warning', 'error')[grade]})" * (text in self._names)
-        # An error is no news if it is only one more of many that differ in the same place.
-        kin = needed if varies else max((self._gaps[gap] for gap in _gaps_of(words, grade)), default=0)
-        self._keep(Template(zlib.crc32(name.encode()), text, grade, name, kin if kin >= _STRANGERS[0] else 0))
+        # An error is no news if many others differ from it in one place, or if it is a calm message at another level.
+        has_kin = any(self._gaps[gap] >= _STRANGERS[0] for gap in _gaps_of(words, grade))
+        is_familiar = varies or has_kin or _key_of(words, CALM) in self._by_words
+        self._keep(Template(zlib.crc32(name.encode()), text, grade, name, _FAMILIAR * is_familiar))
         return self.templates[-1]
 
     def forget(self, in_use: Container[int]) -> None:
@@ -131,7 +137,7 @@ class TemplateMiner:
 
     def _keep(self, template: Template) -> None:
         words, grade = _words(template.text), template.grade
-        self._by_words.setdefault(hash((grade, frozenset(words) - {WILDCARD})), len(self.templates))
+        self._by_words.setdefault(_key_of(words, grade), len(self.templates))
         variables = tuple(place for place, word in enumerate(words) if word == WILDCARD)
         if variables and len(words) - len(variables) >= _LEAST_FIXED:
             self._variables.setdefault(len(words), set()).add(variables)
