@@ -230,6 +230,7 @@ def test_upstream_that_is_tried_in_vain_is_named_although_another_serves():
 
     watch = Watch().read(shop(FAULT + 2, change))
     assert places(watch.evidence(FAULT, "lines with failed_upstream=10.9.0.2:80")) == [("upstream", "10.9.0.2:80")]
+    assert "10.9.0.2:80, " in watch.evidence(FAULT, "lines for upstream=10.9.0.2:80").examples[0]
 
 
 def test_route_with_a_name_in_it_is_learnt_and_named():

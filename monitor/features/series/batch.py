@@ -19,6 +19,7 @@ from monitor.features.series.blocks import Block
 from monitor.features.slices.cells import CELLS, PATHS
 from monitor.features.templates.online import Template
 
+_NO_CELLS = pl.DataFrame(schema={ROW if name == SAMPLE else name: kind for name, kind in CELLS.items()})
 _STORM = 0.25  # of a window's lines
 
 
@@ -60,8 +61,7 @@ class LogBatch:
         self.overflowed = np.zeros(len(samples), np.bool_)  # the samples with too many kinds of message to tell apart
         self.may_have: dict[int, Flags] = {}  # for each trouble, the samples since the log first had its kind of field
         self.is_sliced = SLICES in samples
-        no_cells = pl.DataFrame(schema=CELLS).rename({SAMPLE: ROW})
-        self.cells = Entries(flatten(samples[SLICES]) if self.is_sliced else no_cells)
+        self.cells = Entries(flatten(samples[SLICES]) if self.is_sliced else _NO_CELLS)
         self.strays = np.zeros(len(self.cells.rows), np.bool_)  # the cells of 4xx on routes that never work
         self.values: dict[int, str] = {}  # by id, for the routes that names have been masked in since
         self.shares = np.full(len(self.cells.rows), np.nan)  # of the lines, that each cell's slice usually has

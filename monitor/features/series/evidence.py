@@ -23,6 +23,7 @@ from monitor.features.series.totals import ALL_LINES
 from monitor.features.series.where import Places, places_of, writers_of
 from monitor.features.series.window import Point, Window, rounded
 from monitor.features.slices.cells import ERROR, LOG_STEPS, NUMBERS, PATHS
+from monitor.features.slices.values import FAILED, slice_id
 from monitor.features.templates.online import CALM
 
 _REASONS = _EXAMPLES = 3
@@ -147,6 +148,9 @@ def _examples(window: Window, reasons: list[Point], places: Places) -> list[str]
         else:
             there = window["group"] == (NUMBERS if leader.subject.measure == "number" else PATHS)
         lines = _lines_in(window, window.cells[there & window.cells_of(leader.subject)], leader.feature.kind == "mean")
+    elif leader.is_slice and not leader.rises:  # an upstream that is gone may still be tried
+        tried = slice_id(FAILED + leader.subject.field, leader.subject.value)
+        lines = _lines_in(window, window.cells[window["id"] == tried], slow=False)
     if not lines:
         each = [_lines_of(window, point.subject) for point in reasons if point.rises]
         lines = [own[turn] for turn in range(_EXAMPLES) for own in each if turn < len(own)]

@@ -39,6 +39,7 @@ _FIRST_LINES = 8
 
 _BUCKET_STEPS = LOG_STEPS // 4
 _NO_LOG = -(1 << 20)
+_LOW_BITS = (1 << 32) - 1
 _BY_LEVEL = np.array([0, *({"warning": WARNING, "error": ERROR, "critical": ERROR}.get(each, 0) for each in LEVELS)])
 _KEYS = (SAMPLE, "group", "id", "route", "message", "troubles")
 _SUMS = ("lines", "timed", "logs")  # `timed` lines have a latency or a number, and `logs` adds up its logarithms
@@ -55,15 +56,43 @@ Integers = NDArray[np.int64]
 
 
 class _Lots(NamedTuple):
-    """Lots of records that are alike. Each has the row of its slowest record, or else of its first."""
+    """Lots of records that are alike. The highest `rank` in each is that of its slowest record, or else its first."""
 
-    rows: Indices
+    rank: Integers  # that record's slowness, and in the low bits its row, counted down
     lines: Integers
     timed: Integers
     logs: Integers
 
+    @property
+    def rows(self) -> Indices:
+        return ~self.rank & _LOW_BITS
+
     def only(self, chosen: Flags | Indices) -> "_Lots":
         return _Lots(*(column[chosen] for column in self))
+
+    def gathered(self, *keys: np.ndarray) -> tuple[Indices, "_Lots"]:
+        """Adds up the lots that have the same keys, in the order in which they first come. Returns those places too."""
+        firsts, which = distinct(*keys)
+
+        def sums(addends: Integers) -> Integers:
+            return np.bincount(which, addends).astype(np.int64) if addends.any() else np.zeros(len(firsts), np.int64)
+
+        return firsts, _Lots(_highest(self.rank, which, len(firsts)), *map(sums, self[1:]))
+
+    def are_slowest(self, *keys: np.ndarray) -> Flags:
+        """Tells which lots have the highest rank among those with the same keys."""
+        firsts, which = distinct(*keys)
+        return np.asarray(self.rank == _highest(self.rank, which, len(firsts))[which])
+
+
+def _ranked(slowness: Integers) -> Integers:
+    return slowness << 32 | _LOW_BITS - np.arange(len(slowness))
+
+
+def _highest(values: Integers, group: Indices, groups: int) -> Integers:
+    highest = np.full(groups, np.iinfo(np.int64).min)
+    np.maximum.at(highest, group, values)
+    return highest
 
 
 class _Part(NamedTuple):
@@ -81,7 +110,6 @@ class _Batch:
     def __init__(self, frame: pl.DataFrame, masked: Masked, earlier: Integers, latency: str | None) -> None:
         self.frame, self._masked = frame, masked
         self._lottery = frame[LINE].to_numpy().astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-        self.repeats = repeats(frame)
         self.inner_class = np.zeros(len(frame), np.intp)  # of the status inside a message, from 1 to 5
         status = frame[STATUS].to_numpy()
         if len(rows := self._may_hold("status", np.isnan(status))):
@@ -105,18 +133,12 @@ class _Batch:
         self.timed = (numbers > 0) & (numbers < np.inf) & (status != _WEBSOCKET)
         self.logs = np.rint(np.log2(np.where(self.timed, numbers, 1)) * LOG_STEPS).astype(np.int64)
         self.traits = self.inner_class << 7 | self.troubles << 2 | self.timed * (self.unit + 1)  # in ten bits
-        self.slowness = np.where(self.timed, self.logs, _NO_LOG + self._drawn(ADDRESS_ONE_IN))
-
-    def lots(self, *keys: np.ndarray, rows: Indices | None = None) -> _Lots:
-        """Gathers the records, or those at `rows`, that have the same keys. Lots are in the order of the records."""
-        at = np.arange(len(self.frame)) if rows is None else rows
-        every = slice(None) if rows is None else rows
-        heads, lot = distinct(*(key[every] for key in keys))
-        lines = np.bincount(lot, None if self.repeats is None else self.repeats[every]).astype(np.int64)
-        if not self.timed.any():
-            return _Lots(at[heads], lines, 0 * lines, 0 * lines)
-        timed, logs = (np.bincount(lot, each[every]).astype(np.int64) for each in (self.timed, self.logs))
-        return _Lots(at[_first_highest(self.slowness[every], lot, len(heads))], lines, timed, logs)
+        # Of the lines with no latency, only a few that are drawn may be kept, as a slice with many will have one.
+        rank = _ranked(np.where(self.timed, self.logs, _NO_LOG + self._drawn(ADDRESS_ONE_IN)))
+        lines = repeats(frame)
+        self.records = _Lots(
+            rank, np.ones_like(rank) if lines is None else lines, self.timed.astype(np.int64), self.logs
+        )
 
     def _drawn(self, one_in: int) -> Flags:
         """Chooses records as if at random, by their line numbers (Fibonacci hashing)."""
@@ -126,8 +148,8 @@ class _Batch:
         """Returns a lot for each troubled record, and for one in so many of the others, which stands for them all."""
         troubled = self.troubles > 0
         rows = np.flatnonzero(troubled | self._drawn(one_in))
-        lines = np.where(troubled[rows], 1, one_in) * (1 if self.repeats is None else self.repeats[rows])
-        return _Lots(rows, lines, 0 * lines, 0 * lines)
+        lines = np.where(troubled[rows], 1, one_in) * self.records.lines[rows]
+        return _Lots(self.records.rank[rows], lines, 0 * lines, 0 * lines)
 
     def _may_hold(self, name: str, wanted: Flags | bool) -> Indices:
         if BODY not in self.frame or not self._masked.details[name].any():
@@ -167,7 +189,7 @@ class Cells:
 
         # Records that agree in every field are counted once, and then added to each of their slices.
         kinds = (which << 32 | masked.which) << 10 | batch.traits, routes
-        alike = batch.lots(*kinds, *(column.hash().to_numpy() for column in fields.values()))
+        _, alike = batch.records.gathered(*kinds, *(column.hash().to_numpy() for column in fields.values()))
         parts = [self._part(field, alike, column[alike.rows]) for field, column in fields.items()]
         if paths is not None:
             parts.append(_Part(PATHS, alike, route_names, route[alike.rows]))
@@ -179,11 +201,9 @@ class Cells:
         if len((timed := alike.only((alike.timed > 0) & (messages[alike.rows] != 0))).rows):
             parts.append(_Part(NUMBERS, timed, *self._names.of_few(NUMBER, batch.units, batch.unit[timed.rows])))
         if len(rows := np.flatnonzero(batch.timed & (batch.unit == 0))):
-            buckets = batch.logs // _BUCKET_STEPS
-            lots = batch.lots(*kinds, buckets, rows=rows)
-            parts.append(_bucket_part(lots, buckets[lots.rows]))
+            parts.append(_bucket_part(batch.records.only(rows), batch.logs[rows] // _BUCKET_STEPS))
         if parts:
-            self._parts.append(self._cells_of(parts, batch, samples[which], routes, messages))
+            self._parts.append(self._cells_of(parts, batch, samples, which, routes, messages))
 
     def take(self, samples: Integers) -> pl.Series:
         """Closes the samples, and gives a list of cells for each."""
@@ -251,75 +271,76 @@ class Cells:
         return parts
 
     def _cells_of(
-        self, parts: list[_Part], batch: _Batch, samples: Integers, routes: np.ndarray, messages: np.ndarray
+        self,
+        parts: list[_Part],
+        batch: _Batch,
+        samples: Integers,
+        which: Indices,
+        routes: np.ndarray,
+        messages: np.ndarray,
     ) -> pl.DataFrame:
-        names = stacked([part.names for part in parts])
-        starts = np.cumsum([0, *(len(part.names) for part in parts)])
-        name = np.concatenate([start + part.which for start, part in zip(starts, parts, strict=False)])
-        ids = names["id"].to_numpy()[name]
-        known = np.flatnonzero(ids)
-        groups = np.repeat([part.group for part in parts], [len(part.which) for part in parts]).astype(np.uint32)
-        lots = _Lots(*map(np.concatenate, zip(*(part.lots for part in parts), strict=True))).only(known)
-        rows = lots.rows
-        groups, troubles = groups[known], batch.troubles[rows]
         # The route of a line matters to another slice only for its latency or its troubles.
-        route = routes[rows] * ((lots.timed > 0) | (troubles > 0) | (groups == PATHS))
-        keys = samples[rows], groups, ids[known], route, messages[rows], troubles
-        # Of two lines that are as slow, the earlier is shown.
-        firsts, sums, slowest, shown = _added_up(keys, lots[1:], batch.slowness[rows], ~rows)
-        shown &= groups[firsts] != BUCKETS
-        lines = copied(self._projection.example(batch.frame[TEXT][rows[slowest[shown]]]))
-        columns = *(key[firsts] for key in keys), *sums, batch.slowness[rows[slowest]]
+        needed = routes * (batch.timed | (batch.troubles > 0))
+        context, found, names = which << 37 | batch.troubles << 32, [], 0
+        for part in parts:
+            ids = part.names["id"].to_numpy()[part.which]
+            own, lots, route = part.which, part.lots, routes if part.group == PATHS else needed
+            if not ids.all():
+                ids, own, lots = ids[known := ids != 0], own[known], lots.only(known)
+            rows = lots.rows
+            firsts, lots = lots.gathered(context[rows] | ids, route[rows].astype(np.int64) << 32 | messages[rows])
+            rows, ids = lots.rows, ids[firsts]
+            shown = _keeps_line(lots, part.group, context[rows] | ids, messages[rows], batch.troubles[rows])
+            found.append((np.full(len(ids), part.group), ids, route[rows], names + own[firsts], shown, *lots))
+            names += len(part.names)
+        groups, ids, route, name, shown, *columns = map(np.concatenate, zip(*found, strict=True))
+        lots, rows = _Lots(*columns), _Lots(*columns).rows
+        shown &= (lots.rank >> 32 > _NO_LOG) | (batch.troubles[rows] > 0)
+        lines = copied(self._projection.example(batch.frame[TEXT][rows[shown]]))
+        columns = [
+            samples[which[rows]],
+            groups,
+            ids,
+            route,
+            messages[rows],
+            batch.troubles[rows],
+            *lots[1:],
+            lots.rank >> 32,
+        ]
         numbers = [pl.Series(name, column, kind) for (name, kind), column in zip(CELLS.items(), columns, strict=False)]
-        texts = (names[text][name[known[firsts]]] for text in ("field", "value"))
-        return frame_of([*numbers, *texts, *placed([lines], np.flatnonzero(shown), len(firsts))])
+        texts = (column[name] for column in stacked([part.names for part in parts]).get_columns()[1:])
+        return frame_of([*numbers, *texts, *placed([lines], np.flatnonzero(shown), len(rows))])
 
 
 def _bucket_part(lots: _Lots, buckets: Integers) -> _Part:
-    ids = pl.Series("id", (buckets - _NO_LOG).astype(np.uint32))
+    firsts, which = distinct(buckets)
+    ids = pl.Series("id", (buckets[firsts] - _NO_LOG).astype(np.uint32))
     names = frame_of([ids, filled("field", BUCKET, pl.String, len(ids)), filled("value", None, pl.String, len(ids))])
-    return _Part(BUCKETS, lots, names, np.arange(len(ids)))
+    return _Part(BUCKETS, lots, names, which)
 
 
-def _first_highest(values: Integers, group: Indices, groups: int) -> Indices:
-    """Returns, for each group, the first of its rows that has its highest value."""
-    highest = np.full(groups, np.iinfo(np.int64).min)
-    np.maximum.at(highest, group, values)
-    rows = np.flatnonzero(values == highest[group])[::-1]
-    first = np.empty(groups, np.intp)
-    first[group[rows]] = rows  # the last to be written stays
-    return first
-
-
-def _added_up(
-    keys: tuple[np.ndarray, ...], addends: tuple[Integers, ...], slowness: Integers, ties: Integers
-) -> tuple[Indices, list[Integers], Indices, Flags]:
-    """Merges equal cells. Returns the first row of each, its sums, its slowest row, and whether it keeps that line.
-
-    A cell with troubles keeps its line. Of the others, only the slowest of each slice does. Where lines have no
-    latency, a few are drawn to count as the slowest, so that only a slice with many is likely to keep one.
-    """
-    firsts, cell = distinct(*keys)
-    sums = [np.bincount(cell, addend, len(firsts)).astype(np.int64) for addend in addends]
-    ranking = (slowness << 32) + ties
-    slowest = _first_highest(ranking, cell, len(firsts))
-    sample, group, ids, _, message, troubles = (key[firsts] for key in keys)
-    is_number = group == NUMBERS
-    heads, owner = distinct(sample, ids, message * is_number, troubles)
-    shown, best = troubles > 0, _first_highest(ranking, owner[cell], len(heads))
-    shown[cell[best[slowness[best] > _NO_LOG]]] = True
-    return firsts, sums, slowest, shown
+def _keeps_line(
+    lots: _Lots, group: int | np.ndarray, slices: np.ndarray, messages: np.ndarray, troubles: np.ndarray
+) -> Flags:
+    """A cell with troubles keeps its line, and so does the slowest of each slice and of each message's numbers."""
+    if np.all(group == BUCKETS):
+        return np.zeros(len(slices), np.bool_)
+    return np.asarray((troubles > 0) | lots.are_slowest(slices, messages * (group == NUMBERS)))
 
 
 def _merged(cells: pl.DataFrame) -> pl.DataFrame:
-    """Adds up equal cells."""
-    keys, addends = (tuple(cells[name].to_numpy() for name in names) for names in (_KEYS, _SUMS))
-    # Of the cells that are as slow, the earliest that has a line gives it.
-    has_line = cells[TEXT].is_not_null().to_numpy().astype(np.int64)
-    firsts, sums, slowest, shown = _added_up(keys, addends, cells["slowest"].to_numpy(), has_line)
-    lines = placed([cells[TEXT][slowest[shown]]], np.flatnonzero(shown), len(firsts))
-    columns = [*(cells[name][firsts] for name in _KEYS), *map(pl.Series, _SUMS, sums), cells["slowest"][slowest]]
-    return _capped(frame_of([*columns, cells["field"][firsts], cells["value"][firsts], *lines]))
+    """Adds up equal cells. Of those that are as slow, the earliest that has a line gives it."""
+    rank = _ranked(2 * cells["slowest"].to_numpy() + cells[TEXT].is_not_null().to_numpy())
+    keys = [cells[name].to_numpy() for name in _KEYS]
+    _, lots = _Lots(rank, *(cells[name].to_numpy() for name in _SUMS)).gathered(*keys)
+    sample, group, ids, _, message, troubles = (key[lots.rows] for key in keys)
+    shown = _keeps_line(lots, group, distinct(sample, group, ids, troubles)[1], message, troubles)
+    lines = placed([cells[TEXT][lots.rows[shown]]], np.flatnonzero(shown), len(shown))
+    sums = dict(zip(_SUMS, lots[1:], strict=True))
+    columns = (
+        pl.Series(name, sums[name]) if name in sums else cells[name][lots.rows] for name in CELLS if name != TEXT
+    )
+    return _capped(frame_of([*columns, *lines]))
 
 
 def _capped(cells: pl.DataFrame) -> pl.DataFrame:

@@ -10,7 +10,7 @@ from monitor.config.settings import Settings
 from monitor.core import limits
 from monitor.core.arrays import Indices
 from monitor.core.frames import filled, frame_of
-from monitor.core.masking import Redactor
+from monitor.core.masking import Redactor, rewritten
 from monitor.core.memo import Memo
 from monitor.core.records import Schema
 from monitor.features.templates.masks import WILDCARD
@@ -45,6 +45,9 @@ _ROUTE_RULES = (
     # One digit in a word is part of a name, as in /v2 and /oauth2.
     (rf"{_PIECE}*[0-9]{_PIECE}*[0-9]{_PIECE}*|(?-u:\b(?:[0-9]|[0-9a-f]{{8,}})\b)", WILDCARD),
 )
+# The commonest ids go first, and cheaply, so that few different paths are left for those rules.
+_ID = r"/(?:[0-9]{2,}|[0-9a-f]{8}-[0-9a-f-]{27}|[0-9a-f]{16,})(?-u:\b)"
+_HAS_ID, _WITHOUT_IDS = pl.first().str.contains(_ID), pl.first().str.replace_all(_ID, "/00")
 _FILE_RULES = (
     (r"(?:\.[0-9]{1,3}|[.-][0-9]{4}-?[0-9]{2}-?[0-9]{2}[0-9_-]*)?(?:\.(?:gz|xz|bz2|zst))?$", ""),  # it was rotated
     (r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{12,}|[0-9]{4}-?[0-9]{2}-?[0-9]{2}", WILDCARD),
@@ -131,7 +134,7 @@ class SliceNames:
     """Gives the slice of each value as it was written. Each distinct value is worked out once."""
 
     def __init__(self, redact: Sequence[str]) -> None:
-        self._redactor = Redactor(redact)
+        self._redactor, self._redacts = Redactor(redact), bool(redact)
         self._memos: dict[str, Memo] = {}
         self._pairs = Memo(lambda pairs: self._named(pairs["field"], pairs["value"]))
 
@@ -142,6 +145,8 @@ class SliceNames:
         """
         if field == PATH:
             values = values.str.splitn("?", 2).struct[0]
+            if not self._redacts:  # the user's patterns may count on the digits
+                values = rewritten(values, _HAS_ID, _WITHOUT_IDS)
         if field not in self._memos:
             if len(self._memos) > 2 * MOST_FIELDS:
                 self._memos.clear()
