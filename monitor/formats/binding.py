@@ -99,8 +99,8 @@ class Binding:
         as_text = {self._key, self._label, self._heading, self._request, *self._time, *self._messages, *self._levels}
         as_text |= {*self.texts.values(), *self._others, *self._undecided, *(self._words or ())}
         as_text |= {"_PID"} if input_format.format == "journald" else set()
-        self.fields = [name for name in self._own if name in measured or name in as_text]
-        self.numeric = [name for name in self.fields if name not in as_text]
+        self.fields = dict.fromkeys(name for name in self._own if name in measured or name in as_text)
+        self.numeric = dict.fromkeys(name for name in self.fields if name not in as_text)
 
     def _watched(self, known: Sequence[str], names: Names, measured: set[str]) -> dict[str, str]:
         """Returns the fields that the schema has not judged, each with what a value must match to be judged by."""

@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from monitor.config.settings import Settings
 from monitor.core import limits
 from monitor.core.arrays import Flags, Indices
-from monitor.core.frames import copied, filled, first_of, frame_of, placed, stacked
+from monitor.core.frames import copied, filled, frame_of, stacked
 from monitor.core.records import (
     BODY,
     KEY,
@@ -38,9 +38,10 @@ from monitor.core.records import (
     Records,
     Schema,
 )
-from monitor.formats import delimited, jsonlines, numbers, recognition
-from monitor.formats.binding import STAMP, TOTALS, WHOLE, WRONG, Binding, Change, Columns
+from monitor.formats import delimited, jsonlines, numbers
+from monitor.formats.binding import STAMP, TOTALS, WRONG, Binding, Change, Columns
 from monitor.formats.format import MAY_HOLD_FIELDS, WRAPPERS, Format
+from monitor.formats.inner import look_inside, new_in_messages, torn
 from monitor.formats.lines import (
     CONTAINER,
     FAULT,
@@ -54,7 +55,7 @@ from monitor.formats.lines import (
     split,
 )
 from monitor.formats.logs import messages, traces
-from monitor.formats.logs.messages import MAY_HOLD, OWN, PROGRAM, UNIT
+from monitor.formats.logs.messages import MAY_HOLD, OWN, PROGRAM
 from monitor.formats.state import ParserState
 from monitor.formats.timestamps.calendar import Context, zone_named
 
@@ -63,7 +64,6 @@ log = logging.getLogger(__name__)
 _ARRIVED = "§arrived"
 _TRUE = ("1", "1.0", "1,0", "true", "yes", "anomaly")
 _FALSE = ("0", "0.0", "0,0", "false", "no", "normal")
-_OF_THE_WRITER = (TIME, PROGRAM, UNIT, SHOWN, "host", "program", "unit", "container")  # the outer format knows best
 _AFTER_CHANGE = 256  # lines are read next, for one change seldom comes alone
 _FORMATS = 64  # whose bindings are kept
 
@@ -208,63 +208,19 @@ class InputParser:
         columns |= found
         changes = [None if self._trial else outer.change(cells, columns, context, at_once=self._at_once)]
         if self.schema.is_log and (self.schema.has_messages or FAULT in columns):
-            changes += [self._look_inside(columns, each, written, context) for each in inner]
+            changes += [look_inside(columns, each, written, context, at_once=self._at_once) for each in inner]
             said = messages.read(columns, self._settings.redact, MAY_HOLD_FIELDS, is_text=written.format == "text")
             if said[MAY_HOLD].any() and (repeated := messages.repeats(columns[BODY])):
                 columns |= repeated
-                changes += [self._look_inside(columns, each, written, context) for each in inner]
+                changes += [look_inside(columns, each, written, context, at_once=self._at_once) for each in inner]
                 said = messages.read(columns, self._settings.redact, MAY_HOLD_FIELDS, is_text=written.format == "text")
             columns |= said
             if written.format == "json" and "stream" in written.names:
                 columns[OWN] |= columns[TEXT].str.contains(messages.OWN_TEXT)
-            changes.append(self._new_in_messages(columns, outer, context))
+            if not self._trial:
+                changes.append(new_in_messages(columns, outer, self.schema, context, at_once=self._at_once))
         change = min(filter(None, changes), key=lambda each: each.row, default=None)
         return _frame(columns), None if self._trial else change
-
-    def _look_inside(self, columns: Columns, inner: Binding, outer: InputFormat, context: Context) -> Change | None:
-        """Reads the messages that are in an inner format, and puts what they hold among the columns."""
-        entry, height = inner.entry, len(columns[BODY])
-        chosen = columns[BODY].str.contains(f"^(?:{entry.in_messages})") if entry.in_messages else ~columns[HEADED]
-        chosen = chosen & ~columns[WHOLE] if WHOLE in columns else chosen
-        if not chosen.any():
-            return None
-        for name in (PROGRAM, UNIT):
-            if name in columns:
-                chosen &= ~columns[name].str.starts_with("anomaly-monitor").fill_null(False)
-        at = np.flatnonzero(chosen.fill_null(False).to_numpy())
-        lines = {TEXT: columns[BODY][at].str.strip_chars_end()} | ({TIME: columns[TIME][at]} if TIME in columns else {})
-        cells = inner.cells(lines)
-        found = inner.columns(cells, lines, len(at), context)
-        change = inner.change(cells, lines | found, context, at_once=self._at_once)
-        if change:
-            grown = tuple(change.input_format if each == inner.input_format else each for each in outer.inner)
-            change = Change(int(at[change.row]), replace(outer, inner=grown), change.schema)
-        found = {name: column for name, column in found.items() if name not in (FAULT, SHOWN)}
-        if not (fits := found[HEADED]).all():
-            at, found = at[fits.to_numpy()], {name: column.filter(fits) for name, column in found.items()}
-        for name in (BODY, FAULT):
-            if name in columns and len(at):
-                columns[name] = columns[name].clone().scatter(at, found.pop(name, None))
-        for name, column in zip(found, placed(list(found.values()), at, height), strict=True) if len(at) else ():
-            if name not in columns:
-                columns[name] = column.fill_null(False) if name == WHOLE else column
-            else:
-                columns[name] = first_of([columns[name], column][:: 1 if name in _OF_THE_WRITER else -1])
-        return change
-
-    def _new_in_messages(self, columns: Columns, outer: Binding, context: Context) -> Change | None:
-        """Finds the first message in a new inner format, or else the first message of a log that had none."""
-        written, changes = outer.input_format, []
-        if columns[MAY_HOLD].any() and outer.entry.kind != "table" and not outer.entry.gathers and not self._trial:
-            open_to = columns[MAY_HOLD] & ~columns[OWN]
-            at = (open_to & ~columns[WHOLE] if WHOLE in columns else open_to).arg_true()
-            bodies, headed = columns[BODY][at], columns[HEADED][at]
-            if found := recognition.inner_format(written, bodies, headed, context, at_once=self._at_once):
-                changes.append(Change(0 if self._at_once else at[found[0]], found[1], self.schema))
-        if not self.schema.has_messages:
-            said = columns[BODY].is_not_null() & ~_torn(columns, outer.entry)
-            changes += [Change(row, written, replace(self.schema, has_messages=True)) for row in said.arg_true()[:1]]
-        return min(changes, key=lambda each: each.row, default=None)
 
     def _finished(self, rows: pl.DataFrame, lines: pl.DataFrame, job: _Job, *, release: bool) -> Records:
         """Joins, rejects and dates the rows that were made of these lines."""
@@ -285,7 +241,7 @@ class InputParser:
         # A container prints more than its log, and its wrapper has vouched for the line.
         if FAULT in rows and not (self.schema.is_log and written.wrapper and entry.kind != "table"):
             strict = self._trial or not self.schema.is_log or entry.kind == "table"
-            bad = rows[FAULT].is_not_null() if strict else _torn({FAULT: rows[FAULT], TEXT: rows[TEXT]}, entry)
+            bad = rows[FAULT].is_not_null() if strict else torn({FAULT: rows[FAULT], TEXT: rows[TEXT]}, entry)
             rows = rejects.without(rows, bad, "malformed", pl.col(FAULT) + ": " + pl.col(TEXT))
         if self.schema.is_log:
             return self._records(rows, self._log_times(rows, job), job)
@@ -355,7 +311,10 @@ class InputParser:
             rows = rejects.without(rows, rows[TOTALS], "malformed", pl.lit("it is a row of totals"))
         if WRONG in rows:
             rows = rejects.without(rows, rows[WRONG].is_not_null(), "not_a_number", pl.col(WRONG))
-        measured = {*self.schema.numeric, *self.schema.operands}
+        # A model of independent rows has fixed features, and would call a row normal that has only later ones.
+        measured = {*self.schema.numeric, *self.schema.operands}.difference(
+            () if self.schema.time else self.schema.unproven
+        )
         values = [column.alias("") for column in rows.get_columns() if column.name in measured]
         if all(column.has_nulls() for column in values):
             empty = functools.reduce(operator.and_, (column.is_null() for column in values), rows[LINE] > -1)
@@ -412,14 +371,6 @@ def _copy(lines: pl.DataFrame, first_line: int, count: int) -> pl.DataFrame:
     start = int(np.argmax(lines[LINE].to_numpy() == first_line))
     at = pl.Series(np.arange(start, start + count, dtype=np.uint32))
     return frame_of([copied(each[at]) if each.dtype == pl.String else each[at] for each in lines.get_columns()])
-
-
-def _torn(columns: Columns, entry: Format) -> pl.Series:
-    """Tells which lines are broken records of the format, and so no messages."""
-    if FAULT not in columns or not entry.torn:
-        return filled("", False, pl.Boolean, len(columns[TEXT]))
-    misfits = columns[FAULT].is_not_null()
-    return misfits.clone().scatter(at := misfits.arg_true(), columns[TEXT][at].str.contains(f"^(?:{entry.torn})"))
 
 
 def _merged(read: list[Records]) -> list[Records]:

@@ -29,7 +29,7 @@ OPENING_LINES = 1_000
 _FOR_TRACE = 0.5
 _FOR_OPENING = 2.0
 _FOR_ROWS = 900.0  # for a header alone, or one bare number
-_UNDATED_BYTES = 4 << 20  # so much of an undated first file waits, in case the others have times
+_UNDATED_BYTES = 4 << 20  # so much of the first files waits if they are undated, in case the others have times
 _MANY_ORIGINS = 8  # from so many on, even a lone small chunk is parsed as a trickle
 _TRICKLE_BYTES = 1 << 16
 _SAID = (TEXT, BODY, MESSAGE)
@@ -90,6 +90,7 @@ class Reader:
         for each in chunks:
             if each.origin not in self._origins:
                 self._open(each := self._after_earlier_lines(each), at_end=each.last)
+                parsed, self._early = parsed + self._early, []
             if self._is_trickle(each, alone=len(chunks) == 1):
                 together.append(each)
             else:
@@ -126,7 +127,7 @@ class Reader:
             known = name in self._origins
             wait = _FOR_TRACE if known else _FOR_ROWS if _says_too_little(chunk.data) else _FOR_OPENING
             if now is None or (chunk.arrived is not None and abs(now - chunk.arrived) >= wait):
-                goes_on = name in self._undated and not chunk.last
+                goes_on = names is self._undated and not chunk.last
                 if not known:
                     self._open(self._held.pop(name), at_end=now is None, overdue=True)
                 read = self._read(chunk, release=known or (now is None and not goes_on))
@@ -179,15 +180,26 @@ class Reader:
             assert schema
             # One odd file must not leave a folder of logs without their times.
             undated = schema.is_log and not schema.time and self._settings.time == "auto"
-            if undated and self._waiting and not (matcher or overdue) and len(chunk.data) < _UNDATED_BYTES:
-                self._held[chunk.origin] = replace(chunk, waiting=())
-                self._undated.add(chunk.origin)
+            if undated and not (matcher or overdue) and self._waits_for_times(chunk):
+                return
+            if self.schema and not matcher:  # those that waited have decided after all
+                self._open(chunk, at_end=at_end, overdue=overdue)
                 return
             if matcher and schema is not self.schema:
                 self._matcher = None
             self._adopt(schema)
             written = written or schema.input_format
         self._origins[chunk.origin] = ParserState(input_format=self._shared(written))
+
+    def _waits_for_times(self, chunk: Chunk) -> bool:
+        """Holds an undated log while other files are yet to come. Where it cannot, those before it go first."""
+        size = len(chunk.data) + sum(len(self._held[name].data) for name in self._undated)
+        if self._waiting and size < _UNDATED_BYTES:
+            self._held[chunk.origin] = replace(chunk, waiting=())
+            self._undated.add(chunk.origin)
+            return True
+        self._early += self._overdue(self._undated, None)
+        return False
 
     def _shared(self, written: InputFormat) -> InputFormat:
         """A new container starts with all that the oldest one has learnt, so that they can be parsed together."""

@@ -144,3 +144,10 @@ def test_bare_number_at_the_start_of_a_live_log_waits_for_the_next_line():
     parsed = reader.parse(chunk("8080\n", arrived=0.0)) + reader.flush(30.0)
     parsed += reader.parse(chunk("INFO listening\n", 2, arrived=31.0)) + reader.flush(34.0) + reader.flush(35.0)
     assert gathered(reader, parsed)[MESSAGE] == ["0", "listening"]
+
+
+def test_undated_files_keep_their_order():
+    reader = Reader(settings())
+    parsed = reader.parse(chunk("one\n", origin="old", last=True, waiting=("new",)))
+    parsed += reader.parse(chunk("two\n", origin="new", last=True))
+    assert (gathered(reader, parsed)[MESSAGE], reader.pending) == (["one", "two"], 0)

@@ -187,7 +187,7 @@ def test_json_fields_by_dotted_name_in_any_order():
         ('{"a": 1e999, "b": 1}', None, "malformed"),
         ('{"a": 1, "b"', None, "malformed"),
         ("[1, 2]", None, "malformed"),
-        ('{"c": "x"}', None, "no_values"),
+        ('{"c": 1}', None, "no_values"),
         ('{"a": 1, "c": ' + "[" * limits.JSON_DEPTH + "]" * limits.JSON_DEPTH + "}", None, "malformed"),
         ('{"a": 1, "c": "' + "[" * 99 + '"}', 1, None),
         ("[" * 100_000, None, "malformed"),

@@ -145,7 +145,7 @@ class _Usual:
             backwards = np.maximum(ends[odd, None] - np.arange(_LONGEST_TIME), 0)
             brackets = self._raw[backwards] == ord("[")
             starts[odd] = (ends[odd] - brackets.argmax(axis=1) + 1) * brackets.any(axis=1)
-        return starts * (self._raw[starts - 2] == ord(" "))
+        return np.asarray(starts * (self._raw[starts - 2] == ord(" ")))
 
 
 def _unnamed(words: Words, pairs: Pairs, places: Mapping[str, int]) -> list[tuple[int, int]]:
