@@ -18,7 +18,6 @@ CLOSING = pl.Schema({SAMPLE: pl.Int64, TIME: pl.Float64, KEY: pl.String, PARTIAL
 NO_RECORDS = np.iinfo(np.int64).min
 _SLACK = 20_000
 _MOST_PARTS = 64
-_CELLS_TO_A_COUNT = 2  # most cells hold no line, so they take less memory
 
 
 class AggregatesState(msgspec.Struct, kw_only=True):
@@ -48,7 +47,7 @@ class Aggregates:
     @property
     def size(self) -> int:
         """A measure of the memory that is held, in rows."""
-        return len(self._sums) + len(self._counts) + len(self._cells) // _CELLS_TO_A_COUNT
+        return len(self._sums) + len(self._counts) + len(self._cells)
 
     def add(self, frame: pl.DataFrame) -> None:
         """Counts picked records, each in its SAMPLE."""
