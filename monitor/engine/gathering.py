@@ -11,7 +11,7 @@ from monitor.config import Settings
 from monitor.core.arrays import GOLDEN
 from monitor.core.records import INCIDENT, LABEL, TIME, Samples
 from monitor.engine.observing import online_detector
-from monitor.features.samples import EVIDENCE
+from monitor.features.samples import EVIDENCE, EXAMPLES
 
 log = logging.getLogger(__name__)
 
@@ -34,10 +34,12 @@ def gather(parts: Iterable[Samples], settings: Settings, cells: int = CELLS) -> 
     for part in parts:
         place = np.arange(seen, seen + len(part)) * GOLDEN % 1
         seen += len(part)
-        kept.append(part.drop(EVIDENCE, strict=False).with_columns(pl.Series(_PLACE, place)).filter(place < share))
+        online = online_detector(settings, part)
+        part = part.drop(EXAMPLES if online else EVIDENCE, strict=False)
+        kept.append(part.with_columns(pl.Series(_PLACE, place)).filter(place < share))
         held += len(kept[-1])
         most = most or cells // sum(_CELLS_OF_A_LIST if kind.is_nested() else 1 for kind in part.dtypes)
-        if held > most and online_detector(settings, part):
+        if held > most and online:
             while held - len(kept[0]) >= most:
                 held -= len(kept.pop(0))
             continue

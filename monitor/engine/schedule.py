@@ -12,6 +12,7 @@ from monitor.state.schema import Mark, ScheduleState
 _LONGEST_GAP = HOUR  # a longer one has taught nothing
 _SWAP_SECONDS = 300
 _MOST_SAMPLES = 10_000_000  # between two fits
+_PLENTY = 10_000  # samples
 
 _NOW = Mark(0, 0, 0)
 _WARM_ROWS = Mark(300, 0, 300)
@@ -109,5 +110,6 @@ class Schedule:
         age = state.clock.seconds
         wait = min(age, min(max(DAY, age / 14), 3 * DAY) if worked else HOUR) if online else DAY
         least = min(state.seen // 10, 100) if online else min(state.seen, _WARM_ROWS.least)
-        most = min(state.seen * (9 if online else 1), _MOST_SAMPLES)
+        # A fit costs as much as scoring a great many rows, and gains less the more the last one had.
+        most = min(state.seen * (3 if state.seen < _PLENTY and not online else 7), _MOST_SAMPLES)
         state.mark, state.fitting = Mark(state.seen + least + 1, age + wait, state.seen + most + 1), False

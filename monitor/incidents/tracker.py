@@ -32,9 +32,10 @@ _BEFORE_SHARING = 3  # so many keys of a group have an incident each, and all th
 _AT_FAULT = 0.3  # contribution from which a feature is part of an anomaly
 _ANOTHER = 1.4  # and from which a further feature opens a second incident of the key
 _MUCH_WORSE = 16.0  # times the contribution: four times as far off
-_COOLDOWN_SPELLS = 48  # quiet spells until a cooldown has faded: a day, for samples a minute apart
-_CLEARER = 2.8  # the contribution that a blip needs at first
-_LASTING = 5  # so many anomalies in a run are no blip
+_COOLDOWN_SPELLS = 28  # quiet spells until a cooldown has faded: 14 hours, for samples a minute apart
+_BLIP = 5.0  # the contribution that a blip needs at first
+_CLEARER = 2.8  # and that a feature needs to stand out from an incident that is still settling
+_LASTING = 8  # so many anomalies in a run are no blip
 _SIGNATURE_ROWS = 32
 _LARGEST = 1e300  # JSON has no infinity
 _STEADY = 32  # anomalies in a row that change nothing, after which such ones are passed over in bulk
@@ -102,6 +103,7 @@ class Tracker:
     def __init__(self, stream: str, settings: Settings, groups: Groups, state: TrackerState) -> None:
         self.feedback = Feedback()
         self.key_field = settings.key or "key"
+        self.silence_score = 0.0  # a silence has no p(x), so it is given the score at ε
         self._stream, self._groups, self._state = stream, groups, state
         self._severity, self._adopt_after = settings.severity, seconds(settings.adopt_after)
         self._cooldowns = {each.key: each for each in state.cooldowns}
@@ -280,7 +282,7 @@ class Tracker:
         left = 1 - (suspect.clock - cooldown.since) / (_COOLDOWN_SPELLS * batch.quiet)
         in_run = cooldown.anomalies and suspect.clock <= cooldown.anomalies[-1] + batch.quiet
         cooldown.anomalies = [*(cooldown.anomalies if in_run else ()), suspect.clock]
-        return left <= 0 or strength >= _CLEARER**left or len(cooldown.anomalies) >= _LASTING
+        return left <= 0 or strength >= _BLIP**left or len(cooldown.anomalies) >= _LASTING
 
     def _open(self, batch: Batch, suspect: _Suspect, others: set[str], group: str | None) -> OpenIncident:
         source, line, start = (batch.samples[name][suspect.row] for name in (SOURCE, LINE, TIME))
@@ -403,8 +405,6 @@ class Tracker:
             pages=now is None or now - time <= LONG_PAST,
         )
         self._enter(incident, Member(silence.key, shown, SILENCE, silent=True), clock, silence.sample, None, [])
-
-    silence_score = 0.0
 
     def _severity_of(self, critical: bool) -> Severity:
         return self._severity if self._severity != "auto" else "critical" if critical else "warning"

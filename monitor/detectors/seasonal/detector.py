@@ -21,7 +21,7 @@ from monitor.core.series import Points, ScoredPoints
 from monitor.core.time import DAY, HOUR, local_times
 from monitor.detectors.filters import unwanted
 from monitor.detectors.seasonal import registry
-from monitor.detectors.seasonal.series import SeriesScorer, Sorted
+from monitor.detectors.seasonal.series import LARGEST, SeriesScorer, Sorted
 from monitor.detectors.seasonal.state import NEW, PEAKS, SeasonalState
 from monitor.detectors.seasonal.tuning import TUNING
 from monitor.detectors.svm import Seen, Svm
@@ -121,7 +121,10 @@ class SeasonalDetector(msgspec.Struct, frozen=True, kw_only=True, tag="seasonal"
         contribution = np.square(np.nan_to_num(series.strength[point]), dtype=np.float64) * (ranks < counts[:, None])
         # Several series may make an anomaly together, and then the strongest stands for it.
         contribution /= contribution[:, :1].clip(1e-12, 1)
-        value, expected = (_decimal(each[point]) for each in (series.value, series.expected))
+        raw, judged = series.points.value[point], series.value[point]
+        # The value as it came is exact, but a counter was judged by its rate.
+        value = np.where(np.isclose(raw.clip(-LARGEST, LARGEST), judged, 1e-5, 0), raw, _decimal(judged))
+        expected = _decimal(series.expected[point])
         features = series.points.features
         return Explanation(features, rows, series.points.feature[point], value, expected, contribution, point)
 
@@ -278,4 +281,5 @@ class _Batch:
         peaks = sorted(self._state.peaks[:-1])
         if len(peaks) < 3:
             return 0.0
-        return min(max(peaks[int(TUNING.restless_share * (len(peaks) - 1))], 0), TUNING.restless_most)
+        share, most = TUNING.restless
+        return min(max(peaks[int(share * (len(peaks) - 1))], 0), most)

@@ -57,6 +57,8 @@ class Days(NamedTuple):
 
 def _at(record: np.ndarray, slots: Indices, hours: Indices, offsets: Indices) -> np.ndarray:
     """Returns (series, *offsets.shape) from one of the hourly records."""
+    if hours.min() == hours.max():
+        hours = hours[:1]
     shape = (-1, *[1] * offsets.ndim)
     places = (hours % HOURS).reshape(shape) + offsets
     return record.reshape(-1).take(places + (places < 0) * HOURS + (slots * HOURS).reshape(shape))
@@ -93,7 +95,7 @@ def learn_step(watch: Watch, level: Level, tail: Tail, counted: Flags, step: flo
 
 
 def last_days(past: Past, slots: Indices, hours: Indices) -> Days:
-    """Returns the shape, the centre, the trend and the swing of the last seven days."""
+    """Returns the shape, the centre and the trend of the last seven days."""
     days = _at(past.means, slots, hours, _DAYS)
     lower, upper = quantiles(days, 0.25, -0.25)
     seen = (~np.isnan(days)).sum(axis=-1)
@@ -117,7 +119,7 @@ def settle(level: Level, tail: Tail, days: Days, usual: Singles) -> Flags:
     later, earlier = steps[:, -3:].mean(axis=1), steps[:, -6:-3].mean(axis=1)
     away = np.sign(later - np.where(np.isnan(level.centre), earlier, level.centre))
     receding: Flags = (later - earlier - level.trend / 8) * away > TUNING.receding * usual
-    free = np.flatnonzero(~(receding & (level.faulty > 0) & bool(TUNING.x_freeze)))
+    free = np.flatnonzero(~(receding & (level.faulty > 0)))
     level.level[free] = median(level.steps[free])
     level.centre[free], level.trend[free] = days.centre[free], days.trend[free]
     tail.size[free] = np.nan_to_num(np.abs(np.where(days.known > 1, days.centre, level.level[:, PLAIN])))[free]
@@ -146,11 +148,11 @@ def draw_curves(
     weeks[2][:, 0] = np.nan  # that hour has just been written over
     last_week = np.where(np.isnan(weeks[2]), smoothed, median(np.stack(weeks, axis=-1)))
     expected = np.where(proven, seasonal + days.shape, plain)
-    shifted = np.abs(expected - usual) > TUNING.x_shift * peak[:, None]
+    shifted = np.abs(expected - usual) > peak[:, None]
     normal = [
         np.where(young, plain, expected),
         expected,
-        np.where(young | bool(TUNING.x_latest), level.latest[:, None], np.nan),
+        np.where(young, level.latest[:, None], np.nan),
         np.where(rhythmic & known, seasonal + days.shape, np.nan),
         np.where(rhythmic | shifted, usual, np.nan),
         np.where(rhythmic & np.isnan(forecast.ratio[:, None]), usual * ratio, np.nan),
@@ -160,7 +162,7 @@ def draw_curves(
     expected = np.where(young & ~proven & ~np.isnan(level.latest[:, None]), level.latest[:, None], expected)
     curves[:, EXPECTED], curves[:, SHAPE], curves[:, USUAL] = expected, days.shape * known, usual
     curves[:, LOW], curves[:, HIGH] = functools.reduce(np.fmin, normal), functools.reduce(np.fmax, normal)
-    settled = np.where(receding | (not TUNING.x_plain), level.centre, np.where(proven, seasonal, plain)[:, 0])
+    settled = np.where(receding, level.centre, np.where(proven, seasonal, plain)[:, 0])
     typical = np.column_stack([np.maximum(level.centre, settled), np.minimum(level.centre, settled)])
     forecast.typical[:] = np.where((days.known > 1)[:, None], typical, np.nan)
 
@@ -175,5 +177,5 @@ def find_habits(forecast: Forecast, past: Past, slots: Indices, days: Days, usua
         daily = -np.sort(-peaks[:, :7])[np.arange(len(slots)), rank - 1]
         habit = np.fmax(daily, np.minimum(peaks[:, 0], peaks[:, 7]))
         height = habit - (sign * forecast.curves[:, HIGH if side == UP else LOW]).max(axis=1)
-        stands_out = height > TUNING.x_habit * usual[:, side]
+        stands_out = height > usual[:, side]
         forecast.habit[:, side] = np.where(stands_out, sign * (habit + TUNING.habit_margin * height), np.nan)

@@ -15,6 +15,7 @@ from monitor.detectors.seasonal.tuning import TUNING
 
 HOURS = 14 * 24  # whole weeks, so that an hour which was skipped still holds the same hour of an earlier week
 PEAKS = 28
+VALUES = 200  # in the sample that the swing is measured by
 VIEWS = 5
 RECENT = 11  # samples before the present one that the views look back on
 UP, DOWN = 0, 1
@@ -79,7 +80,7 @@ class Watch(Rows):
     missed: Annotated[Array, "f4", (), 0]  # the events that were expected since a count was last above zero
     sums: Annotated[Array, "f8", (7,), 0]  # of the open block
     extremes: Annotated[Array, "f4", (2,), _UNKNOWN]  # of the open hour, UP and DOWN
-    peak: Annotated[Array, "f4", (VIEWS + 1, 2), _UNKNOWN]  # of the open block
+    peak: Annotated[Array, "f4", (VIEWS, 2), 0]  # of the open block
 
 
 class Forecast(Rows):
@@ -97,8 +98,9 @@ class Forecast(Rows):
 class Tail(Rows):
     """How far a series usually strays from its forecast."""
 
-    quantiles: Annotated[Array, "f4", (3, VIEWS, 2), 0]  # of the peaks: middle, upper, high and the record
-    widths: Annotated[Array, "f4", (3,), 0]
+    quantiles: Annotated[Array, "f4", (4, VIEWS, 2), 0]  # of the peaks: middle, upper, high and the record
+    floor: Annotated[Array, "f4", (), 0]  # it is seldom below this
+    swing: Annotated[Array, "f4", (), 0]  # from there to as seldom a high value
     size: Annotated[Array, "f4", (), 0]
     span: Annotated[Array, "f4", (2,), 0]  # the samples and the seconds behind one peak
     age: Annotated[Array, "f8", (), 0]  # seconds
@@ -111,8 +113,8 @@ class Level(Rows):
 
     step_sums: Annotated[Array, "f8", (7,), 0]
     hour_sums: Annotated[Array, "f8", (7,), 0]
-    span_sums: Annotated[Array, "f8", (7,), 0]
-    span_peak: Annotated[Array, "f4", (VIEWS + 1, 2), _UNKNOWN]
+    span_sums: Annotated[Array, "f8", (2,), 0]  # samples and seconds
+    span_peak: Annotated[Array, "f4", (VIEWS, 2), 0]
     steps: Annotated[Array, "f4", (3, TUNING.level_steps), _UNKNOWN]  # means: plain, less the season, and as a ratio
     level: Annotated[Array, "f4", (3,), _UNKNOWN]  # their medians
     latest: Annotated[Array, "f4", (), _UNKNOWN]  # the mean of the last block that was no fault
@@ -128,7 +130,9 @@ class Past(Rows):
     means: Annotated[Array, "f4", (HOURS,), _UNKNOWN]
     highs: Annotated[Array, "u2", (HOURS,), _UNKNOWN_HALF]
     lows: Annotated[Array, "u2", (HOURS,), _UNKNOWN_HALF]
-    peaks: Annotated[Array, "u2", (VIEWS + 1, 2, PEAKS), _UNKNOWN_HALF]
+    peaks: Annotated[Array, "u2", (VIEWS, 2, PEAKS), _UNKNOWN_HALF]
+    spans: Annotated[Array, "u2", (2, PEAKS), _UNKNOWN_HALF]  # the samples and the seconds behind each peak
+    values: Annotated[Array, "u2", (VALUES,), _UNKNOWN_HALF]
     behind: Annotated[Array, "i8", (), 0]  # the blocks by which its time has gone back
     heard: Annotated[Array, "f8", (), 0]  # the stream's clock at its last sample
 

@@ -2,15 +2,14 @@
 
 This is the method of block maxima. A series' past is cut into spans, each of which gives one peak for each view. The
 usual peak is a middle quantile of those, so faults in a quarter of the spans do not move it. Past the usual peak the
-tail is taken to be Pareto's, and heavier where the peaks differ widely. Evidence is the natural logarithm of how much
-rarer a value is than the usual peak.
+tail is taken to be Pareto's. Evidence is the natural logarithm of how much rarer a value is than the usual peak.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from monitor.core.arrays import Flags, Indices, Singles, quantiles
+from monitor.core.arrays import GOLDEN, Flags, Indices, Singles, quantiles
 from monitor.core.time import DAY
 from monitor.detectors.seasonal.state import (
     COUNT,
@@ -18,7 +17,7 @@ from monitor.detectors.seasonal.state import (
     PEAKS,
     SECONDS,
     UP,
-    VIEWS,
+    VALUES,
     Level,
     Past,
     Tail,
@@ -27,10 +26,11 @@ from monitor.detectors.seasonal.state import (
     widened,
 )
 from monitor.detectors.seasonal.tuning import TUNING
-from monitor.detectors.seasonal.views import HELD, JUMP, MEAN, PLAIN, RATIO
+from monitor.detectors.seasonal.views import COLLAPSE, HELD, JUMP, LASTING, PLAIN
 
-MIDDLE, UPPER, RECORD = range(3)  # the quantiles of the peaks
+MIDDLE, UPPER, HIGH, RECORD = range(4)  # the quantiles of the peaks
 _TINY = 1e-30
+_REMEMBERED = 20_000  # samples: older ones fade from the reservoir
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,13 +41,13 @@ class Scale:
     tail: Singles
     offset: Singles
     most: Singles
-    record: Singles  # (2, series): past this a held view pages on the first day
-    regularity: Singles | None = None  # (series,): how many times as telling a missed event is as by chance
+    record: Singles | None = None  # (2, series) of gauges: past this a held view pages on the first day
+    regularity: Singles | None = None  # (series,) of the others: how much more a gap says than it would by chance
 
     def reach(self, evidence: float) -> Singles:
         """Returns how far each view must go to give so much evidence."""
         reach: Singles = self.usual * np.exp(np.minimum(self.tail * (evidence - self.offset), 30))
-        reach[HELD] = np.minimum(reach[HELD], self.record)
+        reach[HELD] = reach[HELD] if self.record is None else np.minimum(reach[HELD], self.record)
         return reach
 
 
@@ -55,79 +55,52 @@ def usual_peaks(tail: Tail, gauges: bool) -> Singles:
     """Returns the usual peak of each view, (series, VIEWS, 2), raised to the least change that could matter."""
     middle, upper = tail.quantiles[:, MIDDLE], tail.quantiles[:, UPPER]
     if not gauges:
-        counts: Singles = np.maximum(upper, np.float32(TUNING.least_of_chance))
-        counts[:, 2] = np.maximum(counts[:, 2], TUNING.x_c12 * counts[:, 1])
-        counts[:, RATIO] = np.maximum(upper[:, RATIO], TUNING.x_cr)
+        chance = TUNING.least_of_chance
+        counts: Singles = np.maximum(upper, np.array([chance, chance, chance, 1, 0.5], np.float32)[:, None])
+        counts[:, LASTING] = np.maximum(counts[:, LASTING], counts[:, HELD])
         return counts
-    swing = tail.widths[:, MIDDLE] + TUNING.x_swing * (tail.widths[:, UPPER] - tail.widths[:, MIDDLE])
-    swing = swing + TUNING.x_rec * (np.minimum(tail.widths[:, RECORD], TUNING.x_recc * swing) - swing)
-    # A series that is well forecast keeps its edge, however far it swings.
-    of_swing = np.minimum(TUNING.least_of_swing * swing, TUNING.most_of_peak * upper[:, :MEAN].max(axis=(1, 2)))
-    least = np.maximum(of_swing, np.where(swing > 0, TUNING.least_of_size, TUNING.least_if_flat) * tail.size) + _TINY
-    w = np.array([TUNING.mix_a, TUNING.mix_c, TUNING.mix_c, TUNING.mix_a, TUNING.mix_e], np.float32)[:, None]
-    usual: Singles = middle + w * (upper - middle)
-    usual[:, :RATIO] = np.maximum(usual[:, :RATIO], least[:, None, None])
-    usual[:, HELD] = np.maximum(usual[:, HELD], TUNING.cross * usual[:, JUMP])
-    usual[:, RATIO] = np.maximum(usual[:, RATIO], TUNING.least_ratio)
+    of_size = np.where(tail.swing > 0, TUNING.least_of_size, TUNING.least_if_flat) * tail.size
+    least = np.maximum(TUNING.least_of_swing * tail.swing, of_size) + _TINY
+    usual: Singles = upper.copy()
+    usual[:, [JUMP, PLAIN]] = middle[:, [JUMP, PLAIN]]
+    usual[:, :COLLAPSE] = np.maximum(usual[:, :COLLAPSE], least[:, None, None])
+    usual[:, COLLAPSE] = np.maximum(usual[:, COLLAPSE], TUNING.least_of_swing)
     return usual
 
 
 def scale_of(tail: Tail, gauges: bool) -> Scale:
     """Returns the scale of each series' evidence."""
-    _, upper, record = tail.quantiles.transpose(1, 2, 3, 0)
-    borrowed = tail.borrowed.transpose(1, 2, 0)
+    _, upper, high, record = tail.quantiles.transpose(1, 2, 3, 0)
+    borrowed, lent = tail.borrowed.transpose(1, 2, 0), ~np.isnan(tail.borrowed[:, 0, 0])
     usual = np.fmax(usual_peaks(tail, gauges).transpose(1, 2, 0), borrowed)
-    spread = TUNING.tail_of_spread * np.log(np.maximum(upper, usual) / usual).clip(max=2)
+    # The peaks of short spans are lower than those of a day, and those of few samples are unsure.
     samples, seconds = np.maximum(tail.span.T, 1)
     doubt = TUNING.short_span * np.log(np.maximum(DAY / 2 / seconds, 1)) + TUNING.few_samples / samples
     doubt = np.where(tail.known < TUNING.warm_samples, np.inf, doubt)
     most = np.full(usual.shape, np.inf, np.float32)
     if not gauges:
-        # A count that varies more than chance would make it has a tail like a gauge's. One that varies less is regular.
-        dispersion = np.fmax(upper[:2].max(axis=(0, 1)), borrowed[0, UP]) / TUNING.poisson_peak
-        heavy = (
-            np.array([1, 1, 1, 0, 0], np.float32)[:, None, None]
-            * TUNING.x_ht
-            * ((dispersion - 1) * TUNING.x_heavy).clip(0, 1)
-        )
-        offset = np.broadcast_to(-np.where(np.isnan(borrowed), doubt * TUNING.count_doubt, 0), usual.shape)
-        return Scale(
-            usual,
-            TUNING.tail_of_counts + heavy + 0 * spread,
-            offset,
-            most,
-            most[0],
-            ((2 * dispersion).clip(0.5, 1) * dispersion.clip(1, 2)) ** -2,
-        )
-    doubt = np.where(np.isnan(borrowed[0, 0]), doubt, np.minimum(doubt, TUNING.borrowed_doubt * (tail.known > 0)))
-    offset = (
-        np.array(
-            [[TUNING.b0] * 2, [TUNING.b1] * 2, [TUNING.b2] * 2, [TUNING.b3] * 2, [TUNING.b4u, TUNING.b4d]], np.float32
-        )[..., None]
-        - doubt
-    )
-    offset[MEAN] = TUNING.b2 - doubt * TUNING.lasting_doubt
-    # Among many series, some single sample is always far out.
-    most[[JUMP, PLAIN]] = TUNING.one_sample + offset[[JUMP, PLAIN]]
-    # What has never moved has no scale, so only the length of its first change says anything.
-    flat = (tail.widths[:, UPPER] == 0) & np.isnan(borrowed[0, 0])
-    most[:, :, flat] = (np.array([TUNING.f0, TUNING.f1, 12, TUNING.f0, TUNING.f1], np.float32)[:, None, None] + offset)[
-        :, :, flat
-    ]
-    bar = np.maximum(tail.widths[:, RECORD] * TUNING.x_r + tail.widths[:, UPPER] * TUNING.x_u, tail.size * TUNING.x_s)
-    bar = np.fmax(np.maximum(record[HELD], bar), borrowed[HELD])
+        # A count that varies more than chance would make it has a heavier tail. One that varies far less is regular.
+        dispersion = np.fmax(upper[:LASTING].max(axis=(0, 1)), borrowed[JUMP, UP]) / TUNING.poisson_peak
+        slope = np.full(usual.shape, TUNING.tail_of_counts[0], np.float32)
+        slope[:PLAIN] = np.interp(dispersion, (1, 2), TUNING.tail_of_counts)
+        regularity = ((2 * dispersion).clip(0.5, 1) * dispersion.clip(1, 2)) ** -2
+        return Scale(usual, slope, np.broadcast_to(np.where(lent, 0, -doubt), usual.shape), most, None, regularity)
+
+    doubt = np.where(lent, np.minimum(doubt, TUNING.borrowed_doubt * (tail.known > 0)), doubt)
+    offset = np.broadcast_to(np.array(TUNING.bonus, np.float32)[:, None, None] - doubt, usual.shape)
+    # One sample proves only so much. What has never moved has no scale, so there only the length of a change counts.
+    flat = (tail.swing == 0) & ~lent
+    most[[JUMP, PLAIN]] = TUNING.one_sample
+    most[HELD, :, flat], most[LASTING, :, flat] = TUNING.flat, 12
+    bar = np.maximum(record[HELD], np.maximum(tail.swing, tail.size / 4))
     first_day = (tail.age < DAY) & (tail.known >= TUNING.warm_samples) & (bar > 0)
-    return Scale(
-        usual,
-        TUNING.tail + spread + TUNING.x_tn / np.log(samples + 2),
-        offset,
-        most,
-        np.where(first_day, TUNING.record * bar, np.inf),
-    )
+    bar = np.where(first_day, TUNING.record * np.fmax(bar, borrowed[HELD]), np.inf)
+    spread = np.log(np.maximum(high, usual) / usual).clip(max=2)
+    return Scale(usual, TUNING.tail + TUNING.tail_of_spread * spread, offset, most + offset.clip(min=-99), bar)
 
 
-def evidence_of(views: list[Singles], scale: Scale, gauges: bool, threshold: float) -> tuple[Singles, Singles]:
-    """Returns the evidence of each value's most striking view, and that view's sign."""
+def evidence_of(views: list[Singles], scale: Scale, threshold: float) -> tuple[Singles, Singles, Flags]:
+    """Returns the evidence of each value's most striking view, that view's sign, and where a change has lasted."""
     best, sign = np.full(views[0].shape, -np.inf, np.float32), np.zeros(views[0].shape, np.float32)
     slope = 1 / scale.tail
     base = scale.offset - np.log(scale.usual) * slope
@@ -135,40 +108,56 @@ def evidence_of(views: list[Singles], scale: Scale, gauges: bool, threshold: flo
         rise, size = view > 0, np.abs(view)
         own_slope, own_base = (np.where(rise, each[index, UP], each[index, DOWN]) for each in (slope, base))
         evidence = np.minimum(np.log(size) * own_slope + own_base, scale.most[index, UP])
-        if gauges and index == HELD:
+        if index == COLLAPSE:
+            evidence[size < TUNING.collapse] = -np.inf
+        if scale.record is not None and index == HELD:
             past_record = np.log(size / np.where(rise, scale.record[UP], scale.record[DOWN]))
             evidence = np.maximum(evidence, np.where(past_record > 0, threshold + past_record / TUNING.tail, -np.inf))
-        elif index == RATIO:
-            evidence[size < TUNING.collapse] = -np.inf
-            if not gauges:
-                evidence = np.minimum(evidence, np.square(views[1]) / 2 * scale.regularity.clip(max=1) - TUNING.chance)
-        elif not gauges and index < 3:
-            # However steady a count has been, it must also be further off than chance would take it.
-            evidence = np.minimum(evidence, size * size / 2 - TUNING.chance)
         elif scale.regularity is not None:
-            evidence = np.minimum(evidence, size * scale.regularity - TUNING.chance)
+            # However steady a count has been, it must also be further off than chance would take it.
+            surprise = size * size / 2 if index < PLAIN else size * scale.regularity
+            if index == COLLAPSE:
+                surprise = np.square(views[HELD]) / 2 * np.minimum(scale.regularity, 1)
+            evidence = np.minimum(evidence, surprise - TUNING.chance)
         np.copyto(sign, view, where=evidence > best)
         np.fmax(best, evidence, out=best)
-    return best, np.sign(sign)
+    return best, np.sign(sign), (best > threshold) & (views[LASTING] * sign > scale.usual[LASTING].min(axis=0))
+
+
+def learn_values(past: Past, slots: Indices, numbers: Indices, values: Singles, learnt: Flags) -> None:
+    """Keeps an even sample of each series' values, by reservoir sampling. The arrays are (depth, series)."""
+    draw = numbers * GOLDEN % 1 * np.minimum(numbers + 1, _REMEMBERED)
+    row, column = np.nonzero(learnt & (draw < VALUES))
+    number = numbers[row, column]
+    place = np.where(number < VALUES, number, number * 7919 // 7 % VALUES)
+    past.values[slots[column], place] = halved(values[row, column])
 
 
 def learn_peaks(watch: Watch, level: Level, tail: Tail, past: Past, slots: Indices, counted: Flags) -> None:
     """Adds a block to the open span of the series in which it is `counted`, and closes the spans that are full."""
-    level.span_sums += watch.sums * counted[:, None]
-    level.span_peak = np.fmax(level.span_peak, np.where(counted[:, None, None], watch.peak, np.nan))
-    samples, seconds = level.span_sums[:, COUNT], level.span_sums[:, SECONDS]
-    wanted = np.minimum(TUNING.span_of_age * tail.age, DAY * 0.98)
-    full = np.flatnonzero(
-        (samples >= np.clip(TUNING.span_of_age * tail.known, TUNING.step_samples, 23)) & (seconds >= wanted)
-    )
-    if not len(full):
+    level.span_sums += watch.sums[:, [COUNT, SECONDS]] * counted[:, None]
+    level.span_peak = np.maximum(level.span_peak, watch.peak * counted[:, None, None])
+    samples, seconds = level.span_sums.T
+    # A span grows with the series' age, up to a day or, if that is longer, two dozen samples.
+    wanted = np.clip(tail.known / PEAKS, TUNING.step_samples, 23), np.minimum(tail.age / PEAKS, 0.98 * DAY)
+    if not len(full := np.flatnonzero((samples >= wanted[0]) & (seconds >= wanted[1]))):
         return
-    peaks = np.concatenate([past.peaks[slots[full], :, :, 1:], halved(level.span_peak[full])[..., None]], axis=-1)
-    past.peaks[slots[full]] = peaks
-    ranked = np.nan_to_num(np.stack(quantiles(widened(peaks), -0.5, -TUNING.upper, -1e-9), axis=1))
-    count = PEAKS - np.isnan(widened(peaks[:, 0, 0])).sum(axis=1)
-    tail.quantiles[full] = ranked[:, :, :VIEWS].clip(min=0)
-    tail.widths[full] = ranked[:, :, VIEWS].sum(axis=-1)
-    spans = np.column_stack([samples[full], seconds[full]])
-    tail.span[full] += (spans - tail.span[full]) / np.minimum(count, PEAKS / 2)[:, None]
-    level.span_peak[full], level.span_sums[full] = np.nan, 0
+    rows, each = slots[full], np.arange(len(full))
+    peaks = np.concatenate([widened(past.peaks[rows]), level.span_peak[full, ..., None]], axis=-1)
+    spans = np.concatenate([widened(past.spans[rows]), level.span_sums[full, :, None].astype(np.float32)], axis=-1)
+    # To make room, the two shortest neighbours become one. Once they are all long enough, the oldest goes.
+    pairs = spans[:, :, 1:] + spans[:, :, :-1]
+    first = np.nan_to_num(pairs[:, 0]).argmin(axis=1)
+    merges = (pairs[each, 0, first] <= 1.5 * 24) | (pairs[each, 1, first] <= 1.5 * DAY)
+    some, first = each[merges], np.where(merges, first, 0)
+    peaks[some, :, :, first[some] + 1] = np.maximum(peaks[some, :, :, first[some]], peaks[some, :, :, first[some] + 1])
+    spans[some, :, first[some] + 1] = pairs[some, :, first[some]]
+    kept = np.arange(PEAKS) + (np.arange(PEAKS) >= first[:, None])
+    peaks, spans = np.take_along_axis(peaks, kept[:, None, None], -1), np.take_along_axis(spans, kept[:, None], -1)
+    past.peaks[rows], past.spans[rows] = halved(peaks), halved(spans)
+
+    tail.quantiles[full] = np.stack(quantiles(peaks, -0.5, -0.25, -0.1, -1e-9), axis=1)
+    tail.span[full] = np.nansum(spans, axis=-1) / (~np.isnan(spans)).sum(axis=-1)
+    low, high = np.nan_to_num(quantiles(widened(past.values[rows]), TUNING.swing_share, -TUNING.swing_share))
+    tail.floor[full], tail.swing[full] = low, high - low
+    level.span_peak[full], level.span_sums[full] = 0, 0

@@ -1,9 +1,9 @@
-"""Measures how far each value is from its forecast, in four ways that suit faults of different shapes.
+"""Measures how far each value is from its forecast, in five ways that suit faults of different shapes.
 
 A gauge is seen as a jump from the median of its last samples, as a distance that has held for two samples, as the mean
-distance of twelve, and as its plain distance from its level of the last days. A count is seen by the signed root of its
-negative binomial deviance over one, three and twelve windows, and by the length of its run of zeros. A mean is seen by
-its standard error over the same spans.
+distance of twelve, as its plain distance from its level of the last days, and as a collapse. A count is seen by the
+signed root of its negative binomial deviance over one, three and twelve windows, by the length of its run of zeros, and
+as a collapse. A mean is seen by its standard error over the same three spans.
 
 Arrays are (RECENT + depth, series): each column holds one series' last samples and then its new ones. A view is
 (depth, series), positive for a rise, and 0 where it has nothing to say.
@@ -15,7 +15,7 @@ from monitor.core.arrays import Flags, Singles
 from monitor.detectors.seasonal.state import DOWN, RECENT, UP, Forecast
 from monitor.detectors.seasonal.tuning import TUNING
 
-JUMP, HELD, MEAN, PLAIN, RATIO = range(5)
+JUMP, HELD, LASTING, PLAIN, COLLAPSE = range(5)  # for counts: one, three and twelve windows, zeros, and collapse
 _NOTHING = 0.02  # of a value: a fall that leaves less is complete
 
 
@@ -32,21 +32,28 @@ def lesser(a: Singles, b: Singles) -> Singles:
 
 
 def of_gauges(value: Singles, low: Singles, high: Singles, usual: Singles, forecast: Forecast) -> list[Singles]:
-    """Returns the four views of gauges. `usual` is the value of a usual day, (depth, series)."""
+    """Returns the views of gauges. `usual` is the value of a usual day, (depth, series)."""
     off, now = outside(value, low, high), value[RECENT:]
     adjusted: Singles = value - (low + high) * np.float32(0.5)
     other = adjusted[RECENT:] - _median_before(adjusted)
     before = _median_before(value)
     jump = _known(now - before)
     # A jump is none as far as the season explains it, or it ends a fault, or it goes back to a usual day.
-    for bound in other, now - np.fmin(np.fmax(before, low[RECENT:]), high[RECENT:]), TUNING.x_jump * (now - usual):
+    for bound in other, now - np.fmin(np.fmax(before, low[RECENT:]), high[RECENT:]), 2 * (now - usual):
         jump = lesser(jump, np.where(np.isnan(bound), jump, bound))
     held = lesser(off[RECENT:], off[RECENT - 1 : -1])
     mean = lesser(_sums(off)[-1] / np.float32(RECENT + 1), held)
-    if TUNING.x_mean:
-        mean = lesser(mean, 2 * _median_before(np.vstack([off[1:], off[:1]])))
+    mean = lesser(mean, 2 * _median_before(np.vstack([off[1:], off[:1]])))  # so that a few spikes are no lasting change
     plain = outside(now, forecast.typical[:, DOWN], forecast.typical[:, UP])
     return [jump, held, mean, plain, collapse(value, low)]
+
+
+def without_spikes(value: Singles, low: Singles, high: Singles, seen: list[Singles], fast: Flags) -> Singles:
+    """Returns the new values of gauges, with each lone spike of a `fast` series cut back to what was expected."""
+    calm, spike = value[RECENT:].copy(), (np.abs(seen[JUMP]) > 3 * np.abs(seen[HELD])) & fast
+    before = _median_before(value)
+    np.copyto(calm, np.fmin(np.fmax(calm, np.fmin(low, before)), np.fmax(high, before)), where=spike)
+    return calm
 
 
 def by_factor(value: Singles, low: Singles, high: Singles, factor: Singles) -> Flags:
@@ -80,10 +87,11 @@ def of_means(
 ) -> tuple[list[Singles], list[Flags]]:
     """Returns the same for mean logarithms."""
     off, total = outside(value, low, high), _known(total)
-    views, large = [], []
+    views: list[Singles] = []
+    large = []
     for weighted, count in zip(_sums(off * total), _sums(total), strict=True):
         mean = weighted / np.maximum(count, 1)
-        views.append(mean / mean_error(count))
+        views.append((mean / mean_error(count)).astype(np.float32))
         large.append(np.abs(mean) >= np.log(factor))
     return _borne_out(views, off[RECENT:]), large
 
@@ -99,6 +107,12 @@ def mean_error(count: Singles) -> Singles:
     """Returns the standard error of the mean of so many logarithms."""
     each, shared = TUNING.mean_noise
     error: Singles = np.sqrt(each**2 / np.maximum(count, 1) + shared**2)
+    return error
+
+
+def count_error(count: Singles) -> Singles:
+    """Returns the standard error of a count."""
+    error: Singles = np.sqrt(count + TUNING.least_count + count * count / TUNING.dispersion)
     return error
 
 
