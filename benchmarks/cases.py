@@ -127,6 +127,9 @@ GOOD_DAY = {"anomalous csv": "csv", "novel": "text"} | {
 }
 """The data that a model is fitted on, where that is not the data that it meets."""
 
+LIVE_FILES = {"500 live files": 500, "one live file": 1}
+"""Cases of the group `targets` whose lines come at their own pace, and over how many files."""
+
 _AGAINST_PEERS = [
     ("text", "Drain3", 12, 25),
     ("csv", "Isolation Forest", 4, 8),
@@ -139,6 +142,7 @@ TARGETS = [  # ours, the other, the floor and the goal for the ratio of their sp
     ("skewed csv", "Isolation Forest, skewed", 4, 8),
     ("proxied access, file", "mtail, proxied", 4, 6),
     ("journald", "Polars parsing journald", 0.5, 0.8),
+    (*LIVE_FILES, 0.2, 0.5),
     ("csv, learning", "csv", 0.3, 0.6),
     ("skewed csv, learning", "skewed csv", 0.3, 0.6),
     ("access", "mtail, file", 4, 6),

@@ -7,7 +7,8 @@ time, children included, which takes start-up and the loading or fitting of a mo
 We use a fitted model unless the case says `learning`, and input comes through a pipe unless it says `file`. Other
 commands than `run` read a file. The daemon keeps a state directory, and is scraped twice a second to see when it
 is done. The peers are held to one thread, which spares them CPU time; we are not. mtail reads only the file, since
-its one-shot mode does not finish a pipe. Kafka is in benchmarks.kafka.
+its one-shot mode does not finish a pipe. The group `targets` is the short run that the docs quote. Kafka,
+Prometheus and the pages have modules of their own.
 """
 
 import argparse
@@ -21,11 +22,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
-from benchmarks import inputs
-from benchmarks.cases import ACCESS, CSV, GOOD_DAY, GROUPS, TARGETS
+from benchmarks import files, inputs
+from benchmarks.cases import ACCESS, CSV, GOOD_DAY, GROUPS, LIVE_FILES, TARGETS
 from benchmarks.markdown import row, table
 from benchmarks.measure import COMMAND, Daemon, Failed, Process
 
@@ -130,6 +132,20 @@ def measure(case, scale, repeat):
     )
 
 
+def live_files(scale):
+    """Lines a CPU-second for each case of LIVE_FILES, side by side, as 500 container lines a second come."""
+    with ExitStack() as stack:
+        cases = [files.Case(files.FORMATS["cri"], 500, count, stack) for count in LIVE_FILES.values()]
+        for case in cases:
+            case.daemon.reach("records_total", 1)
+        files.play(cases, round(files.SETTLE_SECONDS * min(scale, 1)))
+        shares = files.play(cases, max(2, round(30 * scale)))
+        for name, case, share in zip(LIVE_FILES, cases, shares, strict=True):
+            case.daemon.reach("records_total", case.written)
+            cells = f"{case.written:,} | {500 / share:,.0f} | | | {case.daemon.megabytes:.0f} | {share:.2%} of a core"
+            yield name, 500 / share, cells
+
+
 def trickle(daemon, lines, seconds):
     """The share of a core that it takes while the lines come evenly over so many seconds."""
     time.sleep(1)
@@ -200,8 +216,12 @@ def main():
                 except Failed as error:
                     failed, cells = True, f"| | | | | FAILED: {error}"
                 row(name, cells)
+        if group == "targets" and any(re.search(options.only, name) for name in LIVE_FILES):
+            for name, speed, cells in live_files(options.scale):
+                speeds[name] = speed
+                row(name, cells)
     if reached := [target for target in TARGETS if speeds.keys() >= set(target[:2])]:
-        table("targets", ("Case", "Against", "Ratio", "Floor", "Goal", "Reached"))
+        table("ratios", ("Case", "Against", "Ratio", "Floor", "Goal", "Reached"))
         for ours, other, floor, goal in reached:
             ratio = speeds[ours] / speeds[other]
             verdict = "goal" if goal and ratio >= goal else "floor" if ratio >= floor else "MISSED"
