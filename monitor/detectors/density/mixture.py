@@ -15,6 +15,7 @@ from monitor.core.blocks import blocks, highest
 
 _BAND_ROWS = 256  # a smaller product is not worth its call
 _MANY_GROUPS = 12
+_PRODUCT_ROWS = 1024
 _LARGEST_TERM = 1e5  # which leaves a distance precise to about 1e-10
 
 
@@ -184,14 +185,17 @@ class Mixture(msgspec.Struct, frozen=True, dict=True):
 
 def _quadratic(form: Floats, z: Floats) -> Floats:
     """Evaluates the polynomials of `Mixture._quadratic_form` at each row, (k, n)."""
-    values = np.empty((len(form), len(z)))
-    for rows in blocks(len(z), form.shape[1], at_least=128):
-        columns = np.vstack([np.ones(len(z[rows])), z[rows].T])
-        products, start = np.empty((form.shape[1], columns.shape[1])), 0
+    values, size = np.empty((len(form), len(z))), min(len(z), _PRODUCT_ROWS)
+    # Each block reuses these, since fresh memory would cost as much as the arithmetic.
+    all_columns, all_products = np.ones((1 + z.shape[1], size)), np.empty((form.shape[1], size))
+    for first in range(0, len(z), _PRODUCT_ROWS):
+        block = z[first : first + size]
+        columns, products, start = all_columns[:, : len(block)], all_products[:, : len(block)], 0
+        columns[1:] = block.T
         for count, column in enumerate(columns, 1):
             np.multiply(columns[:count], column, out=products[start : start + count])
             start += count
-        np.matmul(form, products, out=values[:, rows])
+        np.matmul(form, products, out=values[:, first : first + size])
     return values
 
 
