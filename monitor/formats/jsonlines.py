@@ -62,7 +62,10 @@ def describe(lines: pl.DataFrame, name: str, *, named: bool) -> InputFormat | No
 
 def cells(lines: Lines, input_format: InputFormat, fields: Collection[str], numeric: Collection[str]) -> Cells:
     """Parses the lines. One that is no JSON costs only itself."""
-    if found := clean_cells(lines.data or _joined(lines.text), len(lines.text), input_format, fields, numeric):
+    data = lines.data or _joined(lines.text)
+    if input_format.format != "json" and not numeric and (texts := _flat_texts(lines.text, data, fields)):
+        return _as_cells(texts, input_format)
+    if found := clean_cells(data, len(lines.text), input_format, fields, numeric):
         return found
     wanted, text = _wanted(input_format, fields, numeric), _mended(lines.text)
     *columns, fits = _read_apart(text, wanted)
@@ -82,16 +85,29 @@ def clean_cells(
 ) -> Cells | None:
     """Parses so many lines straight from their bytes, or returns None unless each is an object with sound numbers."""
     wanted = _wanted(input_format, fields, numeric)
-    if (frame := _parsed(data, wanted, lenient=False)) is None or len(frame) != height:
-        return None
-    # Each line has a brace of its own, so with few more in all, none is deep.
-    brackets = count(data, "{") + (count(data, "[") if b"[" in data else 0)
-    if brackets - height >= limits.JSON_DEPTH and len(_too_deep(data)):
+    if (frame := _parsed(data, wanted, lenient=False)) is None or len(frame) != height or _has_deep(data, height):
         return None
     columns = {name: _field(frame, path) for name, (path, _) in wanted.items()}
     found = _as_cells(columns, input_format)
     found.new_fields = _new_fields(data, input_format, sum(map(pl.Series.count, columns.values())))
     return found
+
+
+def _flat_texts(text: pl.Series, data: bytes, fields: Collection[str]) -> dict[str, pl.Series] | None:
+    """Reads the journal's and Docker's lines a third faster, unless one is odd or has more than a text in a field."""
+    if any("." in name for name in fields) or not ((text >= "{") & (text < "|")).all() or _has_deep(data, len(text)):
+        return None
+    try:
+        found = text.str.json_decode(pl.Struct(dict.fromkeys(fields, pl.String)))
+    except pl.exceptions.PolarsError:
+        return None
+    return {each.name: each.alias("") for each in found.struct.unnest()} if len(found) == len(text) else None
+
+
+def _has_deep(data: bytes, height: int) -> bool:
+    """Each line has a brace of its own, so with few more in all, none is nested too deep."""
+    brackets = count(data, "{") + (count(data, "[") if b"[" in data else 0)
+    return brackets - height >= limits.JSON_DEPTH and len(_too_deep(data)) > 0
 
 
 def _as_cells(columns: dict[str, pl.Series], input_format: InputFormat) -> Cells:
