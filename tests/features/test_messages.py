@@ -6,7 +6,7 @@ import pytest
 
 from monitor.core import limits
 from monitor.core.records import BODY
-from monitor.features.templates.details import numbers_in_messages
+from monitor.features.templates.details import addresses, numbers_in_messages
 from tests.features.logs import word
 from tests.features.watching import Watch, app
 
@@ -195,3 +195,8 @@ def test_hidden_value_is_placed_on_its_host():
 def test_usual_message_at_the_level_of_an_error_is_counted_but_is_no_news():
     watch = watching(lambda window: ["ERROR request served"] * (window == FAULT))
     assert news(watch) == [] and watch.series("message: request served (error)")[FAULT] == 1
+
+
+def test_address_is_told_from_a_time():
+    lines = ["[05/Jan/2026:10:00:00] from 192.0.2.7:22", "from 2001:db8::9 port 22", "at 2026:10:00:00"]
+    assert addresses(pl.Series(lines)).to_list() == ["192.0.2.7", "2001:db8::9", None]

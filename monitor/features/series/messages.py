@@ -22,7 +22,7 @@ from monitor.features.templates.online import CALM, ERROR, Template, TemplateMin
 _LIMITS = Limits(least_lines=1, watched_in_group=1_000, watched=1_000, counted=4_000)
 _KEYED_LIMITS = Limits(least_lines=1, watched_in_group=200, watched=10_000, counted=40_000)
 _CROWD = 250  # kinds of message with one line each, in a window
-_HEARD_IN_CROWD = 30  # of those that are not known yet, for each grade
+_HEARD_IN_CROWD = 10  # of those that are not known yet, for each grade
 _LOW_BITS = np.uint64((1 << 32) - 1)
 
 # An error is news unless it is routine: it came while the stream was first learnt, or it keeps coming back.

@@ -40,7 +40,9 @@ _BEFORE_STATUS = (
     r"""(?:(?i-u:status(?:[ _]?code)?|response(?:[ _]?code)?|returned|responded(?: with)?)|HTTP(?:/[0-9.]+)?)"""
 )
 _STATUS = rf"""{_BEFORE_STATUS}[=: "]+[1-5][0-9][0-9]{_EDGE}"""
-_ADDRESS = rf"{_EDGE}(?:(?:[0-9]{{1,3}}\.){{3}}[0-9]{{1,3}}|[0-9a-f]{{4}}(?:::?[0-9a-f]{{1,4}}){{2,7}}){_EDGE}"
+# An IPv6 address has eight parts or a double colon, which tells it from a time such as 2026:10:00:00.
+_IPV6 = r"[0-9a-f]{4}(?:(?::[0-9a-f]+)*::[0-9a-f:]*[0-9a-f]|(?::[0-9a-f]+){7})"
+_ADDRESS = rf"[0-9]+\.[0-9]+\.[0-9]+\.[0-9]+|{_IPV6}"
 
 
 def _spelled(size: float, names: str) -> dict[str, float]:
