@@ -89,7 +89,7 @@ class LocalSource(Source):
         behind = lag > 0 or bool(latest and latest.is_full)
         self._pace.note(latest, now, behind=behind)
         descriptors = [] if behind or latest else inputs.descriptors()
-        rest = 0 if latest else POLL_SECONDS
+        rest = self._pace.left(now) if latest else POLL_SECONDS
         self._status = Status(rest=rest, descriptors=descriptors, lag_bytes=lag, problems=problems, gaps=inputs.gaps)
         events: list[Event] = [Data(chunk) for chunk in chunks]
         if inputs.ended or not behind:
