@@ -95,7 +95,7 @@ def live():
     smallest = None
     for series in 100, 50_000, 200_000:
         with StandIn(series) as server, tempfile.TemporaryDirectory() as folder:
-            with Daemon(server.url, "--set=prometheus.history=1h", "--state-dir", folder) as daemon:
+            with Daemon(server.url, "--set=prometheus.history=20m", "--state-dir", folder) as daemon:
                 # The first two steps after the history are left for the first checkpoint.
                 first = daemon.reach("records_total", 1, every=5)("records_total") + 2 * server.hosts
                 daemon.reach("records_total", first, every=15)

@@ -8,7 +8,7 @@ from contextlib import closing
 import polars as pl
 
 from monitor.cli.reading import chunks
-from monitor.cli.sections import show
+from monitor.cli.sections import show, some
 from monitor.cli.setup import Chosen
 from monitor.config import Settings
 from monitor.core.masking import Redactor
@@ -62,7 +62,7 @@ def _sections(settings: Settings) -> Iterator[tuple[str, list[str]]]:
     yield "Taken", [f"{name}: {count:,} series, {_range(low, high)}" for name, count, low, high in metrics.iter_rows()]
     valued = {query.metric or query for query in catalogue.sizes if query.name in metrics["metric"]}
     empty = {query.metric or query.promql for query in catalogue.sizes if (query.metric or query) not in valued}
-    yield "No values", [f"{', '.join(sorted(empty))} (watched when they have some)"] if empty else []
+    yield "No values", [f"{', '.join(some(sorted(empty)))} (watched when they have some)"] if empty else []
     yield "No match", catalogue.unmatched
     reasons: dict[str, list[str]] = {}
     for name, why in catalogue.left_out.items():
