@@ -1,6 +1,7 @@
 """One shard of an input, with the stream that learns and scores it."""
 
 import dataclasses
+import resource
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ _PERIOD = 10.0
 _SOON = 1.0
 _LONGEST = 60.0
 _COST_SHARE = 0.02  # of the time: a large state is saved less often
+_DISK_BYTES_PER_SECOND, _LONGEST_FOR_DISK = 1e6, 900.0  # and less often still while no incident opens or closes
 
 
 class Cadence:
@@ -42,9 +44,14 @@ class Cadence:
     @contextmanager
     def saving(self) -> Iterator[None]:
         """Measures what a checkpoint costs, and starts the wait for the next."""
-        started = time.process_time()
+        started, written = time.process_time(), _bytes_written()
         yield
-        self._last, self._period, self._cost = time.monotonic(), _PERIOD, time.process_time() - started
+        self._last, self._cost = time.monotonic(), time.process_time() - started
+        self._period = min(max(_PERIOD, (_bytes_written() - written) / _DISK_BYTES_PER_SECOND), _LONGEST_FOR_DISK)
+
+
+def _bytes_written() -> int:
+    return 512 * resource.getrusage(resource.RUSAGE_THREAD).ru_oublock
 
 
 class ShardStream:
