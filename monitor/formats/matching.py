@@ -17,7 +17,7 @@ from monitor.formats import jsonlines, recognition, schema, tables
 from monitor.formats.binding import fields_of
 from monitor.formats.format import FORMATS, WRAPPERS
 from monitor.formats.lines import Rejects, first_lines, share, split
-from monitor.formats.logs import levels, requests
+from monitor.formats.logs import access, levels, requests
 from monitor.formats.names import Names
 from monitor.formats.parser import InputParser
 from monitor.formats.recognition import Opening
@@ -130,6 +130,10 @@ class Matcher:
         if self.schema.is_log and FORMATS[usual.format].kind == "fields":
             found = FORMATS[usual.format].syntax.describe(line, usual.format, named=False)
             return usual if found and self._shares_fields(found) else None
+        if usual.format == "access":  # another server may add other words, or the same in another order
+            own = access.describe(line, usual.format, named=True)
+            is_alike = own.places.items() <= usual.places.items()
+            return usual if is_alike else replace(usual, names=own.names, places=own.places)
         if self.schema.is_log:
             return None if usual.format == "text" and self._is_more_than_text(line[TEXT]) else usual
         if not line[TEXT][0].startswith("{"):

@@ -151,3 +151,8 @@ def test_undated_files_keep_their_order():
     parsed = reader.parse(chunk("one\n", origin="old", last=True, waiting=("new",)))
     parsed += reader.parse(chunk("two\n", origin="new", last=True))
     assert (gathered(reader, parsed)[MESSAGE], reader.pending) == (["one", "two"], 0)
+
+
+def test_access_log_with_its_words_in_another_order_has_its_own_places():
+    got = read(ACCESS + " 10.0.0.5:80 0.25", read(ACCESS + " 0.5 10.0.0.6:80").schema)
+    assert (got["request_time"], got["upstream"]) == ([0.25], ["10.0.0.5:80"])
