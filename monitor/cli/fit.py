@@ -3,18 +3,23 @@
 import json
 import logging
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from monitor.cli import options
 from monitor.core.errors import Failure
 
+if TYPE_CHECKING:
+    from monitor.core.records import Schema
+
 log = logging.getLogger(__name__)
 
 _FEW_WINDOWS = 30
+_SLICE = re.compile(r"[^:=]* (?:for|with) ([^ =]+)=")  # as in "status 5xx for path=/cart"
 _EPSILON_FROM = {
     "rate": "from held-out samples",
     "incidents": "from threshold.incidents",
@@ -44,7 +49,7 @@ def command(
     import msgspec
 
     from monitor.cli.reading import Reading, progress
-    from monitor.cli.sections import left_out, show
+    from monitor.cli.sections import show
     from monitor.cli.setup import one_stream
     from monitor.config.edits import portable
     from monitor.core.records import LABEL, TIME
@@ -113,16 +118,15 @@ def command(
     if as_json:
         click.echo(json.dumps(summary))
         return
-    show((title, [text]) for title, text in [*_described(summary, left_out(schema)), ("Written to", str(model_file))])
+    show((title, [text]) for title, text in [*_described(summary, schema), ("Written to", str(model_file))])
 
 
-def _described(summary: dict[str, Any], left_out: str) -> Iterator[tuple[str, str]]:
+def _described(summary: dict[str, Any], schema: "Schema") -> Iterator[tuple[str, str]]:
     rejected = [f"{count:,} {reason.replace('_', ' ')}" for reason, count in summary["rejected"].items()]
     yield "Records", f"{summary['records']:,} read; rejected: {_listed(rejected) or 'none'}"
     trimmed = f", of which {summary['trimmed']:,} left out as not normal" if summary.get("trimmed") else ""
     yield "Samples", f"{summary['samples']:,} used{trimmed}"
-    yield "Features", f"{len(summary['features']):,}: {_listed(list(summary['features']))}"
-    yield "Left out", left_out
+    yield from _features(list(summary["features"]), schema, of_log_series=schema.is_log and "covariance" not in summary)
     if summary.get("transforms"):
         yield "Transforms", _listed([f"{feature}: {formula}" for feature, formula in summary["transforms"].items()])
     if kept := summary["components"]:
@@ -142,6 +146,26 @@ def _described(summary: dict[str, Any], left_out: str) -> Iterator[tuple[str, st
     if figures := summary["validation"]:
         title = "Test" if figures["held_back"] else "Validation"
         yield title, "precision {precision:.3f}, recall {recall:.3f}, F1 {f1:.3f}".format(**figures)
+
+
+def _features(names: list[str], schema: "Schema", *, of_log_series: bool) -> Iterator[tuple[str, str]]:
+    """A log has hundreds of series for its slices and messages, which are counted and not listed."""
+    from msgspec.structs import replace
+
+    from monitor.cli.sections import left_out
+
+    slices = {name: found[1] for name in names if of_log_series and (found := _SLICE.match(name))}
+    messages = {name for name in names if of_log_series and "message: " in name}
+    plain, fields = [name for name in names if name not in slices and name not in messages], set(slices.values())
+    yield "Features", f"{len(plain):,}: {_listed(plain)}"
+    if slices:
+        yield "Slices", f"{len(slices):,} series, by {_listed(sorted(fields))}"
+    if messages:
+        yield "Messages", f"{len(messages):,} series"
+    yield (
+        "Left out",
+        left_out(replace(schema, left_out={n: why for n, why in schema.left_out.items() if n not in fields})),
+    )
 
 
 def _listed(items: list[str]) -> str:

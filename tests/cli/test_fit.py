@@ -225,3 +225,10 @@ def test_huge_values_are_judged_like_any_others(tmp_path, size, time):
     pl.DataFrame({"time": made_up.MONDAY + 60 * np.arange(800), "a": values}).write_csv(path)
     flagged = [sample["line"] for sample in results("score", path, "--set", f"time={time}", "--set", "features=[a]")]
     assert 702 in flagged and len(flagged) < 15
+
+
+def test_the_slices_of_a_log_are_counted_and_not_called_left_out(tmp_path):
+    said = call("fit", "--model", tmp_path / "m", stdin=made_up.shop(4).encode()).stdout
+    rows = {line[:12].strip(): line[12:] for line in said.splitlines()}
+    assert "status 5xx" in rows["Features"] and "path=" not in rows["Features"]
+    assert "path" in rows["Slices"] and "path" not in rows["Left out"]
