@@ -1,7 +1,8 @@
-"""What version 0.1.0 stored must open, whole, in every later release. Its samples are never made again."""
+"""What any release stored must open, whole, in every later one. Released samples are never made again."""
 
 import fcntl
 import gzip
+import io
 import json
 import os
 import sqlite3
@@ -16,18 +17,19 @@ from monitor.core import codec
 from monitor.core.errors import Failure
 from monitor.state import model_file
 from monitor.state.format1 import database
-from monitor.state.store import FILE, Store
+from monitor.state.schema import FORMAT
+from monitor.state.store import FILE, FeedbackEntry, Store
 from tests import made_up
 from tests.harness import Daemon, free_port, program, results, until
 
 STORED = Path(__file__).parents[1] / "stored"
-MADE_IN = "/tmp/format-1"
+FORMATS = [f"format-{number}" for number in range(1, FORMAT + 1)]
 DENSITIES = "rows", "textbook", "every-stage", "keyed-rows", "sessions", "string-kernel", "log-lines", "log-windows"
 SERIES = "season", "series-svm", "keyed-counter", "text-log", "access-log"
 
 
 def unpacked(name, folder):
-    with zipfile.ZipFile(STORED / "format-1" / name) as sample:
+    with zipfile.ZipFile(STORED / name) as sample:
         sample.extractall(folder)
     return {path.stem: json.loads(path.read_text()) for path in folder.glob("*.json")}
 
@@ -44,14 +46,16 @@ def assert_same_verdicts(ours, theirs):
 
 
 @pytest.mark.parametrize("name", DENSITIES)
-def test_model_of_rows_gives_the_same_verdicts(tmp_path, name):
-    frozen = unpacked(f"models/{name}.zip", tmp_path)
+@pytest.mark.parametrize("format", FORMATS)
+def test_model_of_rows_gives_the_same_verdicts(tmp_path, format, name):
+    frozen = unpacked(f"{format}/models/{name}.zip", tmp_path)
     assert_same_verdicts(results("score", "input", "--model", "model", "--all", cwd=tmp_path), frozen["verdicts"])
 
 
 @pytest.mark.parametrize("name", SERIES)
-def test_model_of_series_finds_the_same_fault_and_nothing_else(tmp_path, name):
-    [old] = unpacked(f"models/{name}.zip", tmp_path)["incidents"]
+@pytest.mark.parametrize("format", FORMATS)
+def test_model_of_series_finds_the_same_fault_and_nothing_else(tmp_path, format, name):
+    [old] = unpacked(f"{format}/models/{name}.zip", tmp_path)["incidents"]
     [new] = results("score", "input", "--model", "model", "--incidents", cwd=tmp_path)
     assert new["key"] == old["key"] and old["start"] <= new["start"] <= old["end"]
     assert old["reasons"][0]["feature"] in [reason["feature"] for reason in new["reasons"]]
@@ -86,23 +90,31 @@ def test_model_that_lacks_a_part_is_called_damaged():
         model_file.from_bytes(codec.dumps(tree), "old")
 
 
-def relocate(folder):
+def relocate(folder, made_in):
     """Positions hold the real paths of their inputs, so those of the sample are moved to where it now is."""
-    program("journalctl")
+
+    def moved(data):
+        return data.replace(made_in.encode(), bytes(folder))
+
     config = folder / "config.yaml"
-    config.write_text(config.read_text().replace(MADE_IN, str(folder)))
+    config.write_bytes(moved(config.read_bytes()))
     with closing(sqlite3.connect(folder / "state" / FILE)) as db, db:
-        for row, data in db.execute("SELECT rowid, data FROM parts WHERE name = 'succession/state'").fetchall():
-            moved = json.loads(json.dumps(codec.loads(data)).replace(MADE_IN, str(folder)))
-            db.execute("UPDATE parts SET data = ? WHERE rowid = ?", (codec.dumps(moved), row))
+        for row, data in db.execute("SELECT rowid, data FROM parts WHERE name LIKE '%state'").fetchall():
+            with zipfile.ZipFile(io.BytesIO(data)) as old, zipfile.ZipFile(part := io.BytesIO(), "w") as new:
+                for name in old.namelist():
+                    new.writestr(name, moved(old.read(name)) if name == "data.json" else old.read(name))
+            db.execute("UPDATE parts SET data = ? WHERE rowid = ?", (part.getvalue(), row))
+        db.execute("DELETE FROM pauses")  # or the outcome would depend on today's date
 
 
-@pytest.fixture(scope="module")
-def continued(tmp_path_factory):
-    """The daemon goes on from the sample. Gives what version 0.1.0 did, and what this one does."""
+@pytest.fixture(scope="module", params=FORMATS)
+def continued(request, tmp_path_factory):
+    """The daemon goes on from the sample. Gives what the release that made it did, and what this one does."""
+    program("journalctl")
     folder = tmp_path_factory.mktemp("daemon")
-    frozen = unpacked("daemon.zip", folder)["continued"]
-    relocate(folder)
+    sample = unpacked(f"{request.param}/daemon.zip", folder)
+    frozen = sample["continued"] | {"before": sample["listed"]["incidents"]}
+    relocate(folder, f"/tmp/{request.param}")
     with Daemon(folder, "--config", "config.yaml", "--all", cwd=folder) as daemon:
         daemon.reach("records_total", sum(frozen["records"].values()))
         until(lambda: {"warming", "fitting-rows"} <= {each["stream"] for each in daemon.printed() if each["anomaly"]})
@@ -143,8 +155,8 @@ def test_series_go_on_with_their_open_windows_and_no_warm_up(continued, name):
 
 def test_incidents_and_silences_that_were_open_close_under_their_ids(continued):
     old, new = ({each["id"]: each for each in its["incidents"]} for its in continued)
-    listed = json.loads(zipfile.Path(STORED / "format-1/daemon.zip", "listed.json").read_text())["incidents"]
-    assert sum(each["outcome"] is None for each in listed) == 4
+    listed = continued[0]["before"]
+    assert {each["stream"] for each in listed if each["outcome"] is None} >= {"hosts", "rows"}
     for id in (each["id"] for each in listed):
         for field in "start", "outcome", "label":
             assert new[id][field] == old[id][field], (id, field)
@@ -160,7 +172,7 @@ def test_later_faults_are_found_and_nothing_else(continued):
         )
 
     old, new = (its["incidents"] for its in continued)
-    old = [each for each in old if each["id"] != "d123f2f262"]  # a false alarm, as a host came back
+    old = [each for each in old if each["id"] != "d123f2f262"]  # a false alarm of 0.1.0, as a host came back
     assert [each for each in old if not near(each, new)] == []
     assert [each for each in new if not near(each, old)] == []
 
@@ -171,7 +183,7 @@ def seconds(time):
 
 @pytest.fixture
 def state(tmp_path):
-    unpacked("daemon.zip", tmp_path)
+    unpacked("format-1/daemon.zip", tmp_path)
     return tmp_path / "state"
 
 
@@ -232,6 +244,8 @@ def kafka_worker(folder, sample, topic, lines, samples, *args):
             cluster.mock("topic_create", name.encode(), 1, 3)
         for name in filter(lambda name: "/" in name, messages.namelist()):
             its_topic, _, key = name.partition("/")
+            if its_topic.endswith("notices") and not codec.typed(codec.loads(messages.read(name)), FeedbackEntry).label:
+                continue  # a pause, with which the outcome would depend on today's date
             cluster.producer.produce(its_topic, messages.read(name), key)
         cluster.send(topic, [(0, line) for line in lines])
         brokers = f"--set=kafka.brokers={cluster.brokers}"
@@ -241,13 +255,14 @@ def kafka_worker(folder, sample, topic, lines, samples, *args):
     return daemon.printed()
 
 
-def test_kafka_partition_goes_on_at_its_offset_with_its_open_incident_and_silence(tmp_path):
-    frozen, lines = unpacked("kafka.zip", tmp_path), (tmp_path / "input").read_text().splitlines()
+@pytest.mark.parametrize("format", FORMATS)
+def test_kafka_partition_goes_on_at_its_offset_with_its_open_incident_and_silence(tmp_path, format):
+    frozen, lines = unpacked(f"{format}/kafka.zip", tmp_path), (tmp_path / "input").read_text().splitlines()
     left = len(lines) - frozen["listed"]["lines"]
-    printed = kafka_worker(tmp_path, STORED / "format-1/kafka.zip", "hosts", lines, left, "--set=key=host")
+    printed = kafka_worker(tmp_path, STORED / format / "kafka.zip", "hosts", lines, left, "--set=key=host")
     closed = {each["id"]: each for each in printed}
     for old in frozen["listed"]["incidents"]:
-        if old["outcome"] is None:
+        if old["outcome"] in (None, "ended"):  # a worker that hands over a partition ends its own copy
             assert (closed[old["id"]]["start"], closed.pop(old["id"])["outcome"]) == (old["start"], "recovered")
     assert [(each["key"], each["start"][:15]) for each in closed.values()] == [("c", "2026-01-09T09:5")]
 
