@@ -189,7 +189,7 @@ class Tracker:
         reasons = incident.reasons
         if incident.feature == SILENCE and incident.since is not None:
             until = max((each.end if ending else self._state.time) or 0, incident.start or 0)
-            reasons = [Reason("seconds without a sample", round(until - incident.since, 3), incident.step)]
+            reasons = [Reason("seconds of silence", round(until - incident.since, 3), incident.step)]
         return replace(
             incident,
             end=max(each.end, incident.start or each.end) if ending and each.end is not None else None,
@@ -340,7 +340,8 @@ class Tracker:
         found, progress, index = batch.suspects, self._progress[id(each)], suspect.index
         settling, lead = suspect.clock <= each.opened + batch.quiet, each.members[0]
         own = [(at, name, size) for at, (name, size) in enumerate(suspect.at_fault.items()) if name not in each.others]
-        worst = bool(own) and own[0][2] > each.peak
+        # Once a later incident of the key has opened, an older one keeps its own evidence.
+        worst = bool(own) and own[0][2] > each.peak and (not each.peak or self._latest(suspect.key) is each)
         for at, name, _ in own if settling or worst else ():
             if name in each.off or (settling and widens):
                 off = min(max(float(found.value[index, at]) - float(found.expected[index, at]), -_LARGEST), _LARGEST)
@@ -364,6 +365,9 @@ class Tracker:
         if suspect.shown is not None and settling:
             causes = self._state.causes.setdefault(incident.group, {})
             causes[suspect.shown] = max(causes.get(suspect.shown, 0.0), score)
+
+    def _latest(self, key: str | None) -> OpenIncident | None:
+        return next((each for each in reversed(self._members.get(key, ())) if not each.members[0].silent), None)
 
     def _pass_over(self, batch: Batch, index: int, ages: Floats) -> int:
         """Skips the suspects that would only keep the one open incident going, but for the last of them."""

@@ -8,7 +8,14 @@ def test_model_of_another_log_says_so_once(tmp_path):
         return tmp_path / name
 
     model = "--model", tmp_path / "model"
-    call("fit", log("shop.log", "sold an item"), *model, "--set=window=1m", r"--set=extract.label=label=(\d)")
+    call(
+        "fit",
+        log("shop.log", "sold an item"),
+        *model,
+        "--set=window=1m",
+        "--set=model.kind=multivariate",
+        r"--set=extract.label=label=(\d)",
+    )
     assert "another log" not in call("score", tmp_path / "shop.log", *model).stderr
     for command in "score", "evaluate":
         assert call(command, log("mail.log", "delivered mail"), *model).stderr.count("knows only 0 of") == 1

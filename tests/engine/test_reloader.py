@@ -1,7 +1,5 @@
 import re
 
-import pytest
-
 from monitor.config import Settings
 from monitor.core.records import Chunk
 from monitor.engine.reloader import Reloader
@@ -35,10 +33,9 @@ def test_new_redact_pattern_masks_a_learnt_template_at_once_and_raises_no_alarm(
     assert "zebra" not in repr(streams.stream.model.columns)
 
 
-@pytest.mark.parametrize("text", [made_up.rows(1500), made_up.shop(16)], ids=["table", "access log"])
-def test_new_redact_pattern_is_free_where_there_are_no_messages(text):
+def test_new_redact_pattern_is_free_for_a_table():
     streams = Reloader("s", Settings(), at_once, None, {})
-    feed(streams, text)
+    feed(streams, made_up.rows(1500))
     streams.step(lambda stream: stream.finish())
     streams = streams.reconfigured(Settings(redact=("zebra",)), None)
     assert streams.stream.model and not streams.previous

@@ -107,7 +107,7 @@ def test_reading_waits_for_a_model_that_is_due_and_loses_nothing():
 
 
 def test_samples_that_wait_for_a_model_are_stored_with_their_secrets_masked():
-    stream = Stream("s", build(Settings, {"model": {"kind": "gaussian"}}), lambda job: Future())
+    stream = Stream("s", build(Settings, {"model": {"kind": "gaussian"}, "window": "10s"}), lambda job: Future())
     [chunk] = chunks(made_up.service(20_000).replace("served order", "password=hunter2"), ())
     stream.feed(chunk)
     stream.tick(made_up.MONDAY + 40_000)

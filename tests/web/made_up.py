@@ -116,7 +116,7 @@ def fleet(count=500, now=None):
     readings = [Reading(None, "status 5xx", 180, 3, 0, 14), Reading(None, "request_time", 2.1, 0.06, 0.03, 0.1)]
     shop = on_route("route", now - 660, severity="critical", group="outage", readings=readings)
     still_open = [on_host(f"host{n}", hosts[n], now - 780 + 20 * n, group="outage") for n in range(9)]
-    silence = {"reasons": [Reason("seconds without a sample", 110, 60)], "signature": Signature(silent=True)}
+    silence = {"reasons": [Reason("seconds of silence", 110, 60)], "signature": Signature(silent=True)}
     still_open.append(on_host("silent", "web-33", now - 1030, since=now - 1140, traces=[], **silence))
     meters = [
         meter("db"),

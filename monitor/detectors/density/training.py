@@ -8,7 +8,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from monitor.config import ModelSettings
-from monitor.core.arrays import Floats, Singles, median
+from monitor.core.arrays import GOLDEN, Floats, Singles, median
 from monitor.core.errors import Misuse
 from monitor.core.keys import ByKey, KeyTable
 from monitor.core.scores import Matrix, Observations
@@ -75,7 +75,7 @@ def _fit_norm(history: Observations, x: Floats, names: tuple[str, ...]) -> KeyNo
 
 
 def _scaler(x: Floats, names: tuple[str, ...]) -> Scaler:
-    some = x[:: len(x) // _ENOUGH + 1]
+    some = x[np.arange(len(x)) * GOLDEN % 1 * len(x) < _ENOUGH]  # every nth row might be of one key
     usual = pl.DataFrame(some, orient="row").fill_nan(None)
     low, high = (usual.quantile(share).to_numpy()[0].astype(float) for share in (0.05, 0.95))
     with np.errstate(all="ignore"):

@@ -114,11 +114,12 @@ class SeasonalDetector(msgspec.Struct, frozen=True, kw_only=True, tag="seasonal"
         series, counts = self.points(scores, rows), np.diff(scores.starts)[rows]
         owner, firsts = np.arange(len(rows)).repeat(counts), counts.cumsum() - counts
         at = np.arange(len(owner)) + (scores.starts[rows] - firsts)[owner]
-        size = np.nan_to_num(np.abs(series.strength[at]))
-        at = at[np.lexsort((-size, owner))]
+        size = _errors_first(np.nan_to_num(np.abs(series.strength[at])), series.points, at, owner)
+        order = np.lexsort((-size, owner))
+        at, size = np.append(at[order], 0), np.append(size[order], 0)
         ranks = np.arange(max(1, min(EXPLAINED, counts.max(initial=1))))
-        point = np.append(at, 0)[np.minimum(firsts[:, None] + np.minimum(ranks, counts[:, None] - 1), len(at))]
-        contribution = np.square(np.nan_to_num(series.strength[point]), dtype=np.float64) * (ranks < counts[:, None])
+        place = np.minimum(firsts[:, None] + np.minimum(ranks, counts[:, None] - 1), len(order))
+        point, contribution = at[place], np.square(size[place], dtype=np.float64) * (ranks < counts[:, None])
         # Several series may make an anomaly together, and then the strongest stands for it.
         contribution /= contribution[:, :1].clip(1e-12, 1)
         raw, judged = series.points.value[point], series.value[point]
@@ -146,6 +147,17 @@ def normal_scores(series: ScoredPoints, names: tuple[str, ...]) -> Floats:
 def name_codes(names: list[str] | tuple[str, ...]) -> np.ndarray:
     """Returns a number for each feature's name, which is the same in every release."""
     return np.array([zlib.crc32(name.encode()) for name in names], np.uint32)
+
+
+def _errors_first(size: Singles, points: Points, at: Indices, owner: Indices) -> Singles:
+    """Errors that page lead over the gauges of their sample, such as the size of the error page."""
+    kinds = np.array([each.kind for each in points.features])
+    if "errors" not in kinds or not len(at):
+        return size
+    errors, gauges = ((kinds == kind)[points.feature[at]] for kind in ("errors", "gauge"))
+    worst = np.zeros(owner[-1] + 1, np.float32)
+    np.maximum.at(worst, owner[errors], size[errors])
+    return np.where(gauges & (worst[owner] > 1), np.minimum(size, np.float32(0.99) * worst[owner]), size)
 
 
 def _decimal(values: Singles) -> Floats:

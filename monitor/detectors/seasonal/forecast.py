@@ -13,6 +13,7 @@ import numpy as np
 
 from monitor.core.arrays import Flags, Floats, Indices, Singles, median, quantiles
 from monitor.core.time import DAY
+from monitor.detectors.seasonal import views
 from monitor.detectors.seasonal.state import (
     ADJUSTED,
     COUNT,
@@ -123,7 +124,11 @@ def settle(level: Level, tail: Tail, days: Days, usual: Singles) -> Flags:
     level.level[free] = median(level.steps[free])
     level.centre[free], level.trend[free] = days.centre[free], days.trend[free]
     tail.size[free] = np.nan_to_num(np.abs(np.where(days.known > 1, days.centre, level.level[:, PLAIN])))[free]
-    return receding
+    # A short fault raises the mean of three steps too, but not all of them, and not the last one most.
+    moved = (steps[:, -3:] - earlier[:, None]) * away[:, None]
+    still: Flags = receding & (moved.min(axis=1) > TUNING.receding / 2 * usual) & (moved[:, -1] > moved.mean(axis=1))
+    still &= moved.mean(axis=1) > TUNING.receding / 3 * np.abs(later - level.centre)  # no mere noise at a new level
+    return still
 
 
 def draw_curves(
@@ -163,7 +168,7 @@ def draw_curves(
     curves[:, EXPECTED], curves[:, SHAPE], curves[:, USUAL] = expected, days.shape * known, usual
     curves[:, LOW], curves[:, HIGH] = functools.reduce(np.fmin, normal), functools.reduce(np.fmax, normal)
     settled = np.where(receding, level.centre, np.where(proven, seasonal, plain)[:, 0])
-    typical = np.column_stack([np.maximum(level.centre, settled), np.minimum(level.centre, settled)])
+    typical = np.column_stack([np.fmax(level.centre, settled), np.fmin(level.centre, settled)])
     forecast.typical[:] = np.where((days.known > 1)[:, None], typical, np.nan)
 
 
@@ -177,5 +182,6 @@ def find_habits(forecast: Forecast, past: Past, slots: Indices, days: Days, usua
         daily = -np.sort(-peaks[:, :7])[np.arange(len(slots)), rank - 1]
         habit = np.fmax(daily, np.minimum(peaks[:, 0], peaks[:, 7]))
         height = habit - (sign * forecast.curves[:, HIGH if side == UP else LOW]).max(axis=1)
-        stands_out = height > usual[:, side]
-        forecast.habit[:, side] = np.where(stands_out, sign * (habit + TUNING.habit_margin * height), np.nan)
+        unusual = habit - sign * forecast.typical[:, side] > 2 * usual[:, views.PLAIN, side]
+        stands_out = (height > usual[:, views.JUMP, side]) | unusual
+        forecast.habit[:, side] = np.where(stands_out, sign * (habit + TUNING.habit_margin * height.clip(0)), np.nan)

@@ -42,11 +42,13 @@ class Learner:
         count, anomalies = watch.sums[:, COUNT], watch.sums[:, OFF]
         mean, off = watch.sums[:, SUM] / count, 2 * anomalies > count
         level.faulty = np.where(count > 0, (level.faulty + 1) * off, level.faulty)
-        level.latest = np.where((count > 0) & (anomalies == 0), mean, level.latest)
         tail.age += watch.sums[:, SECONDS]
         tail.known += count.astype(np.int32)
         usual = _usual_peaks(tail, forecast, kinds[0])
         held = usual[:, views.HELD].min(axis=1)
+        # A block may end on the first sample of a fault, which is no anomaly yet.
+        leapt = (watch.peak[:, views.JUMP] > 8 * usual[:, views.JUMP]).any(axis=1) & (tail.known > TUNING.warm_samples)
+        level.latest = np.where((count > 0) & (anomalies == 0) & ~(leapt & gauges), mean, level.latest)
 
         # Errors, and a log that has fallen silent, never become the level.
         # But a new host or route that has failed as often from its first day is taken as it is.
@@ -68,7 +70,9 @@ class Learner:
         lag = self._step * TUNING.level_steps / 2 / DAY
         forecasting.draw_curves(forecast, level, tail, state.past, slots, days, receding, held, lag)
         forecast.curves[errors] = level.level[errors, :1, None]
-        forecasting.find_habits(forecast, state.past, slots, days, usual[:, views.JUMP])
+        # Daily figures have no shape in a day, so their week is all habit, however small.
+        daily = tail.span[:, 1] > DAY / 2 * tail.span[:, 0]
+        forecasting.find_habits(forecast, state.past, slots, days, usual * ~daily[:, None, None])
         forecast.habit[errors & (level.faulty > 2)] = np.nan  # errors that go on are no habit
         tail.borrowed[tail.age >= DAY] = np.nan
         for table, rows in zip(state.tables, (watch, forecast, tail, level), strict=False):

@@ -170,14 +170,14 @@ def _gauge_views(
 ) -> tuple[list[Singles], list[Singles]]:
     """Returns the views that the tail learns from, and those of the changes that are large enough to matter."""
     value, low, high = planes[:TOTAL]
-    seen = views.of_gauges(value, low, high, usual, forecast)
+    seen, now = views.of_gauges(value, low, high, usual, forecast), value[RECENT:]
     for view in seen[views.JUMP], seen[views.PLAIN]:
-        view[habitual] = 0
+        view[np.where(view > 0, now <= forecast.habit[:, UP], now >= forecast.habit[:, DOWN]) | habitual] = 0
     mattering = list(seen)
     if (factor > 1).any():
         mattering = list(np.array(seen) * views.by_factor(value, low, high, factor))
     floor = tail.floor / 2
-    mattering[views.COLLAPSE] = mattering[views.COLLAPSE] * ((value[RECENT:] < floor) & (low[RECENT:] > floor))
+    mattering[views.COLLAPSE] = mattering[views.COLLAPSE] * ((now < floor) & (low[RECENT:] > floor))
     return seen, mattering
 
 
@@ -190,7 +190,7 @@ def _event_views(
         seen, large = views.of_means(value, low, high, total, factor)
         further = []
     else:
-        seen, large = views.of_counts(value, low, high, factor)
+        seen, large = views.of_counts(value, low, high, total, factor)
         missed = views.missed_events(value[RECENT:], low[RECENT:], watch.missed)
         watch.missed = missed[lengths - 1, np.arange(len(lengths))]
         further = [-missed * (value[RECENT:] == 0), views.collapse(value, low)]

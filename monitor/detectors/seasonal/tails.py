@@ -83,8 +83,12 @@ def scale_of(tail: Tail, gauges: bool) -> Scale:
         dispersion = np.fmax(upper[:LASTING].max(axis=(0, 1)), borrowed[JUMP, UP]) / TUNING.poisson_peak
         slope = np.full(usual.shape, TUNING.tail_of_counts[0], np.float32)
         slope[:PLAIN] = np.interp(dispersion, (1, 2), TUNING.tail_of_counts)
-        regularity = ((2 * dispersion).clip(0.5, 1) * dispersion.clip(1, 2)) ** -2
-        return Scale(usual, slope, np.broadcast_to(np.where(lent, 0, -doubt), usual.shape), most, None, regularity)
+        by_chance = np.log1p(tail.known * np.minimum(tail.size, 1) / 3)  # the events that its longer gaps would miss
+        regularity = np.where(dispersion < 1 / 8, 4, by_chance / (high[PLAIN, DOWN] + tail.size))
+        regularity = np.where(lent, 1, np.nan_to_num(regularity).clip(1, 4)) / dispersion.clip(1, 2) ** 2
+        return Scale(
+            usual, slope, np.broadcast_to(np.where(lent, 0, -doubt), usual.shape), most, None, regularity.astype("f4")
+        )
 
     doubt = np.where(lent, np.minimum(doubt, TUNING.borrowed_doubt * (tail.known > 0)), doubt)
     offset = np.broadcast_to(np.array(TUNING.bonus, np.float32)[:, None, None] - doubt, usual.shape)

@@ -30,7 +30,7 @@ class Tuning:
     collapse: float = 1.2  # e-folds by which a value must fall, to count as a collapse
     tail: float = 0.4  # a deviation e^tail times as large is e times rarer
     tail_of_spread: float = 0.05  # the tail grows by this much of the log spread of the peaks
-    bonus: tuple[float, ...] = (0.85, 1.05, 0.25, -0.15, 0.0)  # evidence at the usual peak of each view of a gauge
+    bonus: tuple[float, ...] = (0.85, 1.05, 0.25, -0.15, 1.5)  # evidence at the usual peak of each view of a gauge
     one_sample: float = 4.3  # the most evidence that a single sample adds to that
     flat: float = 3.0  # and that two do, in a series that has never moved
     short_span: float = 0.65  # evidence taken off for each e-fold by which the peaks' span is under half a day

@@ -70,13 +70,17 @@ def collapse(value: Singles, low: Singles) -> Singles:
     return lesser(ratio[1:], ratio[:-1])
 
 
-def of_counts(count: Singles, low: Singles, high: Singles, factor: Singles) -> tuple[list[Singles], list[Flags]]:
+def of_counts(
+    count: Singles, low: Singles, high: Singles, total: Singles, factor: Singles
+) -> tuple[list[Singles], list[Flags]]:
     """Returns the views of counts over the three spans, and where the change in each is as large as the `factor`."""
     known = ~np.isnan(count + low)
     views, large = [], []
-    for seen, least, most in zip(*(_sums(np.where(known, each, 0)) for each in (count, low, high)), strict=True):
-        rise, fall = seen > most + TUNING.least_count, seen < least
-        expected = np.where(rise, most + TUNING.least_count, np.maximum(least, 1e-9))
+    sums = (_sums(np.where(known, each, 0)) for each in (count, low, high, total))
+    for seen, least, most, of in zip(*sums, strict=True):
+        ceiling = most + TUNING.least_count * np.fmin(np.maximum(of, 1) / 10, 1)  # less, as a share of a few
+        rise, fall = seen > ceiling, seen < least
+        expected = np.where(rise, ceiling, np.maximum(least, 1e-9))
         views.append(_root_deviance(seen, expected) * (rise.astype(np.float32) - fall))
         large.append((seen >= factor * most) | (factor * seen <= least))
     return _borne_out(views, outside(count, low, high)[RECENT:]), large
