@@ -1,5 +1,7 @@
 """The series of a log's messages: the lines of each template, the numbers inside them, and errors that are news."""
 
+import functools
+
 import msgspec
 import numpy as np
 import polars as pl
@@ -39,10 +41,23 @@ class MessagesState(msgspec.Struct):
 
 def message_feature(template: Template) -> Feature:
     """Returns the feature that counts a template's lines. A calm one matters if it floods or stops."""
-    name, label = f"message: {template.name}", f"message {template.id:08x}"
-    if template.grade == CALM:
-        return Feature(name, label, "share", 0, 5.0, whole=False)
-    return Feature(name, label, "errors", 1, 3.0, whole=False)
+    return _count_feature(template.id, template.name, template.grade)[0]
+
+
+# Every batch asks for the features of all the watched templates again.
+@functools.lru_cache(2 * _LIMITS.watched)
+def _count_feature(id: int, template: str, grade: int) -> tuple[Feature, Subject]:
+    name, label = f"message: {template}", f"message {id:08x}"
+    if grade == CALM:
+        return Feature(name, label, "share", 0, 5.0, whole=False), Subject("message", id)
+    return Feature(name, label, "errors", 1, 3.0, whole=False), Subject("message", id)
+
+
+@functools.lru_cache(2 * _LIMITS.watched)
+def _number_feature(id: int, template: str, unit: str) -> tuple[Feature, Subject]:
+    # Sizes vary more than times do, and matter less.
+    name, factor = f"{unit} in message: {template}", 5.0 if unit == "bytes" else 2.0
+    return Feature(name, f"{unit} in message {id:08x}", "mean", 1, factor, whole=False), Subject("number", id)
 
 
 class Messages:
@@ -125,7 +140,8 @@ class Messages:
         shown &= ~calm | (
             batch.whole[rows] & ~batch.overflowed[rows] & ~watchlist.replaced(block, chosen, window, at, lines)
         )
-        features = [points.numbered(self._count_feature, templates[each].id) for each in wanted.tolist()]
+        counted = map(templates.__getitem__, wanted.tolist())
+        features = [points.number(*_count_feature(each.id, each.name, each.grade)) for each in counted]
         points.add_table(rows, features, counts, batch.lines[rows] - counts, shown)
 
     def _add_news(
@@ -167,7 +183,7 @@ class Messages:
         templates, rows = templates[watched], cells.rows[at]
         kinds, kind = distinct(templates, cells["id"][at])
         features = [
-            points.numbered(self._number_feature, id, unit)
+            points.number(*_number_feature(id, self._by_id[id].name, unit))
             for id, unit in zip(templates[kinds].tolist(), cells.frame["value"][at[kinds]].to_list(), strict=True)
         ]
         heads, which = distinct(rows, kind)
@@ -175,11 +191,3 @@ class Messages:
         points.add(
             rows[heads], np.array(features)[kind[heads]], np.exp2(logs / timed / LOG_STEPS), timed.astype(np.float64)
         )
-
-    def _count_feature(self, id: int) -> tuple[Feature, Subject]:
-        return message_feature(self._by_id[id]), Subject("message", id)
-
-    def _number_feature(self, id: int, unit: str) -> tuple[Feature, Subject]:
-        # Sizes vary more than times do, and matter less.
-        name, factor = f"{unit} in message: {self._by_id[id].name}", 5.0 if unit == "bytes" else 2.0
-        return Feature(name, f"{unit} in message {id:08x}", "mean", 1, factor, whole=False), Subject("number", id)

@@ -136,8 +136,8 @@ class Watchlist:
         rates = so_far[when, heir] / (block.first + when + 1 - entries["born"][heirs[heir]])
         offers = np.sort(_keys(when, entries["group"][heirs[heir]], rates))
         when, which = np.nonzero(low)
-        wanted = entries[["group", "rate"]][chosen[which]]
-        bounds = (_keys(when, wanted["group"], wanted["rate"] * factor) for factor in (1 / _SAME_RATE, _SAME_RATE))
+        groups, usual = (entries[name][chosen][which] for name in ("group", "rate"))
+        bounds = (_keys(when, groups, usual * factor) for factor in (1 / _SAME_RATE, _SAME_RATE))
         low[when, which] = np.subtract(*np.searchsorted(offers, list(bounds))) < 0
         return low
 

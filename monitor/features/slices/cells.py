@@ -67,15 +67,18 @@ class _Lots(NamedTuple):
     def rows(self) -> Indices:
         return ~self.rank & _LOW_BITS
 
-    def only(self, chosen: Flags | Indices) -> "_Lots":
-        return _Lots(*(column[chosen] for column in self))
+    def only(self, chosen: Indices) -> "_Lots":
+        """Returns the lots at these places, which may repeat."""
+        return _Lots(*(column.take(chosen) for column in self))
 
     def gathered(self, *keys: np.ndarray) -> tuple[Indices, "_Lots"]:
         """Adds up the lots that have the same keys, in the order in which they first come. Returns those places too."""
         firsts, which = distinct(*keys)
 
         def sums(addends: Integers) -> Integers:
-            return np.bincount(which, addends).astype(np.int64) if addends.any() else np.zeros(len(firsts), np.int64)
+            found = np.zeros(len(firsts), np.int64)
+            np.add.at(found, which, addends)
+            return found
 
         return firsts, _Lots(_highest(self.rank, which, len(firsts)), *map(sums, self[1:]))
 
@@ -181,24 +184,21 @@ class Cells:
         fields = {column.name.removeprefix(FIELD): column for column in frame if column.name.startswith(FIELD)}
         if self._projection.slices_files and FILE not in fields:
             fields |= self._files_if_several(frame[SOURCE])
-        clients, paths = fields.pop(CLIENT, None), fields.pop(PATH, None)
-        messages, routes = masked.ids[masked.which], np.zeros(len(frame), np.uint32)
-        if paths is not None:
-            route_names, route = self._names.of_field(PATH, paths)
-            routes = route_names["id"].to_numpy()[route]
+        clients = fields.pop(CLIENT, None)
+        slices = {field: self._names.of_field(field, column) for field, column in fields.items()}
+        ids = {field: names["id"].to_numpy().take(own) for field, (names, own) in slices.items()}
+        messages, routes = masked.ids.take(masked.which), ids.get(PATH, np.zeros(len(frame), np.uint32))
 
-        # Records that agree in every field are counted once, and then added to each of their slices.
-        kinds = (which << 32 | masked.which) << 10 | batch.traits, routes
-        _, alike = batch.records.gathered(*kinds, *(column.hash().to_numpy() for column in fields.values()))
-        parts = [self._part(field, alike, column[alike.rows]) for field, column in fields.items()]
-        if paths is not None:
-            parts.append(_Part(PATHS, alike, route_names, route[alike.rows]))
+        # Records that are in all the same slices are counted once, and then added to each of those.
+        _, alike = batch.records.gathered((which << 32 | masked.which) << 10 | batch.traits, *ids.values())
+        rows = alike.rows
+        parts = [_Part(group_of(field), alike, names, own.take(rows)) for field, (names, own) in slices.items()]
         if clients is not None:
             noted = batch.noted(CLIENT_ONE_IN)
             parts.append(self._part(CLIENT, noted, clients[noted.rows]))
         if BODY in frame and frame[BODY].count():
             parts += self._inside_messages(batch, alike, masked)
-        if len((timed := alike.only((alike.timed > 0) & (messages[alike.rows] != 0))).rows):
+        if len((timed := alike.only(np.flatnonzero((alike.timed > 0) & (messages[rows] != 0)))).rows):
             parts.append(_Part(NUMBERS, timed, *self._names.of_few(NUMBER, batch.units, batch.unit[timed.rows])))
         if len(rows := np.flatnonzero(batch.timed & (batch.unit == 0))):
             parts.append(_bucket_part(batch.records.only(rows), batch.logs[rows] // _BUCKET_STEPS))
@@ -286,9 +286,9 @@ class Cells:
             ids = part.names["id"].to_numpy()[part.which]
             own, lots, route = part.which, part.lots, routes if part.group == PATHS else needed
             if not ids.all():
-                ids, own, lots = ids[known := ids != 0], own[known], lots.only(known)
+                ids, own, lots = ids[known := np.flatnonzero(ids)], own[known], lots.only(known)
             rows = lots.rows
-            firsts, lots = lots.gathered(context[rows] | ids, route[rows].astype(np.int64) << 32 | messages[rows])
+            firsts, lots = lots.gathered(context.take(rows) | ids, route.take(rows), messages.take(rows))
             rows, ids = lots.rows, ids[firsts]
             shown = _keeps_line(lots, part.group, context[rows] | ids, messages[rows], batch.troubles[rows])
             found.append((np.full(len(ids), part.group), ids, route[rows], names + own[firsts], shown, *lots))

@@ -9,8 +9,9 @@ import polars as pl
 from monitor.config.settings import Settings
 from monitor.core import limits
 from monitor.core.arrays import Indices
+from monitor.core.distinct import distinct
 from monitor.core.frames import filled, frame_of
-from monitor.core.masking import Redactor, rewritten
+from monitor.core.masking import Redactor
 from monitor.core.memo import Memo
 from monitor.core.records import Schema
 from monitor.features.templates.masks import WILDCARD
@@ -47,7 +48,8 @@ _ROUTE_RULES = (
 )
 # The commonest ids go first, and cheaply, so that few different paths are left for those rules.
 _ID = r"/(?:[0-9]{2,}|[0-9a-f]{8}-[0-9a-f-]{27}|[0-9a-f]{16,})(?-u:\b)"
-_HAS_ID, _WITHOUT_IDS = pl.first().str.contains(_ID), pl.first().str.replace_all(_ID, "/00")
+_WITHOUT_QUERY = pl.first().str.splitn("?", 2).struct[0]
+_WITHOUT_IDS = _WITHOUT_QUERY.str.replace_all(_ID, "/00")
 _FILE_RULES = (
     (r"(?:\.[0-9]{1,3}|[.-][0-9]{4}-?[0-9]{2}-?[0-9]{2}[0-9_-]*)?(?:\.(?:gz|xz|bz2|zst))?$", ""),  # it was rotated
     (r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{12,}|[0-9]{4}-?[0-9]{2}-?[0-9]{2}", WILDCARD),
@@ -134,7 +136,8 @@ class SliceNames:
     """Gives the slice of each value as it was written. Each distinct value is worked out once."""
 
     def __init__(self, redact: Sequence[str]) -> None:
-        self._redactor, self._redacts = Redactor(redact), bool(redact)
+        self._redactor = Redactor(redact)
+        self._short_path = _WITHOUT_QUERY if redact else _WITHOUT_IDS  # the user's patterns may count on the digits
         self._memos: dict[str, Memo] = {}
         self._pairs = Memo(lambda pairs: self._named(pairs["field"], pairs["value"]))
 
@@ -143,15 +146,16 @@ class SliceNames:
 
         The id of a value that is missing is 0.
         """
-        if field == PATH:
-            values = values.str.splitn("?", 2).struct[0]
-            if not self._redacts:  # the user's patterns may count on the digits
-                values = rewritten(values, _HAS_ID, _WITHOUT_IDS)
         if field not in self._memos:
             if len(self._memos) > 2 * MOST_FIELDS:
                 self._memos.clear()
             self._memos[field] = Memo(lambda some: self._named(field, some.to_series(), _REDUCED.get(field)))
-        return self._memos[field]([values])
+        if field != PATH:
+            return self._memos[field]([values])
+        # Paths are too many to remember, but a batch has the common ones many times.
+        heads, which = distinct(values.hash().to_numpy())
+        names, own = self._memos[field](values[heads].to_frame().select_seq(self._short_path).get_columns())
+        return names, own[which]
 
     def of_few(self, field: str, values: list[str], which: Indices) -> tuple[pl.DataFrame, Indices]:
         """Does the same for values that are given by their places in a short list."""

@@ -91,7 +91,9 @@ def _read(stamps: pl.Series, time_format: str) -> tuple[Floats, Floats]:
     """Returns the time as it is written, and the offset of its zone, which is NaN where it names none."""
     nowhere = np.full(len(stamps), np.nan)
     if time_format in (EPOCH, SERIAL):
-        number = stamps.str.strip_chars().cast(pl.Float64, strict=False).to_numpy()
+        if (cast := stamps.cast(pl.Float64, strict=False)).null_count() > stamps.null_count():
+            cast = stamps.str.strip_chars().cast(pl.Float64, strict=False)
+        number = cast.to_numpy()
         if time_format == SERIAL:
             return np.round((number - _SERIAL_OF_1970) * calendar.DAY), nowhere
         return number / 1000.0 ** np.digitize(number, [1e11, 1e14, 1e17]), np.zeros(len(stamps))
