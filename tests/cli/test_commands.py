@@ -35,7 +35,7 @@ def test_wrong_setting_is_one_line_and_status_2():
 def test_stream_must_be_named_where_there_are_several(tmp_path):
     (tmp_path / "a.csv").write_text(made_up.rows(3))
     (config := tmp_path / "c.yaml").write_text(f"streams:\n  a: {{input: {tmp_path}/a.csv}}\n  b: {{}}\n  c:\n")
-    assert "Pick one with --stream" in call("score", "--config", config, status=2).stderr
+    assert "Pick one with --stream" in call("inspect", "--config", config, status=2).stderr
     assert "has no stream d. It has a, b, c." in call("score", "--config", config, "--stream", "d", status=2).stderr
     assert "Streams b and c would share stdin" in call("check", "--config", config, status=2).stderr
     assert {sample["stream"] for sample in results("score", "--config", config, "--stream", "a", "--all")} == {"a"}

@@ -37,7 +37,7 @@ def _samples():
     yield f"restarting_total{{{a}}}", 15, lambda t: 4 * (t % 1500 or 1500)
     yield f"interrupted_total{{{a}}}", 15, lambda t: None if 1000 < t < 1200 else 3 * t
     yield f'calls_total{{{a},status="200"}}', 15, lambda t: 3 * t
-    yield f'calls_total{{{a},status="503"}}', 15, lambda t: t if t > 1800 else None
+    yield f'calls_total{{{a},status="503"}}', 15, lambda t: t if t > 2700 else None
     yield f"pause_seconds_sum{{{a}}}", 15, lambda t: t
     yield f"pause_seconds_count{{{a}}}", 15, lambda t: 4 * t
     yield f'pause_seconds{{{a},quantile="1.0"}}', 15, lambda t: 0.5

@@ -17,10 +17,17 @@ def test_run_learns_from_the_history_and_keeps_no_password(stand_in, tmp_path):
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
 
 
-def test_score_names_the_target_and_the_metric_of_the_first_5xx(prometheus):
-    incident, *_ = results("score", prometheus, "--incidents", "--set=prometheus.history=6h")
-    assert incident["reasons"][0]["feature"] == 'calls_total:share{job="web",status="5xx"}'
-    assert (incident["where"][0]["field"], incident["where"][0]["value"]) == ("instance", "a")
+def test_score_names_the_target_that_stopped(stand_in):
+    def without_the_last_half_hour_of_b(path, form):
+        if path == "query_range":
+            data = stand_in.data(path, form)
+            del data["result"][1]["values"][-30:]
+            return 200, {"status": "success", "data": data}, {}
+
+    stand_in.fault = without_the_last_half_hour_of_b
+    [incident] = results("score", stand_in.url, "--incidents", "--set=prometheus.history=6h")
+    assert incident["reasons"][0]["feature"] == "seconds of silence"
+    assert (incident["where"][0]["field"], incident["where"][0]["value"]) == ("instance", "b")
 
 
 def test_model_carries_its_query(prometheus, tmp_path):

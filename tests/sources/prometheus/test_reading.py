@@ -56,7 +56,7 @@ def test_each_metric_is_watched_by_its_type_and_noise_is_left_out(whole):
             'interrupted_total:rate{job="web"}': 3,
             'calls_total:rate{job="web",status="200"}': 3,
             'calls_total:rate{job="web",status="503"}': 1,
-            'calls_total:share{job="web",status="5xx"}': pytest.approx(0.125, abs=0.125),
+            'calls_total:share{job="web",status="5xx"}': 0,
             'pause_seconds:mean{job="web"}': 0.25,
             'pause_seconds_count:rate{job="web"}': 4,
             'pause_seconds{job="web",quantile="1"}': 0.5,
@@ -68,7 +68,7 @@ def test_each_metric_is_watched_by_its_type_and_noise_is_left_out(whole):
 
 def test_share_of_errors_is_zero_until_the_first_one(whole, times):
     share = whole.filter(pl.col("name").str.starts_with("calls_total:share"))
-    assert share.filter(pl.col(TIME) <= times[0] + 1800)["value"].to_list() == [0] * 30
+    assert share.filter(pl.col(TIME) <= times[0] + 2700)["value"].to_list() == [0] * 45
     assert share["value"][-1] == pytest.approx(0.25)
     assert whole.filter(pl.col("name").str.starts_with("http_errors_total:share"))["value"][:20].to_list() == [0] * 20
 
