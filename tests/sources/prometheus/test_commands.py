@@ -21,7 +21,7 @@ def test_score_names_the_target_that_stopped(stand_in):
     def without_the_last_half_hour_of_b(path, form):
         if path == "query_range":
             data = stand_in.data(path, form)
-            del data["result"][1]["values"][-30:]
+            data["result"][1]["values"] = data["result"][1]["values"][:-30]
             return 200, {"status": "success", "data": data}, {}
 
     stand_in.fault = without_the_last_half_hour_of_b
