@@ -21,7 +21,7 @@ from monitor.core.distinct import distinct
 from monitor.core.errors import Failure
 from monitor.core.frames import placed
 from monitor.core.records import OURS, TEXT, InputFormat, count
-from monitor.formats.lines import UNSEEN, Cells, Lines, NewFields, eight_bytes, guarded, split_at
+from monitor.formats.lines import UNSEEN, Cells, Lines, NewFields, eight_bytes, guarded, joined, split_at
 from monitor.formats.names import admitted, has_room, usual
 
 Path = tuple[str, ...]
@@ -62,7 +62,7 @@ def describe(lines: pl.DataFrame, name: str, *, named: bool) -> InputFormat | No
 
 def cells(lines: Lines, input_format: InputFormat, fields: Collection[str], numeric: Collection[str]) -> Cells:
     """Parses the lines. One that is no JSON costs only itself."""
-    data = lines.data or _joined(lines.text)
+    data = lines.data or joined(lines.text)
     if input_format.format != "json" and not numeric and (texts := _flat_texts(lines.text, data, fields)):
         return _as_cells(texts, input_format)
     if found := clean_cells(data, len(lines.text), input_format, fields, numeric):
@@ -76,7 +76,7 @@ def cells(lines: Lines, input_format: InputFormat, fields: Collection[str], nume
         *again, _ = _read_apart(text[gaps], _wanted(input_format, found.numbers, ()))
         found.texts |= zip(found.numbers, placed(again, gaps, len(text)), strict=True)
     found.fits, found.fault = fits, _NO_OBJECT
-    found.new_fields = _new_fields(_joined(text.set(~fits, "{}")), input_format, None)
+    found.new_fields = _new_fields(joined(text.set(~fits, "{}")), input_format, None)
     return found
 
 
@@ -213,15 +213,10 @@ def _nested(depth: int) -> str:
     return rf"^\s*\{{{inner}\}}[\s,]*$"
 
 
-def _joined(text: pl.Series) -> bytes:
-    data: bytes = text.str.join("\n").cast(pl.Binary).item()
-    return data
-
-
 def _mended(text: pl.Series) -> pl.Series:
     """Gives null for each line that is no JSON object, nor nearly one: Python writes NaN, and an array adds commas."""
     text = text.str.replace_all("\n", " ", literal=True)  # a message that holds JSON may hold a newline too
-    text.scatter(_too_deep(_joined(text)), None)
+    text.scatter(_too_deep(joined(text)), None)
     if at := _invalid(text):
         again = text[at].str.strip_chars_end(", \t").str.replace_all(r",\s*\}$", "}")
         again = again.str.replace_all(r'("(?:[^"\\]|\\.)*"\s*:\s*)(NaN|-?Infinity)', '${1}"${2}"')
@@ -255,7 +250,7 @@ def _invalid(text: pl.Series) -> list[int]:
 
 def _read_apart(text: pl.Series, wanted: _Wanted) -> list[pl.Series]:
     """Returns the columns, and last which lines were read. A rare line, as with 1e999, is too much for Polars."""
-    if (frame := _parsed(_joined(text.fill_null("{}")), wanted, lenient=True)) is not None:
+    if (frame := _parsed(joined(text.fill_null("{}")), wanted, lenient=True)) is not None:
         return [*(_field(frame, path) for path, _ in wanted.values()), text.is_not_null()]
     if len(text) == 1:
         return _read_apart(text.clear(1), wanted)

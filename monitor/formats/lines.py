@@ -218,9 +218,19 @@ def cut_fields(data: bytes, height: int, fields: Mapping[str, Spans]) -> dict[st
     return found
 
 
+def joined(text: pl.Series) -> bytes:
+    """Returns the texts with a newline between them, and leaves out the nulls."""
+    data: bytes = text.str.join("\n").cast(pl.Binary).item()
+    return data
+
+
 def split_at(data: bytes, end: bytes) -> pl.Series:
     """Returns the texts that each have this byte after them. Polars' own split takes ten times the memory."""
-    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord(end))
+    # Few bytes end a text, so it pays to look first for the groups of eight that have one.
+    groups = np.packbits(np.frombuffer(data, np.uint8) == ord(end))
+    some = np.flatnonzero(groups != 0)
+    bits = np.flatnonzero(np.unpackbits(groups.take(some)).view(np.bool_))
+    ends = some.take(bits >> 3) << 3 | bits & 7
     return cut(data, np.append(0, ends + 1)[:-1], ends)
 
 
