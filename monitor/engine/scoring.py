@@ -100,7 +100,7 @@ class Scoring:
             learnt = copy.deepcopy(model.learnt)
         observer = Observer(self._settings, model.columns, learnt.series if learnt else None)
         self._using = _InUse(model, model.detector, model.detector.start(learnt.detector if learnt else None), observer)
-        self._tracker.silence_score = model.detector.score_threshold
+        self._tracker.score_threshold = model.detector.score_threshold
         self._advice.on_model(model, given=rewind)
 
     def learn(self, samples: Samples, schema: Schema, now: float | None) -> Scored:

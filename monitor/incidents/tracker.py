@@ -32,9 +32,9 @@ _BEFORE_SHARING = 3  # so many keys of a group have an incident each, and all th
 _AT_FAULT = 0.3  # contribution from which a feature is part of an anomaly
 _ANOTHER = 1.4  # and from which a further feature opens a second incident of the key
 _MUCH_WORSE = 16.0  # times the contribution: four times as far off
-_COOLDOWN_SPELLS = 28  # quiet spells until a cooldown has faded: 14 hours, for samples a minute apart
-_BLIP = 5.0  # the contribution that a blip needs at first
-_CLEARER = 2.8  # and that a feature needs to stand out from an incident that is still settling
+_COOLDOWN_SPELLS = 42  # quiet spells until a cooldown has faded: 21 hours, for samples a minute apart
+_BLIP = 0.9  # by which the score of a blip must pass the threshold at first
+_CLEARER = 2.8  # the contribution that a feature needs to stand out from an incident that is still settling
 _LASTING = 8  # so many anomalies in a run are no blip
 _SIGNATURE_ROWS = 32
 _LARGEST = 1e300  # JSON has no infinity
@@ -103,7 +103,7 @@ class Tracker:
     def __init__(self, stream: str, settings: Settings, groups: Groups, state: TrackerState) -> None:
         self.feedback = Feedback()
         self.key_field = settings.key or "key"
-        self.silence_score = 0.0  # a silence has no p(x), so it is given the score at ε
+        self.score_threshold = 0.0
         self._stream, self._groups, self._state = stream, groups, state
         self._severity, self._adopt_after = settings.severity, seconds(settings.adopt_after)
         self._cooldowns = {each.key: each for each in state.cooldowns}
@@ -269,7 +269,7 @@ class Tracker:
         return together(suspect.clock, batch.step, each.opened, batch.step) or not stands_out
 
     def _may_open(self, batch: Batch, suspect: _Suspect) -> bool:
-        found, strength = batch.suspects, max(suspect.at_fault.values())
+        found = batch.suspects
         feature = found.features[found.feature[suspect.index, 0]]
         falls = feature.kind in ("count", "share") and found.value[suspect.index, 0] < found.expected[suspect.index, 0]
         if batch.windows and suspect.key is not None and falls and found.value[suspect.index, 0] > 0:
@@ -282,7 +282,8 @@ class Tracker:
         left = 1 - (suspect.clock - cooldown.since) / (_COOLDOWN_SPELLS * batch.quiet)
         in_run = cooldown.anomalies and suspect.clock <= cooldown.anomalies[-1] + batch.quiet
         cooldown.anomalies = [*(cooldown.anomalies if in_run else ()), suspect.clock]
-        return left <= 0 or strength >= _BLIP**left or len(cooldown.anomalies) >= _LASTING
+        clear = batch.score[suspect.row] >= self.score_threshold + _BLIP * left
+        return left <= 0 or clear or len(cooldown.anomalies) >= _LASTING
 
     def _open(self, batch: Batch, suspect: _Suspect, others: set[str], group: str | None) -> OpenIncident:
         source, line, start = (batch.samples[name][suspect.row] for name in (SOURCE, LINE, TIME))
@@ -400,7 +401,7 @@ class Tracker:
             stream=self._stream,
             key=shown,
             start=time,
-            score=self.silence_score,
+            score=self.score_threshold,  # a silence has no p(x) of its own
             feature=SILENCE,
             reasons=[],
             severity=self._severity_of(silence.key is None),

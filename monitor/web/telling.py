@@ -68,7 +68,14 @@ def course(incident: Incident, now: float, label: str | None = None, last_record
     age = "" if incident.start is None else f", {words.duration(now - incident.start)} ago"
     reading = incident.reasons and latest(incident, incident.reasons[0])
     value = f": now {words.amount(_as_reason(incident, reading), incident.step)}" if reading else ""
+    if reading and _inside_band(reading):
+        return f"{began}{age}, and is back in its usual range{value}. It closes once it has stayed there."
     return f"{began}{age}, and is still going on{value}."
+
+
+def _inside_band(reading: Reading) -> bool:
+    low, value, high = reading.low, reading.value, reading.high
+    return low is not None and value is not None and high is not None and low <= value <= high
 
 
 def latest(incident: Incident, reason: Reason) -> Reading | None:

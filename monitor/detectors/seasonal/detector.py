@@ -22,7 +22,7 @@ from monitor.core.time import DAY, HOUR, local_times
 from monitor.detectors.filters import unwanted
 from monitor.detectors.seasonal import registry
 from monitor.detectors.seasonal.series import LARGEST, SeriesScorer, Sorted
-from monitor.detectors.seasonal.state import NEW, PEAKS, SeasonalState
+from monitor.detectors.seasonal.state import EVENTS, NEW, PEAKS, SeasonalState
 from monitor.detectors.seasonal.tuning import TUNING
 from monitor.detectors.svm import Seen, Svm
 
@@ -214,7 +214,8 @@ class _Batch:
             return
         sample, feature, out = points.sample[span], points.feature[span], self.out[:, span]
         width = TUNING.width * math.log1p(math.log(state.width))
-        allowance = width + self._restlessness()
+        # The evidence of counts is bounded by chance already, so a log needs less of an allowance.
+        allowance = width + self._restlessness() * (0.5 if (traits.kinds == EVENTS).any() else 1)
         evidence, gaps = self._score_series(span, start, stop, clock, width, allowance)
         if self._settings.filter:
             evidence[unwanted(self._settings.filter, points.features, feature, out[0] - out[1])] = -np.inf

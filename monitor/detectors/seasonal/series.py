@@ -30,6 +30,7 @@ from monitor.detectors.seasonal.state import (
     Tail,
     Watch,
 )
+from monitor.detectors.seasonal.tuning import TUNING
 
 LARGEST = 1e36  # sums of such values still fit in a float32
 _FAST = 600.0  # seconds: where samples are closer, a single one says nothing about the level
@@ -176,8 +177,12 @@ def _gauge_views(
     mattering = list(seen)
     if (factor > 1).any():
         mattering = list(np.array(seen) * views.by_factor(value, low, high, factor))
-    floor = tail.floor / 2
-    mattering[views.COLLAPSE] = mattering[views.COLLAPSE] * ((now < floor) & (low[RECENT:] > floor))
+    # A collapse is a fall to where the series never is, or a lesser one in a series that keeps close to its forecast.
+    fall, low = -seen[views.COLLAPSE], low[RECENT:]
+    deep = (fall > TUNING.collapse) & (now < tail.floor / 2) & (low > tail.floor / 2)
+    steady = (tail.quantiles[:, tails.HIGH, views.COLLAPSE, DOWN] < 2 * TUNING.least_collapse) & (tail.age > 2 * DAY)
+    sudden = (fall > TUNING.collapse / 2) & steady & (low < 8 * tail.floor)
+    mattering[views.COLLAPSE] = mattering[views.COLLAPSE] * (deep | sudden)
     return seen, mattering
 
 
@@ -188,13 +193,14 @@ def _event_views(
     value, low, high, total = planes
     if family == MEAN:
         seen, large = views.of_means(value, low, high, total, factor)
-        further = []
+        further, mattering = [], []
     else:
         seen, large = views.of_counts(value, low, high, total, factor)
         missed = views.missed_events(value[RECENT:], low[RECENT:], watch.missed)
         watch.missed = missed[lengths - 1, np.arange(len(lengths))]
         further = [-missed * (value[RECENT:] == 0), views.collapse(value, low)]
-    return seen + further, [view * matters for view, matters in zip(seen, large, strict=True)] + further
+        mattering = [further[0], further[1] * (further[1] < -TUNING.collapse)]
+    return seen + further, [view * matters for view, matters in zip(seen, large, strict=True)] + mattering
 
 
 def _add_to_block(

@@ -64,7 +64,7 @@ def usual_peaks(tail: Tail, gauges: bool) -> Singles:
     usual: Singles = upper.copy()
     usual[:, [JUMP, PLAIN]] = middle[:, [JUMP, PLAIN]]
     usual[:, :COLLAPSE] = np.maximum(usual[:, :COLLAPSE], least[:, None, None])
-    usual[:, COLLAPSE] = np.maximum(usual[:, COLLAPSE], TUNING.least_of_swing)
+    usual[:, COLLAPSE] = np.maximum(usual[:, COLLAPSE], TUNING.least_collapse)
     return usual
 
 
@@ -99,8 +99,7 @@ def scale_of(tail: Tail, gauges: bool) -> Scale:
     bar = np.maximum(record[HELD], np.maximum(tail.swing, tail.size / 4))
     first_day = (tail.age < DAY) & (tail.known >= TUNING.warm_samples) & (bar > 0)
     bar = np.where(first_day, TUNING.record * np.fmax(bar, borrowed[HELD]), np.inf)
-    spread = np.log(np.maximum(high, usual) / usual).clip(max=2)
-    return Scale(usual, TUNING.tail + TUNING.tail_of_spread * spread, offset, most + offset.clip(min=-99), bar)
+    return Scale(usual, np.full_like(usual, TUNING.tail), offset, most + offset.clip(min=-99), bar)
 
 
 def evidence_of(views: list[Singles], scale: Scale, threshold: float) -> tuple[Singles, Singles, Flags]:
@@ -112,8 +111,6 @@ def evidence_of(views: list[Singles], scale: Scale, threshold: float) -> tuple[S
         rise, size = view > 0, np.abs(view)
         own_slope, own_base = (np.where(rise, each[index, UP], each[index, DOWN]) for each in (slope, base))
         evidence = np.minimum(np.log(size) * own_slope + own_base, scale.most[index, UP])
-        if index == COLLAPSE:
-            evidence[size < TUNING.collapse] = -np.inf
         if scale.record is not None and index == HELD:
             past_record = np.log(size / np.where(rise, scale.record[UP], scale.record[DOWN]))
             evidence = np.maximum(evidence, np.where(past_record > 0, threshold + past_record / TUNING.tail, -np.inf))

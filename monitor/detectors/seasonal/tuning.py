@@ -24,15 +24,15 @@ class Tuning:
     # The tail.
     warm_samples: int = 15  # before which a series says nothing
     swing_share: float = 0.02  # of the values at each end, which the swing leaves out
-    least_of_swing: float = 0.22  # no usual peak is less than this share of the swing,
+    least_of_swing: float = 0.23  # no usual peak is less than this share of the swing,
     least_of_size: float = 0.035  # nor of the value itself,
     least_if_flat: float = 0.15  # or this share of a value that has no swing
-    collapse: float = 1.2  # e-folds by which a value must fall, to count as a collapse
+    collapse: float = 1.2  # e-folds by which a value must fall to count as a collapse; half of it if it is steady
     tail: float = 0.4  # a deviation e^tail times as large is e times rarer
-    tail_of_spread: float = 0.05  # the tail grows by this much of the log spread of the peaks
-    bonus: tuple[float, ...] = (0.85, 1.05, 0.25, -0.15, 1.5)  # evidence at the usual peak of each view of a gauge
-    one_sample: float = 4.3  # the most evidence that a single sample adds to that
-    flat: float = 3.0  # and that two do, in a series that has never moved
+    least_collapse: float = 0.15  # e-folds, which no usual collapse is less than
+    bonus: tuple[float, ...] = (0.85, 0.9, 0.55, -0.35, 1.0)  # evidence at the usual peak of each view of a gauge
+    one_sample: float = 4.9  # the most evidence that a single sample adds to that
+    flat: float = 2.5  # and that two do, in a series that has never moved
     short_span: float = 0.65  # evidence taken off for each e-fold by which the peaks' span is under half a day
     few_samples: float = 8.0  # evidence taken off, divided by the samples behind each peak
     borrowed_doubt: float = 3.0  # the most that those two take off, where a series has peers
@@ -49,14 +49,14 @@ class Tuning:
     mean_noise: tuple[float, float] = (0.5, 0.07)  # log spread of one latency, and of a mean of very many
 
     # All series together.
-    threshold: float = 2.0  # evidence at which one series alone pages, with a budget of three incidents a week
+    threshold: float = 2.2  # evidence at which one series alone pages, with a budget of three incidents a week
     budget: float = 0.8  # less for each e-fold by which the budget is larger
     new: float = 2.0  # more for something that needs no history, such as a new error
-    restless: tuple[float, float] = (0.6, 2.0)  # the quantile of a stream's half-day peaks that is added, and its limit
+    restless: tuple[float, float] = (0.7, 2.5)  # the quantile of a stream's half-day peaks that is added, and its limit
     above_peers: float = 2.0  # times its peers' highest value, past which a new series is not taken as it is
     width: float = 1.5  # more for each e-fold in the log of the number of series
-    support: float = 0.3  # weight of the other series of a sample that move with the strongest
-    support_from: float = 1.2  # evidence from which they count
+    support: float = 0.7  # weight of the other series of a sample that move with the strongest
+    support_from: float = 1.3  # evidence from which they count
     support_series: float = 38.0  # past so many in a sample, each counts for less
 
 
