@@ -25,6 +25,8 @@ def warn_of_idle_settings(stream: str, settings: Settings, names: Sequence[str],
         log.warning("%s: filter names %r, which is no feature. They are: %s", stream, unknown[0], listed)
     if online and settings.threshold.rate != Threshold().rate:
         log.warning("%s: threshold.rate is not for a series. Use threshold.incidents, or set time: none.", stream)
+    if online and settings.model.transform is not None:
+        log.warning("%s: model.transform is not for a series, which learns its own tail. Remove it.", stream)
 
 
 class Advice:

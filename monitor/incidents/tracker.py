@@ -365,7 +365,8 @@ class Tracker:
             opening.incident, opening.off = replace(opening.incident, pages=pages), dict(each.off)
         if suspect.shown is not None and settling:
             causes = self._state.causes.setdefault(incident.group, {})
-            causes[suspect.shown] = max(causes.get(suspect.shown, 0.0), score)
+            # By its strongest series, since a key that only suffers from a fault often has more that move.
+            causes[suspect.shown] = max(causes.get(suspect.shown, 0.0), *suspect.at_fault.values())
 
     def _latest(self, key: str | None) -> OpenIncident | None:
         return next((each for each in reversed(self._members.get(key, ())) if not each.members[0].silent), None)

@@ -84,7 +84,7 @@ def scale_of(tail: Tail, gauges: bool) -> Scale:
         slope = np.full(usual.shape, TUNING.tail_of_counts[0], np.float32)
         slope[:PLAIN] = np.interp(dispersion, (1, 2), TUNING.tail_of_counts)
         by_chance = np.log1p(tail.known * np.minimum(tail.size, 1) / 3)  # the events that its longer gaps would miss
-        regularity = np.where(dispersion < 1 / 8, 4, by_chance / (high[PLAIN, DOWN] + tail.size))
+        regularity = np.where(dispersion < 1 / 8, 4, by_chance / (high[PLAIN, DOWN] + tail.size) - 1)
         regularity = np.where(lent, 1, np.nan_to_num(regularity).clip(1, 4)) / dispersion.clip(1, 2) ** 2
         return Scale(
             usual, slope, np.broadcast_to(np.where(lent, 0, -doubt), usual.shape), most, None, regularity.astype("f4")
@@ -116,7 +116,8 @@ def evidence_of(views: list[Singles], scale: Scale, threshold: float) -> tuple[S
             evidence = np.maximum(evidence, np.where(past_record > 0, threshold + past_record / TUNING.tail, -np.inf))
         elif scale.regularity is not None:
             # However steady a count has been, it must also be further off than chance would take it.
-            surprise = size * size / 2 if index < PLAIN else size * scale.regularity
+            # A run of zeros is surprising only if the rate is right, and that of a young series is unsure.
+            surprise = size * size / 2 if index < PLAIN else size * scale.regularity + scale.offset[PLAIN, DOWN]
             if index == COLLAPSE:
                 surprise = np.square(views[HELD]) / 2 * np.minimum(scale.regularity, 1)
             evidence = np.minimum(evidence, surprise - TUNING.chance)
