@@ -154,22 +154,19 @@ def healthy(_, scratch):
 
 
 def sizes(_, scratch):
-    """One feature rises by ever more deviations of its noise, once a day, after a week of minutes."""
-    steps, rows = np.array([2, 3, 4, 6, 8, 11, 16, 22, 32]), []
-    t = np.arange(0, WEEK + len(steps) * DAY, 60)
-    starts = WEEK + np.arange(len(steps)) * (DAY + HOUR)
+    """One feature rises by so many deviations of its noise at 06:00, after a week of minutes."""
+    t, start, rows = np.arange(0, WEEK + 8 * HOUR, 60), WEEK + 6 * HOUR, []
+
+    def least(x, minutes):
+        for size in 2, 3, 4, 6, 8, 11, 16, 22, 32, 45, 64:
+            risen = x + np.outer((t >= start) & (t < start + 60 * minutes), np.eye(x.shape[1])[0] * size)
+            if (pages(made_up(t, risen), scratch) >= MONDAY + start).any():
+                return size
+        return "over 64"
+
     for features, swing in (1, 0), (1, 20), (4, 0), (16, 0), (16, 20):
-        cells = [features, f"±{swing}" if swing else "none"]
-        for minutes in 1, 30:
-            x = (
-                np.random.default_rng(0).normal(100, 1, (len(t), features))
-                + swing * np.cos(2 * np.pi * t / DAY)[:, None]
-            )
-            x[:, 0] += ((t[:, None] >= starts) & (t[:, None] < starts + 60 * minutes)) @ steps
-            late = pages(made_up(t, x), scratch)[:, None] - MONDAY - starts
-            caught = steps[((late >= 0) & (late < 60 * minutes)).any(axis=0)]
-            cells.append(caught[0] if len(caught) else f"over {steps[-1]}")
-        rows.append(cells)
+        x = np.random.default_rng(0).normal(100, 1, (len(t), features)) + swing * np.cos(2 * np.pi * t / DAY)[:, None]
+        rows.append([features, f"±{swing}" if swing else "none", least(x, 1), least(x, 30)])
     table("The least rise that paged", ("Features", "Daily swing", "For one sample", "For 30 samples"), rows)
 
 

@@ -114,7 +114,7 @@ class SeriesScorer:
             seen, mattering = _event_views(planes, family, watch, run.lengths, factor)
         if directions.any():
             mattering = [np.where(view * directions < 0, 0, view) for view in mattering]
-        scale = tails.scale_of(tail, family == GAUGE)
+        scale = tails.scale_of(tail, family == GAUGE, self._threshold)
         evidence, sign, lasted = tails.evidence_of(mattering, scale, self._threshold)
 
         learnt = ~np.isnan(value) if points.held is None else ~np.isnan(value) & ~points.held[at]
@@ -198,8 +198,8 @@ def _event_views(
         seen, large = views.of_counts(value, low, high, total, factor)
         missed = views.missed_events(value[RECENT:], low[RECENT:], watch.missed)
         watch.missed = missed[lengths - 1, np.arange(len(lengths))]
-        further = [-missed * (value[RECENT:] == 0), views.collapse(value, low)]
-        mattering = [further[0], further[1] * (further[1] < -TUNING.collapse)]
+        further = [-missed * (value[RECENT:] == 0), views.collapse(value, low) + views.surge(value, high)]
+        mattering = [further[0], further[1] * (np.abs(further[1]) > TUNING.collapse)]
     return seen + further, [view * matters for view, matters in zip(seen, large, strict=True)] + mattering
 
 

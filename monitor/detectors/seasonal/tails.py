@@ -68,9 +68,9 @@ def usual_peaks(tail: Tail, gauges: bool) -> Singles:
     return usual
 
 
-def scale_of(tail: Tail, gauges: bool) -> Scale:
-    """Returns the scale of each series' evidence."""
-    _, upper, high, record = tail.quantiles.transpose(1, 2, 3, 0)
+def scale_of(tail: Tail, gauges: bool, threshold: float) -> Scale:
+    """Returns the scale of each series' evidence. The stream's `threshold` includes what its width adds."""
+    middle, upper, high, record = tail.quantiles.transpose(1, 2, 3, 0)
     borrowed, lent = tail.borrowed.transpose(1, 2, 0), ~np.isnan(tail.borrowed[:, 0, 0])
     usual = np.fmax(usual_peaks(tail, gauges).transpose(1, 2, 0), borrowed)
     # The peaks of short spans are lower than those of a day, and those of few samples are unsure.
@@ -86,12 +86,17 @@ def scale_of(tail: Tail, gauges: bool) -> Scale:
         by_chance = np.log1p(tail.known * np.minimum(tail.size, 1) / 3)  # the events that its longer gaps would miss
         regularity = np.where(dispersion < 1 / 8, 4, by_chance / (high[PLAIN, DOWN] + tail.size) - 1)
         regularity = np.where(lent, 1, np.nan_to_num(regularity).clip(1, 4)) / dispersion.clip(1, 2) ** 2
-        return Scale(
-            usual, slope, np.broadcast_to(np.where(lent, 0, -doubt), usual.shape), most, None, regularity.astype("f4")
-        )
+        offset = np.broadcast_to(np.where(lent, 0, -doubt), usual.shape).copy()
+        offset[PLAIN] = -doubt  # peers say nothing of its own rate
+        return Scale(usual, slope, offset, most, None, regularity.astype("f4"))
 
     doubt = np.where(lent, np.minimum(doubt, TUNING.borrowed_doubt * (tail.known > 0)), doubt)
     offset = np.broadcast_to(np.array(TUNING.bonus, np.float32)[:, None, None] - doubt, usual.shape)
+    # A wide stream has more chances of a high peak, but none of one that is far above any that a smooth series has had.
+    raised = np.log(usual[HELD] / (2 * high[HELD] + _TINY)).clip(min=0) / TUNING.tail
+    smooth = (tail.age > 2 * DAY) & (middle[JUMP].min(axis=0) > high[JUMP].max(axis=0) / 3)
+    offset = offset.copy()
+    offset[HELD : LASTING + 1] += np.where(smooth, raised.clip(max=min(threshold - TUNING.threshold, TUNING.width)), 0)
     # One sample proves only so much. What has never moved has no scale, so there only the length of a change counts.
     flat = (tail.swing == 0) & ~lent
     most[[JUMP, PLAIN]] = TUNING.one_sample
@@ -116,11 +121,12 @@ def evidence_of(views: list[Singles], scale: Scale, threshold: float) -> tuple[S
             evidence = np.maximum(evidence, np.where(past_record > 0, threshold + past_record / TUNING.tail, -np.inf))
         elif scale.regularity is not None:
             # However steady a count has been, it must also be further off than chance would take it.
-            # A run of zeros is surprising only if the rate is right, and that of a young series is unsure.
-            surprise = size * size / 2 if index < PLAIN else size * scale.regularity + scale.offset[PLAIN, DOWN]
+            surprise = size * size / 2 if index < PLAIN else size * scale.regularity
             if index == COLLAPSE:
                 surprise = np.square(views[HELD]) / 2 * np.minimum(scale.regularity, 1)
-            evidence = np.minimum(evidence, surprise - TUNING.chance)
+            # A fall is surprising only if the rate is right, and that of a young series is unsure.
+            unsure = np.where(rise, 0, scale.offset[PLAIN, DOWN])
+            evidence = np.minimum(evidence, surprise + unsure - TUNING.chance)
         np.copyto(sign, view, where=evidence > best)
         np.fmax(best, evidence, out=best)
     return best, np.sign(sign), (best > threshold) & (views[LASTING] * sign > scale.usual[LASTING].min(axis=0))

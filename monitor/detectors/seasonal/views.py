@@ -3,7 +3,7 @@
 A gauge is seen as a jump from the median of its last samples, as a distance that has held for two samples, as the mean
 distance of twelve, as its plain distance from its level of the last days, and as a collapse. A count is seen by the
 signed root of its negative binomial deviance over one, three and twelve windows, by the length of its run of zeros, and
-as a collapse. A mean is seen by its standard error over the same three spans.
+as a collapse or a surge. A mean is seen by its standard error over the same three spans.
 
 Arrays are (RECENT + depth, series): each column holds one series' last samples and then its new ones. A view is
 (depth, series), positive for a rise, and 0 where it has nothing to say.
@@ -16,6 +16,7 @@ from monitor.detectors.seasonal.state import DOWN, RECENT, UP, Forecast
 from monitor.detectors.seasonal.tuning import TUNING
 
 JUMP, HELD, LASTING, PLAIN, COLLAPSE = range(5)  # for counts: one, three and twelve windows, zeros, and collapse
+_BUSY = 20  # events in a window: fewer can treble by a single visitor
 _NOTHING = 0.02  # of a value: a fall that leaves less is complete
 
 
@@ -67,6 +68,13 @@ def collapse(value: Singles, low: Singles) -> Singles:
     """Returns the logarithm of the share that is left of a positive value, where it has fallen for two samples."""
     last, floor = value[RECENT - 1 :], low[RECENT - 1 :]
     ratio = np.where((last >= 0) & (last < floor), np.log(last / floor + _NOTHING).clip(max=0), np.float32(0))
+    return lesser(ratio[1:], ratio[:-1])
+
+
+def surge(count: Singles, high: Singles) -> Singles:
+    """Returns the logarithm of the factor by which a busy count has risen for two samples."""
+    last, ceiling = count[RECENT - 1 :], high[RECENT - 1 :]
+    ratio = np.where((last > ceiling) & (ceiling >= _BUSY), np.log(last / ceiling), np.float32(0))
     return lesser(ratio[1:], ratio[:-1])
 
 
