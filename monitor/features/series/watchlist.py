@@ -46,6 +46,7 @@ _BURSTS = (
     0.2  # of a value's windows. If more of them follow an empty one, and yet have several lines, it comes in bursts.
 )
 _SAME_RATE = 3.0  # rates within this factor are about the same
+_RARE = 8.0  # lines in a window
 _RATE_MEMORY = 48  # windows
 
 
@@ -121,12 +122,15 @@ class Watchlist:
         return self.entries["watched_from"] < _NEVER
 
     def replaced(self, block: Block, chosen: Indices, window: Indices, at: Indices, lines: np.ndarray) -> Flags:
-        """Tells, for each window and `chosen` entry, whether its lines are few because a new value has taken over.
+        """Tells, for each window and `chosen` entry, whether its lines may be few because a new value has taken over.
 
         The last three arguments are the lines that were last counted.
         """
         entries = self.entries
-        low: Flags = self.table(block, chosen, window, at, lines) < entries["rate"][chosen] / 2
+        # A rare value is often low by chance. Without only those windows, it would be learnt as never being low.
+        rate = entries["rate"][chosen]
+        bound = np.where(rate < _RARE, _SAME_RATE * rate + _RARE, rate / 2)
+        low: Flags = self.table(block, chosen, window, at, lines) < bound
         heirs = np.flatnonzero(entries["may_replace"] & (entries["lines"] > 1))
         if not len(heirs) or not low.any():
             return np.zeros_like(low)
