@@ -129,7 +129,7 @@ class Watchlist:
         entries = self.entries
         # A rare value is often low by chance. Without only those windows, it would be learnt as never being low.
         rate = entries["rate"][chosen]
-        bound = np.where(rate < _RARE, _SAME_RATE * rate + _RARE, rate / 2)
+        bound = np.where((rate > 0) & (rate < _RARE), _SAME_RATE * rate + _RARE, rate / 2)
         low: Flags = self.table(block, chosen, window, at, lines) < bound
         heirs = np.flatnonzero(entries["may_replace"] & (entries["lines"] > 1))
         if not len(heirs) or not low.any():
