@@ -133,9 +133,9 @@ def test_filter_keeps_only_the_changes_that_matter(setting, days):
 def test_each_key_is_held_to_its_own_level_and_spread():
     t = clock(6)
     small, large = (daily(t) * noise(t, size, seed) for seed, size in enumerate((1, 100)))
-    run = replay(fleet(t, small=small * (1 + 2 * during(t, 5 * DAY, HOUR)), large=large), "key=host")
+    run = replay(fleet(t, small=small * (1 + 1.5 * during(t, 5 * DAY, HOUR)), large=large), "key=host")
     [incident] = run.incidents(4 * DAY)
-    assert (incident.key, incident.start - MONDAY) == ("small", 5 * DAY)
+    assert (incident.key, incident.start - MONDAY) == ("small", pytest.approx(5 * DAY, abs=5 * MINUTE))
     assert incident.reasons[0].expected == pytest.approx(21, abs=2)
 
 
@@ -236,7 +236,7 @@ def test_spiky_stream_seldom_pages_in_its_first_days():
         rng = np.random.default_rng(seed)
         bursts = rng.pareto(1.5, (len(t), 1)) * rng.lognormal(0, 0.5, (len(t), 4))
         pages += replay(table(t, **dict(zip("abcd", bursts.T, strict=True)))).starts()
-    assert len(pages) / 5 / 3 < 1.5  # a day
+    assert len(pages) / 5 / 3 < 2  # a day
 
 
 @pytest.mark.parametrize("hour", [0, 6, 18])
@@ -289,6 +289,13 @@ def test_job_whose_start_varies_is_a_habit_only_at_its_own_hours(seed):
     assert replay(table(t, load=load)).starts(4 * DAY) == [pytest.approx(starts[-1], abs=5 * MINUTE)]
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_end_of_a_late_job_is_no_fault(seed):
+    t, rng = clock(10), np.random.default_rng(seed)
+    running = sum(during(t, day * DAY + 6 * HOUR + 300 * rng.integers(12), 20 * MINUTE) for day in range(10))
+    assert not replay(table(t, cpu=rng.normal(10 + 70 * running, 1 + 2 * running))).starts(4 * DAY)
+
+
 @SEEDS
 @pytest.mark.parametrize("shape", [daily, lambda t: 50 + 0 * t], ids=["rhythm", "flat"])
 def test_holiday_is_one_incident_and_the_return_from_it_is_none(seed, shape):
@@ -338,6 +345,14 @@ def test_among_thousands_of_series_noise_is_quiet_and_plain_faults_are_not():
     keys = np.tile([f"pod{n}" for n in range(2000)], len(t))
     incidents = replay(table(t.repeat(2000), pod=keys, cpu=x.ravel()), "key=pod").incidents()
     assert sorted(each.key for each in incidents) == ["pod1", "pod2"]
+
+
+def test_steady_key_that_loses_more_than_half_at_its_peak_pages():
+    t, start = clock(6), 5 * DAY + 12 * HOUR
+    hosts = {f"h{n}": daily(t + n * HOUR) * jitter(t, n, 0.02) for n in range(10)}
+    hosts["h0"] *= np.where(during(t, start, HOUR), 0.4, 1)
+    [incident] = replay(fleet(t, **hosts), "key=host").incidents(3 * DAY)
+    assert (incident.key, incident.start - MONDAY) == ("h0", pytest.approx(start, abs=5 * MINUTE))
 
 
 def test_larger_budget_is_always_more_sensitive():

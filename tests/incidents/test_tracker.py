@@ -45,7 +45,7 @@ def test_different_fault_during_a_long_incident_is_reported_by_itself():
     assert (second.feature, second.reasons[0].feature, second.end - second.start) == ("io", "io", 9 * MINUTE)
 
 
-@pytest.mark.parametrize(("size", "minutes", "pages"), [(7.5, 1, 1), (10, 15, 2), (60, 2, 2)])
+@pytest.mark.parametrize(("size", "minutes", "pages"), [(9, 1, 1), (10, 15, 2), (60, 2, 2)])
 def test_soon_after_an_incident_only_a_clear_or_lasting_fault_pages(size, minutes, pages):
     t = clock(4, MINUTE)
     run = replay(two(t, cpu=30 * during(t, 3 * DAY, MINUTE) + size * during(t, 3 * DAY + 2 * HOUR, minutes * MINUTE)))

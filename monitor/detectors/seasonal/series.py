@@ -174,14 +174,19 @@ def _gauge_views(
     seen, now = views.of_gauges(value, low, high, usual, forecast), value[RECENT:]
     for view in seen[views.JUMP], seen[views.PLAIN]:
         view[np.where(view > 0, now <= forecast.habit[:, UP], now >= forecast.habit[:, DOWN]) | habitual] = 0
+    # The end of a habit is a jump only as far as it goes past what was expected.
+    jump, known = seen[views.JUMP], ~np.isnan(forecast.habit)
+    past = views.lesser(jump, views.outside(now, low[RECENT:], high[RECENT:]))
+    np.copyto(jump, past, where=np.where(jump < 0, known[:, UP], known[:, DOWN]))
     mattering = list(seen)
     if (factor > 1).any():
         mattering = list(np.array(seen) * views.by_factor(value, low, high, factor))
-    # A collapse is a fall to where the series never is, or a lesser one in a series that keeps close to its forecast.
-    fall, low = -seen[views.COLLAPSE], low[RECENT:]
-    deep = (fall > TUNING.collapse) & (now < tail.floor / 2) & (low > tail.floor / 2)
-    steady = (tail.quantiles[:, tails.HIGH, views.COLLAPSE, DOWN] < 2 * TUNING.least_collapse) & (tail.age > 2 * DAY)
-    sudden = (fall > TUNING.collapse / 2) & steady & (low < 8 * tail.floor)
+    # A collapse is a fall to where the series never is. A lesser one, or a surge, counts where a series is steady.
+    ratio, low = seen[views.COLLAPSE], low[RECENT:]
+    deep = (ratio < -TUNING.collapse) & (now < tail.floor / 2) & (low > tail.floor / 2)
+    calm = tail.quantiles[:, tails.HIGH, views.COLLAPSE] < 2 * TUNING.least_collapse
+    steady = np.where(ratio > 0, calm.all(axis=1), calm[:, DOWN]) & (tail.age > 2 * DAY)
+    sudden = (np.abs(ratio) > TUNING.collapse / 2) & steady & (low < 8 * tail.floor)
     mattering[views.COLLAPSE] = mattering[views.COLLAPSE] * (deep | sudden)
     return seen, mattering
 

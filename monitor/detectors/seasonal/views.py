@@ -46,7 +46,7 @@ def of_gauges(value: Singles, low: Singles, high: Singles, usual: Singles, forec
     mean = lesser(_sums(off)[-1] / np.float32(RECENT + 1), held)
     mean = lesser(mean, 2 * _median_before(np.vstack([off[1:], off[:1]])))  # so that a few spikes are no lasting change
     plain = outside(now, forecast.typical[:, DOWN], forecast.typical[:, UP])
-    return [jump, held, mean, plain, collapse(value, low)]
+    return [jump, held, mean, plain, collapse(value, low) + surge(value, high, 0)]
 
 
 def without_spikes(value: Singles, low: Singles, high: Singles, seen: list[Singles], fast: Flags) -> Singles:
@@ -71,10 +71,10 @@ def collapse(value: Singles, low: Singles) -> Singles:
     return lesser(ratio[1:], ratio[:-1])
 
 
-def surge(count: Singles, high: Singles) -> Singles:
-    """Returns the logarithm of the factor by which a busy count has risen for two samples."""
-    last, ceiling = count[RECENT - 1 :], high[RECENT - 1 :]
-    ratio = np.where((last > ceiling) & (ceiling >= _BUSY), np.log(last / ceiling), np.float32(0))
+def surge(value: Singles, high: Singles, least: float = _BUSY) -> Singles:
+    """Returns the logarithm of the factor by which a value has risen for two samples, from at least `least`."""
+    last, ceiling = value[RECENT - 1 :], high[RECENT - 1 :]
+    ratio = np.where((last > ceiling) & (ceiling > least), np.log(last / ceiling), np.float32(0))
     return lesser(ratio[1:], ratio[:-1])
 
 
