@@ -169,4 +169,7 @@ class _Waitress(TcpWSGIServer):
     def stop(self) -> None:
         for workers in self._pages, self.task_dispatcher:
             workers.shutdown(timeout=2)
-        self.trigger.pull_trigger(lambda: wasyncore.close_all(self._map))
+        # Under the lock, since the loop could otherwise close the trigger before it is pulled.
+        with self.trigger.lock:
+            self.trigger.thunks.append(lambda: wasyncore.close_all(self._map))
+            self.trigger.pull_trigger()

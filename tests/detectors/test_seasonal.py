@@ -193,11 +193,11 @@ def test_awkward_columns_neither_spoil_the_scores_nor_hide_a_fault(seed, keyed):
     assert {start // (20 * MINUTE) for start in run.starts(DAY)} == {60 * 3}
 
 
-def test_daily_figures_have_their_week():
+@pytest.mark.parametrize("seed", range(4))
+def test_daily_figures_have_their_week(seed):
     t = clock(200, DAY)
-    assert replay(table(t, sales=noise(t) + 20 * ((t % (7 * DAY) >= 5 * DAY) | (t == 191 * DAY)))).starts(60 * DAY) == [
-        191 * DAY
-    ]
+    sales = noise(t, seed=seed) + 20 * (t % (7 * DAY) >= 5 * DAY) + 30 * (t == 191 * DAY)
+    assert replay(table(t, sales=sales)).starts(60 * DAY) == [191 * DAY]
 
 
 def test_keys_that_never_come_back_are_scored_against_the_others():
