@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.core.arrays import Flags, Floats, Indices, Singles, median, quantiles
-from monitor.core.time import DAY
+from monitor.core.time import DAY, HOUR
 from monitor.detectors.seasonal import views
 from monitor.detectors.seasonal.state import (
     ADJUSTED,
@@ -69,7 +69,7 @@ def learn_hour(watch: Watch, level: Level, forecast: Forecast, past: Past, slots
     """Adds a block to its hour, and records the hours that are over now that the series are at `hours`."""
     level.hour_sums += watch.sums
     over = np.flatnonzero((hours != forecast.hour) & (level.hour_sums[:, COUNT] > 0))
-    sums, at = level.hour_sums[over], (slots[over], (watch.time[over] // 3600 % HOURS).astype(np.intp))
+    sums, at = level.hour_sums[over], (slots[over], (watch.time[over] // HOUR % HOURS).astype(np.intp))
     past.means[at] = sums[:, SUM] / sums[:, COUNT]
     past.highs[at], past.lows[at] = halved(watch.extremes[over] * (1, -1)).T
     forecast.phase[over] += (sums[:, PHASE] / sums[:, COUNT] - forecast.phase[over]) / 4

@@ -1,7 +1,7 @@
-"""The statistical constants of the seasonal detector.
+"""The main statistical constants of the seasonal detector.
 
 They were chosen together on the six labelled sets in docs/quality.md and on made-up noise, and then rounded.
-`python -m benchmarks.series` measures a change to any of them.
+`python -m benchmarks.series` and `python -m benchmarks.faults` measure a change to any of them.
 """
 
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class Tuning:
     least_of_swing: float = 0.23  # no usual peak is less than this share of the swing,
     least_of_size: float = 0.035  # nor of the value itself,
     least_if_flat: float = 0.15  # or this share of a value that has no swing
-    collapse: float = 1.2  # e-folds by which a value must fall to count as a collapse; half of it if it is steady
+    collapse: float = 1.2  # e-folds by which a value must fall or surge; half as many in a steady gauge
     tail: float = 0.4  # a deviation e^tail times as large is e times rarer
     least_collapse: float = 0.15  # e-folds, which no usual collapse is less than
     bonus: tuple[float, ...] = (0.85, 0.9, 0.55, -0.35, 1.0)  # evidence at the usual peak of each view of a gauge
