@@ -48,7 +48,7 @@ class TrackerState(msgspec.Struct):
 
     open: list[OpenIncident] = []
     cooldowns: list[Cooldown] = []
-    causes: dict[str, dict[str, float]] = {}  # for each group that is open: its keys, masked, and how far each is off
+    causes: dict[str, dict[str, float]] = {}  # for each group that is open: its keys, masked, and the blame of each
     falls: dict[str, float] = {}  # the keys of a log whose lines have fallen in one window, and when
     time: float | None = None  # the latest that is known, of a sample or of the wall clock
 

@@ -22,6 +22,7 @@ from monitor.core.keys import EXPIRY
 from monitor.core.records import LINE, SOURCE, TIME, Samples
 from monitor.core.scores import Explanation
 from monitor.incidents.absence import Silence
+from monitor.incidents.causes import blame
 from monitor.incidents.feedback import at_the_same_hours, keys_of, paused
 from monitor.incidents.groups import Groups, together
 from monitor.incidents.state import Cooldown, Member, OpenIncident, TrackerState
@@ -365,8 +366,7 @@ class Tracker:
             opening.incident, opening.off = replace(opening.incident, pages=pages), dict(each.off)
         if suspect.shown is not None and settling:
             causes = self._state.causes.setdefault(incident.group, {})
-            # By its strongest series, since a key that only suffers from a fault often has more that move.
-            causes[suspect.shown] = max(causes.get(suspect.shown, 0.0), *suspect.at_fault.values())
+            causes[suspect.shown] = max(causes.get(suspect.shown, 0.0), blame(suspect.shown, suspect.at_fault))
 
     def _latest(self, key: str | None) -> OpenIncident | None:
         return next((each for each in reversed(self._members.get(key, ())) if not each.members[0].silent), None)
@@ -456,7 +456,7 @@ class Tracker:
             self._state.causes.pop(each.incident.group, None)
 
     def _causes(self, each: OpenIncident) -> list[Place]:
-        """All the keys of the incident's group, with the one that was furthest off first."""
+        """All the keys of the incident's group, with the likeliest cause first."""
         causes = self._state.causes.get(each.incident.group, {})
         ranked = sorted(causes, key=lambda key: -causes[key])[: limits.PLACES]
         return [Place(self.key_field, key[: limits.LABEL_CHARACTERS]) for key in ranked]

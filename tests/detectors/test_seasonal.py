@@ -378,3 +378,26 @@ def test_rollback_forgets_what_was_learnt_since():
     assert not run.feed(late[:-20]).stream.health.open_incidents
     run.stream.use(kept)
     assert run.feed(late[-20:]).stream.health.open_incidents
+
+
+@pytest.mark.parametrize("whole", [1, 100])
+@pytest.mark.parametrize(("name", "lost"), [("ok", 0), ("availability", 0.0005)])
+@pytest.mark.parametrize("day", [0.5, 3.5])
+def test_success_rate_that_loses_a_few_points_pages(whole, name, lost, day):
+    t = clock(day + 0.1, MINUTE)
+    rate = 1 - np.random.default_rng(0).exponential(lost, len(t)) - 0.04 * during(t, day * DAY, 20 * MINUTE)
+    [start] = replay(table(t, **{name: whole * rate})).starts()
+    assert 0 <= start - day * DAY <= 2 * MINUTE
+
+
+def test_memory_that_is_nearly_full_and_frees_a_few_points_does_not_page():
+    t = clock(3.6, MINUTE)
+    full = 1 - np.random.default_rng(0).exponential(0.0005, len(t)) - 0.04 * during(t, 3.5 * DAY, 20 * MINUTE)
+    assert replay(table(t, memory=full)).starts() == []
+
+
+@pytest.mark.parametrize("first", range(22, 34))
+def test_fault_of_two_samples_pages_in_a_young_series_whichever_sample_it_begins_at(first):
+    t = np.arange(first + 4) * 5 * MINUTE
+    [start] = replay(table(t, latency=noise(t) * (1 + 2 * during(t, t[first], 10 * MINUTE)))).starts()
+    assert start in t[first : first + 2]

@@ -267,3 +267,14 @@ def test_open_silence_says_how_long_it_has_been_and_an_open_fault_where_its_valu
 def test_stream_whose_server_comes_back_is_not_silent_for_the_time_that_it_was_away():
     before, after = split(two(clock(1, MINUTE)), 12 * HOUR)
     assert not Replay().feed(before, now=12 * HOUR).tick(12 * HOUR).feed(after).tick(DAY).news
+
+
+def test_service_that_is_slow_itself_is_named_before_a_caller_that_waits_longer_for_it():
+    t = clock(1, MINUTE)
+    fault = during(t, 20 * HOUR, HOUR)
+    services = [
+        table(t, service=[key] * len(t), server_ms=noise(t) + own * fault, client_ms=noise(t, seed=1) + waits * fault)
+        for key, own, waits in (("front", 0, 500), ("cart", 200, 0))
+    ]
+    incident = replay(pl.concat(services).sort("time", maintain_order=True), "key=service").incidents()[0]
+    assert [place.value for place in incident.where] == ["cart", "front"]

@@ -123,12 +123,24 @@ def settle(level: Level, tail: Tail, days: Days, usual: Singles) -> Flags:
     free = np.flatnonzero(~(receding & (level.faulty > 0)))
     level.level[free] = median(level.steps[free])
     level.centre[free], level.trend[free] = days.centre[free], days.trend[free]
-    tail.size[free] = np.nan_to_num(np.abs(np.where(days.known > 1, days.centre, level.level[:, PLAIN])))[free]
+    tail.size[free] = _size(np.nan_to_num(np.where(days.known > 1, days.centre, level.level[:, PLAIN])), tail)[free]
     # A short fault raises the mean of three steps too, but not all of them, and not the last one most.
     moved = (steps[:, -3:] - earlier[:, None]) * away[:, None]
     still: Flags = receding & (moved.min(axis=1) > TUNING.receding / 2 * usual) & (moved[:, -1] > moved.mean(axis=1))
     still &= moved.mean(axis=1) > TUNING.receding / 3 * np.abs(later - level.centre)  # no mere noise at a new level
     return still
+
+
+def _size(level: Singles, tail: Tail) -> Singles:
+    """Returns what a change is compared with, to see whether it matters. For most series that is the level.
+
+    A success rate that falls from 100% to 97% has changed as much as an error rate that rises from 0 to 3%, so its size
+    is small. It is known by standing at exactly 1 or 100, or else by its name: memory is often nearly full too.
+    """
+    whole = np.where(level > 1, np.float32(100), np.float32(1))
+    least = TUNING.least_shortfall * whole
+    succeeds = (tail.success | (level == whole)) & (tail.floor + tail.swing <= whole) & (level <= whole)
+    return np.minimum(np.abs(level), np.where(succeeds, np.maximum(whole - level, least), np.inf))
 
 
 def draw_curves(

@@ -59,7 +59,7 @@ class Learner:
             # A fault that lasts counts only as far as the threshold, so that its size never hides the next one.
             reach = tails.scale_of(tail.take(lasted), gauges, self._threshold).reach(self._threshold).transpose(2, 0, 1)
             watch.peak[lasted] = np.fmin(watch.peak[lasted], reach)
-        tails.learn_peaks(watch, level, tail, state.past, slots, level.faulty < 2)
+        tails.learn_peaks(watch, level, tail, state.past, slots, level.faulty < 2, leapt & gauges)
         forecasting.learn_hour(watch, level, forecast, state.past, slots, times // HOUR)
         watch.sums[:], watch.peak[:] = 0, 0
 

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 _FEWEST_PEERS = 3
 # What such a name measures can fill up, so a rise that never ends is a fault and no counter.
 _FILLS = r"(?i)(?:^|[^a-z])(?:used|pct|percent|free|avail|mem|rss|heap|size|temp|lag|backlog|depth)|%"
+_SUCCESS = r"(?i)succe|availability|uptime|hit_?rat|apdex"
 
 
 class Traits(NamedTuple):
@@ -95,6 +96,13 @@ def _hashes(keys: pl.Series, names: np.ndarray) -> np.ndarray:
     return np.asarray(keys.hash().to_numpy() * np.uint64(0x9E3779B97F4A7C15) + names)
 
 
+def _named(names: pl.DataFrame, pattern: str) -> Flags:
+    """Finds the series whose key or feature matches."""
+    return names.select(pl.any_horizontal(pl.col("key", "name").str.contains(pattern).fill_null(False)))[
+        :, 0
+    ].to_numpy()
+
+
 def _add(state: SeasonalState, names: pl.DataFrame, kinds: Indices, times: Floats) -> None:
     first = len(state.names)
     state.names = pl.concat([state.names, names], rechunk=True)
@@ -102,13 +110,8 @@ def _add(state: SeasonalState, names: pl.DataFrame, kinds: Indices, times: Float
     for table in state.tables:
         table.resize(None, len(state.names))
     new, watch, forecast, tail = np.arange(first, len(state.names)), state.watch, state.forecast, state.tail
-    fills: Flags = (
-        names.select(pl.any_horizontal(pl.col("key", "name").str.contains(_FILLS)))
-        .to_series()
-        .fill_null(False)
-        .to_numpy()
-    )
-    watch.falls[new[fills]] = 1 << 30
+    watch.falls[new[_named(names, _FILLS)]] = 1 << 30
+    tail.success[new] = _named(names, _SUCCESS)
     forecast.hour[new] = times // HOUR
 
     peers, lent, place = state.peers, np.zeros(len(new), bool), np.empty(0, np.intp)

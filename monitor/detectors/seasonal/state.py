@@ -102,6 +102,7 @@ class Tail(Rows):
     floor: Annotated[Array, "f4", (), 0]  # it is seldom below this
     swing: Annotated[Array, "f4", (), 0]  # from there to as seldom a high value
     size: Annotated[Array, "f4", (), 0]
+    success: Annotated[Array, "?", (), False]  # its name says that it is a rate of success
     span: Annotated[Array, "f4", (2,), 0]  # the samples and the seconds behind one peak
     age: Annotated[Array, "f8", (), 0]  # seconds
     known: Annotated[Array, "i4", (), 0]  # the samples that it was learnt from

@@ -141,7 +141,9 @@ def learn_values(past: Past, slots: Indices, numbers: Indices, values: Singles, 
     past.values[slots[column], place] = halved(values[row, column])
 
 
-def learn_peaks(watch: Watch, level: Level, tail: Tail, past: Past, slots: Indices, counted: Flags) -> None:
+def learn_peaks(
+    watch: Watch, level: Level, tail: Tail, past: Past, slots: Indices, counted: Flags, leapt: Flags
+) -> None:
     """Adds a block to the open span of the series in which it is `counted`, and closes the spans that are full."""
     level.span_sums += watch.sums[:, [COUNT, SECONDS]] * counted[:, None]
     level.span_peak = np.maximum(level.span_peak, watch.peak * counted[:, None, None])
@@ -166,6 +168,8 @@ def learn_peaks(watch: Watch, level: Level, tail: Tail, past: Past, slots: Indic
 
     tail.quantiles[full] = np.stack(quantiles(peaks, -0.5, -0.25, -0.1, -1e-9), axis=1)
     tail.span[full] = np.nansum(spans, axis=-1) / (~np.isnan(spans)).sum(axis=-1)
-    low, high = np.nan_to_num(quantiles(widened(past.values[rows]), TUNING.swing_share, -TUNING.swing_share))
-    tail.floor[full], tail.swing[full] = low, high - low
     level.span_peak[full], level.span_sums[full] = 0, 0
+    # Among few values, the first sample of a fault would set the swing that its second one is measured by.
+    full = full[~leapt[full]]
+    low, high = np.nan_to_num(quantiles(widened(past.values[slots[full]]), TUNING.swing_share, -TUNING.swing_share))
+    tail.floor[full], tail.swing[full] = low, high - low

@@ -27,6 +27,7 @@ class Tuning:
     least_of_swing: float = 0.23  # no usual peak is less than this share of the swing,
     least_of_size: float = 0.035  # nor of the value itself,
     least_if_flat: float = 0.15  # or this share of a value that has no swing
+    least_shortfall: float = 0.02  # the size of a success rate is what it lacks of the whole, and at least this
     collapse: float = 1.2  # e-folds by which a value must fall or surge; half as many in a steady gauge
     tail: float = 0.4  # a deviation e^tail times as large is e times rarer
     least_collapse: float = 0.15  # e-folds, which no usual collapse is less than
