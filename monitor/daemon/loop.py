@@ -16,16 +16,19 @@ from monitor.daemon.checkpoints import Checkpoints
 from monitor.daemon.fitter import ChildFitter
 from monitor.daemon.notify import Notifier
 from monitor.daemon.runner import Runner, Services
-from monitor.daemon.serving import serve
 from monitor.daemon.signals import Signals
 from monitor.daemon.sink import Sink
 from monitor.incidents.groups import Groups
+from monitor.outputs.meter import Meter
+from monitor.outputs.metrics import Exporter
 from monitor.outputs.selection import Selection
 from monitor.outputs.stdout import Stdout
 from monitor.sources.source import POLL_SECONDS, scheme_of
 from monitor.state import incidents
 from monitor.state.schema import Model
 from monitor.state.store import Change, Store
+from monitor.web import status
+from monitor.web.server import Server
 
 log = logging.getLogger(__name__)
 Loader = Callable[[], tuple[Config, Mapping[str, Model]]]
@@ -60,10 +63,10 @@ class Daemon:
         self._services = Services(sink, fitter, store, signals.wake, (Path(state_dir),) if state_dir else (), Groups())
         stack.callback(self._close_runners)
         self._apply(self._config, models)
-        server = stack.enter_context(closing(serve(lambda: self._config, sink, vitals)))
+        server = stack.enter_context(closing(self._serve()))
         log.info("Status page at http://%s/, metrics at /metrics", server.address)
         if cold := [name for name, runner in self._runners.items() if not runner.health.model_ready]:
-            log.info("%s: learning what is normal first; nothing is flagged until then", ", ".join(cold))
+            log.info("%s: learning what is normal; nothing is flagged until that is done", ", ".join(cold))
 
     def run(self) -> None:
         """Runs until every input has ended or a signal says to stop, and then saves."""
@@ -73,6 +76,16 @@ class Daemon:
                 self._reload()
             self._turn()
         self._stop()
+
+    def _serve(self) -> Server:
+        """Starts the server of the metrics and the pages."""
+
+        def meters() -> list[Meter]:
+            return list(self._sink.meters.values())
+
+        sink, vitals = self._sink, self._vitals
+        shown = status.Daemon(lambda: self._config, meters, vitals, sink.store, sink.recent, sink.timeline)
+        return Server(shown, Exporter(meters, vitals, shown.config).scrape)
 
     def _turn(self) -> None:
         now = self._vitals.heartbeat = time.time()
@@ -132,7 +145,7 @@ class Daemon:
         return ended + returned
 
     def _give_up(self, name: str, error: Failure) -> None:
-        """One stream's input cannot be used at all. Its last checkpoint stands, and the other streams go on."""
+        """Stops a stream whose input cannot be used at all. Its last checkpoint stands, and the others go on."""
         self._runners.pop(name).close()
         self._failed[name] = Health(unreadable_inputs=1, problems=(f"{error} {_STOPPED}",))
         if not self._runners:
@@ -185,7 +198,7 @@ class Daemon:
         self._publish()
 
     def _wind_down(self, runners: Mapping[str, Runner], now: float) -> bool:
-        """Whether all that they read is now printed and saved."""
+        """Stops these runners, and returns whether all that they read is now printed and saved."""
         for runner in runners.values():
             runner.stop(now)
         self._publish()
@@ -213,4 +226,5 @@ class Daemon:
 def _status(name: str, health: Health) -> str:
     if not health.model_ready:
         return f"{name}: warming up, {health.warmup_ratio:.0%}"
-    return f"{name}: watching, {len(health.open_incidents)} open incidents"
+    count = len(health.open_incidents)
+    return f"{name}: watching, {count} open incident{'s' * (count != 1)}"

@@ -49,7 +49,7 @@ class Runner:
 
     def __init__(self, name: str, settings: Settings, model: Model | None, services: Services) -> None:
         self.name, self.settings = name, settings
-        self.ended = False  # its input has, for good
+        self.ended = False  # its input has ended for good
         self._model, self._services = model, services
         self._context = Context(name, services.wake, services.exclude)
         self._shards: dict[Shard, ShardStream] = {}
@@ -69,6 +69,8 @@ class Runner:
         status = self._source.status
         spare = self._shared is not None and self._shared.peers.joined and not self._shards
         health = combined(self._shards, ready_if_unused=self._model is not None or spare)
+        if self._learning_past:
+            health = dataclasses.replace(health, warmup_left="the rest of its history", warmup_seconds=None)
         return dataclasses.replace(
             health,
             lag_bytes=status.lag_bytes,
@@ -77,7 +79,7 @@ class Runner:
             problems=status.problems + health.problems,
             gaps=self._past_gaps + status.gaps,
             fit_failures=self._past_fit_failures + health.fit_failures,
-            paused_until=health.paused_until if None in self._shards else _paused_until(self._feedback),
+            paused_until=_paused_until(self._feedback),
         )
 
     def step(self, now: float) -> tuple[float, Sequence[int]]:
@@ -85,12 +87,14 @@ class Runner:
         if self._learning_past:
             if not self._source.status.rest and next(self._learning_past, None) is None:
                 self._learning_past = None
+                # The fit starts now, since the first live sample may be minutes away.
+                self._emit(self._shards[None].step(methodcaller("resume", now)), now)
                 return 0, ()
             return self._source.status.rest, ()
         self._exchange_feedback()
         for shard in self._shards.values():
             if shard.stream.behind or shard.reloader.previous:
-                self._emit(shard.step(lambda stream: stream.resume(now)), now)
+                self._emit(shard.step(methodcaller("resume", now)), now)
         demands = {number: shard.demand for number, shard in self._shards.items() if not shard.stream.waiting}
         self._handle(self._source.poll(now, demands), now)
         due = [shard for shard in self._shards.values() if shard.due]
@@ -264,5 +268,6 @@ class Runner:
 
 
 def _paused_until(told: Feedback) -> float:
+    """Returns the end of the pauses that have begun. One that is only planned does not count."""
     now = time.time()
     return max((until for start, until in told.pauses if start <= now), default=0.0)

@@ -1,7 +1,6 @@
 """Where the outcomes of every stream go: stdout, the metrics, the pages and Alertmanager."""
 
 import logging
-import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -18,10 +17,12 @@ from monitor.outputs.meter import Meter
 from monitor.outputs.rejections import Rejections
 from monitor.outputs.selection import Selection
 from monitor.outputs.stdout import Stdout
+from monitor.outputs.words import warm_up
 from monitor.state.store import Change, Store
 from monitor.state.timeline import Timeline
 
 log = logging.getLogger(__name__)
+RATE_SECONDS = 10.0  # a new stream is watched for so long before we say how long its warm-up will take
 
 
 class Sink:
@@ -42,9 +43,12 @@ class Sink:
         self._alertmanager = Alertmanager(config, vitals)
         self._news: list[Incident] = []
         self._ended: list[Incident] = []  # of streams that are gone
+        self._configured_at = 0.0
+        self._warm_ups: dict[str, tuple[int, bool]] = {}  # the quarter that was last logged, and whether with a time
 
     def configure(self, config: Config) -> None:
         """Takes the streams of a new configuration, and closes the incidents of those that it no longer has."""
+        self._configured_at = time.monotonic()
         self.meters = {name: self.meters.get(name) or Meter(name) for name in config.streams}
         self._rejections = {name: Rejections(Redactor(settings.redact)) for name, settings in config.streams.items()}
         before, self._redact = self._redact, {name: settings.redact for name, settings in config.streams.items()}
@@ -78,7 +82,7 @@ class Sink:
     def publish(self, healths: dict[str, Health]) -> list[Incident]:
         """Ends one turn of the loop, and returns the incidents that opened or closed in it."""
         for stream, health in healths.items():
-            _say_warm_up(self.meters[stream], health)
+            self._say_warm_up(stream, health)
             self.meters[stream].health = health
         self.timeline.flush(time.time())
         still_open = [incident for health in healths.values() for incident in health.open_incidents]
@@ -98,9 +102,11 @@ class Sink:
         for lines in self._selection.lines(stream, outcome):
             self.stdout.write(lines)
 
-
-def _say_warm_up(meter: Meter, health: Health) -> None:
-    """Logs how far a warm-up is, as it begins and at each quarter."""
-    before, ratio = meter.health.warmup_ratio, health.warmup_ratio
-    if health.warmup_left and ratio < 1 and math.ceil(4 * before) < math.ceil(4 * ratio):
-        log.info("%s: warming up, %d%% done; it needs %s", meter.stream, 100 * ratio, health.warmup_left)
+    def _say_warm_up(self, stream: str, health: Health) -> None:
+        """Logs when a warm-up will end, soon after it begins and again at each quarter."""
+        stage = min(int(4 * health.warmup_ratio), 3), bool(health.warmup_seconds)
+        if health.model_ready or not health.warmup_left:
+            self._warm_ups.pop(stream, None)
+        elif time.monotonic() - self._configured_at >= RATE_SECONDS and stage > self._warm_ups.get(stream, (-1, False)):
+            self._warm_ups[stream] = stage
+            log.info("%s: %s", stream, warm_up(health))

@@ -6,14 +6,16 @@ All text that these functions return is one printable line. It is not escaped fo
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from monitor.core.health import Health
 from monitor.core.incident import Incident, Place, Reason
 from monitor.core.masking import printable
+from monitor.core.time import DAY, HOUR
 
 YEARS_1_TO_9999 = (-62135596800.0, 253402300799.0)  # all that RFC 3339 can spell
 _EPOCH = datetime(1970, 1, 1)
 _EXAMPLE_CHARACTERS = 240
 _PREFIXES = ((1e15, "P"), (1e12, "T"), (1e9, "G"), (1e6, "M"))
-_UNITS = ((86400, "day"), (3600, "hour"), (60, "minute"), (1, "second"))
+_UNITS = ((DAY, "day"), (HOUR, "hour"), (60, "minute"), (1, "second"))
 _PREPOSITIONS = dict.fromkeys(("upstream", "client", "agent", "program", "unit"), "from") | {"host": "on"}
 _FIELDS_TOLD = 2
 _VALUES_TOLD = 3
@@ -55,15 +57,29 @@ def _by_field(where: Sequence[Place]) -> dict[str, list[Place]]:
 
 def _phrase(places: list[Place], *, counted: bool) -> str:
     """Names the values of one field, as in `from upstream 10.9.0.3 (94% of them)`."""
-    field, values = places[0].field, [place.value for place in places[:_VALUES_TOLD]]
-    if len(places) > _VALUES_TOLD:
-        values.append(f"{len(places) - _VALUES_TOLD} more")
-    listed = " and ".join(filter(None, [", ".join(values[:-1]), values[-1]]))
-    phrase = f"on {listed}" if field == "path" else f"{_PREPOSITIONS.get(field, 'in')} {field} {listed}"
+    field, values = places[0].field, listed([place.value for place in places], _VALUES_TOLD)
+    phrase = f"on {values}" if field == "path" else f"{_PREPOSITIONS.get(field, 'in')} {field} {values}"
     if any(place.share is None for place in places):
         return phrase
     share = sum(place.share or 0 for place in places)
     return f"all {phrase}" if share >= _ALL else f"{phrase} ({share:.0%} of {'them' if counted else 'the change'})"
+
+
+def listed(names: Sequence[str], most: int) -> str:
+    """Joins the first `most` names and counts the rest, as in `a, b and 3 more`."""
+    *others, last = names if len(names) <= most else [*names[:most], f"{len(names) - most:,} more"]
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def warm_up(health: Health) -> str:
+    """Tells how far a stream's warm-up has got, and when it will end."""
+    seconds = health.warmup_seconds
+    if seconds:
+        when = f"in about {duration(round(seconds / 60) * 60 if seconds > 60 else seconds)}"
+    else:
+        when = f"after {health.warmup_left or 'the first fit'}"
+    done = f"The warm-up is {int(100 * health.warmup_ratio)}% done. " if health.warmup_ratio < 1 else ""
+    return f"{done}Scoring starts {when}."
 
 
 def who(stream: str, key: str | None) -> str:

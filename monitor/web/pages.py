@@ -12,7 +12,7 @@ import jinja2
 from monitor import __version__
 from monitor.core.incident import Reason
 from monitor.core.masking import printable
-from monitor.outputs.words import amount, duration, lasted, number, period, sentence, who
+from monitor.outputs.words import amount, duration, lasted, number, period, sentence, warm_up, who
 from monitor.web import explanation, plots, telling
 from monitor.web.times import moment
 
@@ -66,6 +66,7 @@ _templates.filters.update(
     quoted=partial(quote, safe=""),
     number=number,
     sentence=sentence,
+    warm_up=warm_up,
 )
 
 

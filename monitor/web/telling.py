@@ -111,14 +111,9 @@ def dismissal(incident: Incident) -> str:
         what = "A silence at the same time of day, give or take an hour,"
     else:
         features = list(signature.off) or [reason.feature for reason in incident.reasons] or [incident.feature]
-        what = f"A change in {_listed(features, 6)}, in the same direction and up to twice as large,"
-    where = f"for {_listed(keys, 100)} in {incident.stream}" if keys else f"in {incident.stream}"
+        what = f"A change in {words.listed(features, 6)}, in the same direction and up to twice as large,"
+    where = f"for {words.listed(keys, 100)} in {incident.stream}" if keys else f"in {incident.stream}"
     return f"{what} will no longer page {where}. Anything else still will{', and so will any other key' * bool(keys)}."
-
-
-def _listed(names: list[str], most: int) -> str:
-    names = names if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1:,} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def command(state_dir: str, *arguments: str) -> str:
