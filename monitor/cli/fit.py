@@ -102,7 +102,7 @@ def command(
             log.warning("There is no anomaly among the %s samples to test on, so F1 is not known.", f"{len(tested):,}")
             tested = None
         figures = None if tested is None else msgspec.to_builtins(evaluate(model, settings, [tested]).confusion)
-    if figures is None:  # or the test has said it
+    if figures is None:  # otherwise the evaluation has warned already
         warn_of_idle_settings(chosen.name, settings, model.summary["features"], online=model.detector.online)
     stored.save(model, model_file)
 
@@ -149,9 +149,7 @@ def _described(summary: dict[str, Any], schema: "Schema") -> Iterator[tuple[str,
 
 
 def _features(names: list[str], schema: "Schema", *, of_log_series: bool) -> Iterator[tuple[str, str]]:
-    """A log has hundreds of series for its slices and messages, which are counted and not listed."""
-    from msgspec.structs import replace
-
+    """Lists the features. A log has hundreds of series for its slices and messages, which are only counted."""
     from monitor.cli.sections import left_out
 
     slices = {name: found[1] for name in names if of_log_series and (found := _SLICE.match(name))}
@@ -162,10 +160,7 @@ def _features(names: list[str], schema: "Schema", *, of_log_series: bool) -> Ite
         yield "Slices", f"{len(slices):,} series, by {_listed(sorted(fields))}"
     if messages:
         yield "Messages", f"{len(messages):,} series"
-    yield (
-        "Left out",
-        left_out(replace(schema, left_out={n: why for n, why in schema.left_out.items() if n not in fields})),
-    )
+    yield "Left out", left_out(schema, used=fields)
 
 
 def _listed(items: list[str]) -> str:

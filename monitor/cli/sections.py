@@ -3,7 +3,7 @@
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 import click
 
@@ -29,10 +29,10 @@ def some(items: list[str]) -> list[str]:
     return items[:_LISTED] + [f"and {len(items) - _LISTED:,} more"] * (len(items) > _LISTED)
 
 
-def left_out(schema: Schema) -> str:
-    """Lists the fields that are no features, with the reasons. One with a role, such as the status, gives features."""
+def left_out(schema: Schema, used: Container[str]) -> str:
+    """Lists the fields that give no feature, with the reasons. Those in `used` are put to another use."""
     names: dict[str, list[str]] = {}
     for name, why in schema.left_out.items():
-        if name not in schema.roles:
+        if name not in used and name not in schema.roles and why != f"the {name}":
             names.setdefault(why, []).append(name)
     return "; ".join(f"{', '.join(some(its))} ({why})" for why, its in names.items())

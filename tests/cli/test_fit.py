@@ -231,4 +231,4 @@ def test_the_slices_of_a_log_are_counted_and_not_called_left_out(tmp_path):
     said = call("fit", "--model", tmp_path / "m", stdin=made_up.shop(4).encode()).stdout
     rows = {line[:12].strip(): line[12:] for line in said.splitlines()}
     assert "status 5xx" in rows["Features"] and "path=" not in rows["Features"]
-    assert "path" in rows["Slices"] and "path" not in rows["Left out"]
+    assert "path" in rows["Slices"] and "Left out" not in rows

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from monitor.cli.inspection.prometheus import inspect_server
+from monitor.cli.inspect.prometheus import inspect_server
 from monitor.cli.setup import Chosen
 from monitor.core.errors import Failure, Misuse
 from monitor.core.records import KEY, LINE, SERIES, TIME

@@ -5,10 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import polars as pl
-from msgspec.structs import replace
 
-from monitor.cli.inspection.records import shown_fields
-from monitor.cli.inspection.slices import SliceCensus
+from monitor.cli.inspect.records import shown_fields
+from monitor.cli.inspect.slices import SliceCensus
 from monitor.cli.reading import chunks
 from monitor.cli.sections import left_out, some
 from monitor.cli.setup import Chosen
@@ -61,8 +60,8 @@ class Summary:
         yield "Time", self._time(schema)
         yield "Records", [f"{self._records:,} read, {self._rejected.total():,} rejected"]
         yield "Fields", some([f"{name} = {value}"[:120] for name, value in self._fields.items()])
-        unused = {name: why for name, why in schema.left_out.items() if not _is_used(name, why, schema)}
-        yield "Left out", [left_out(replace(schema, left_out=unused))]
+        sliced = [name for name, why in schema.left_out.items() if _is_sliced(name, why, schema)]
+        yield "Left out", [left_out(schema, used=sliced)]
         yield "Templates", self._templates()
         yield "Slices", self._slices.lines()
         yield "Samples", [f"{count:,}: one for each {self._unit(schema)}"]
@@ -145,8 +144,8 @@ class Summary:
         return f"{window} and value of {settings.key}" if settings.key else window
 
 
-def _is_used(name: str, why: str, schema: Schema) -> bool:
-    """A log's text fields are no measurements, but they are sliced."""
+def _is_sliced(name: str, why: str, schema: Schema) -> bool:
+    """Tells whether a field is one of a log's text fields, which are no measurements but give slices."""
     return schema.is_log and (why.removeprefix("the ") in (*USUAL_TEXTS, "status") or is_carried(name, schema))
 
 

@@ -55,7 +55,8 @@ def _sections(settings: Settings) -> Iterator[tuple[str, list[str]]]:
 
     spacing = f"a sample every {settings.prometheus.step}, and up to {settings.prometheus.history} of history"
     yield "Server", [f"{server.client.url}: {spacing}"]
-    yield "Series", [f"{len(series):,} at {words.timestamp(last * server.step)}"]
+    none = "" if len(series) else ". A new server has none for two minutes; otherwise check prometheus.query."
+    yield "Series", [f"{len(series):,} at {words.timestamp(last * server.step)}{none}"]
     if len(keys):
         more = f" and {len(keys) - 5:,} more" if len(keys) > 5 else ""
         yield "Key", [f"{server.key_label}: {', '.join(keys[:5])}{more}"]

@@ -12,6 +12,8 @@ _COUNTED = 5_000  # past twice this many values of a field, the rarest are no lo
 
 
 class SliceCensus:
+    """Counts the lines of each value of the fields that are sliced."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings, self._names = settings, SliceNames(settings.redact)
         self._counts: dict[str, pl.DataFrame] = {}

@@ -1,3 +1,5 @@
+"""`inspect`: shows how an input is read. All that it prints is masked."""
+
 import sys
 from pathlib import Path
 
@@ -21,15 +23,15 @@ def command(inputs: tuple[str, ...], model_file: Path | None, as_json: bool, cho
       anomaly-monitor inspect /var/log/nginx/access.log
       anomaly-monitor inspect app.log --set 'extract.ms=took (\\d+)ms' --json | head
     """
-    from monitor.cli.inspection.records import record_lines
-    from monitor.cli.inspection.summary import Summary
+    from monitor.cli.inspect.records import record_lines
+    from monitor.cli.inspect.summary import Summary
     from monitor.cli.sections import show
     from monitor.cli.setup import one_stream
     from monitor.config.addresses import is_url
 
     chosen = one_stream(choice, inputs, model_file)
     if chosen.settings.input and is_url(chosen.settings.input[0]):
-        from monitor.cli.inspection.prometheus import inspect_server
+        from monitor.cli.inspect.prometheus import inspect_server
 
         inspect_server(chosen, as_json)
         return

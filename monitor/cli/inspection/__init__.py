@@ -1,1 +1,0 @@
-"""Works out what `inspect` prints. All of it is masked."""
