@@ -6,6 +6,7 @@ import msgspec
 
 from monitor.config import Prometheus, seconds
 from monitor.core.errors import Failure, Misuse
+from monitor.core.limits import SERIES
 from monitor.core.time import HOUR
 from monitor.sources.prometheus.client import Client, Rejected, Unavailable
 from monitor.sources.prometheus.queries import (
@@ -18,9 +19,6 @@ from monitor.sources.prometheus.queries import (
     Selector,
     expression_queries,
 )
-
-SERIES = 250_000
-"""The most series that one stream reads."""
 
 
 class _Count(msgspec.Struct):

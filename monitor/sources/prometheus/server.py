@@ -24,11 +24,14 @@ from monitor.sources.prometheus.catalogue import Catalogue
 from monitor.sources.prometheus.client import ANSWER_BYTES, Client, TooLarge
 from monitor.sources.prometheus.queries import Query
 
-SLICE_POINTS = 2_000_000  # held at once, at 8 bytes each
+SLICE_POINTS = 1_000_000  # held at once, at 8 bytes each
 REQUEST_POINTS = 100_000
 REQUEST_BYTES = 16 << 20  # several times what that many points take
-RECORDS_POINTS = 250_000
+RECORDS_POINTS = 50_000  # in one batch, at about 200 bytes each while it is scored
 SLICE_STEPS = 2_000
+# A slice or a batch costs time for every series in it. So with very many series it grows, up to five times, to
+# keep this many steps.
+FEWEST_SLICE_STEPS, FEWEST_BATCH_STEPS, GROWTH = 40, 10, 5
 KEY_LABELS = ("instance", "service", "job")
 
 Identity: TypeAlias = tuple[str, str]
@@ -100,12 +103,13 @@ class Server:
         """Returns every query's answers for as many steps as fit in memory, and how many steps that is."""
         sizes = self.catalogue.sizes
         while True:
-            steps = max(1, min(most, SLICE_STEPS, SLICE_POINTS // max(1, sum(sizes.values()))))
+            expected = sum(sizes.values())
+            steps = min(most, SLICE_STEPS, _steps(expected, SLICE_POINTS, FEWEST_SLICE_STEPS))
             answers, held = [], 0
             for answer in (answer for query in sizes for answer in self._answers(query, first, first + steps)):
                 answers.append(answer)
                 # There are many more series than there were, and `sizes` now says so.
-                if (held := held + answer.values.size) > 2 * SLICE_POINTS and steps > 1:
+                if (held := held + answer.values.size) > 2 * max(SLICE_POINTS, steps * expected) and steps > 1:
                     break
             else:
                 return answers, steps
@@ -157,7 +161,8 @@ class Server:
             watched = watched.filter(~pl.col("name").str.contains(pattern), ~pl.col("key").str.contains(pattern))
         order, names = watched["index"].to_numpy(), watched["name"].cast(pl.Categorical)
         keys = watched["key"].rle().struct.unnest()
-        for start in range(first, first + steps, batch_steps := max(1, RECORDS_POINTS // len(series))):
+        batch_steps = _steps(len(series), RECORDS_POINTS, FEWEST_BATCH_STEPS)
+        for start in range(first, first + steps, batch_steps):
             stop = min(start + batch_steps, first + steps)
             values = np.full((stop - start, len(series)), np.nan)
             for answer, its_columns in zip(answers, columns, strict=True):
@@ -218,6 +223,12 @@ class Server:
             if any(pattern.search(labels) for answer in answers for labels in answer.labels):
                 self.key_label, self._identities = label, {}
                 return
+
+
+def _steps(series: int, points: int, fewest: int) -> int:
+    """Returns how many steps of so many series to take at once."""
+    series = max(1, series)
+    return max(1, points // series, min(fewest, GROWTH * points // series))
 
 
 def _points(values: list[msgspec.Raw]) -> tuple[Indices, Floats, Floats]:

@@ -162,17 +162,24 @@ class PrometheusSource(Source):
         return min(wait, server.step)
 
     def _doubt(self) -> None:
+        """Notes that the server may just have started, so that its next few empty steps are no silence."""
         self._doubted_from = math.floor(self._server.client.now() / self._server.step)
 
     def _discover(self) -> None:
         server = self._server
         latest, since = server.latest(), self._discovered_at
-        if since is None or not server.catalogue.sizes or (latest - since) * server.step >= DISCOVERY_SECONDS:
+        # Until there has been a record it looks at every step, since a new server gains its targets one by one.
+        if since is None or not server.lines or (latest - since) * server.step >= DISCOVERY_SECONDS:
             server.discover(server.history_steps if since is None else latest - since + 1)
             self._discovered_at = latest
             if since is None and (server.catalogue.unmatched or not server.catalogue.sizes):
                 missing = " or ".join(server.catalogue.unmatched) or "its targets"
-                log.warning("%s: %s has no series of %s yet.", self._context.name, server.client.url, missing)
+                log.warning(
+                    "%s: %s has no series of %s yet, so we keep looking.",
+                    self._context.name,
+                    server.client.url,
+                    missing,
+                )
 
     def _fail(self, error: Exception) -> None:
         expected = isinstance(error, Failure)

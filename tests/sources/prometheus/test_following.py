@@ -108,3 +108,14 @@ def test_new_metric_is_found_while_running(start, stand_in):
     stand_in.types = {"memory": "gauge"}
     follower.reach(10)
     assert "memory" in stand_in.requests[-1][1]["query"]
+
+
+def test_new_server_is_asked_for_its_metrics_at_every_step_until_it_has_values(start, stand_in):
+    stand_in.targets = []
+    follower = start()
+    follower.reach(0)
+    stand_in.targets, stand_in.types = ["a"], {"memory": "gauge"}
+    asked = len(stand_in.requests)
+    until(lambda: len(stand_in.requests) > asked + 10, 10)
+    follower.reach(1)
+    assert any("memory" in form.get("query", "") for _, form, _ in stand_in.requests)
