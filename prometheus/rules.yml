@@ -96,6 +96,8 @@ groups:
           summary: "{{ $labels.stream }} on {{ $labels.instance }}: input was lost before it could be read"
           description: The daemon's log says what. Keep rotated files, the journal or the topic for longer.
 
+      # A stream that watches series has learnt its usual pauses, and pages for a longer one. So a log that is often
+      # quiet, such as an error log, is left alone here until it has had no record for a week.
       - alert: AnomalyMonitorNoInput
         expr: |
           time() - (
@@ -103,11 +105,16 @@ groups:
             or
             max by (job, consumer_group, stream) (anomaly_monitor_last_record_timestamp_seconds{consumer_group!=""})
           ) > 60
+          unless (
+            anomaly_monitor_series > 0 and anomaly_monitor_model_ready == 1
+            unless
+            anomaly_monitor_last_record_timestamp_seconds == anomaly_monitor_last_record_timestamp_seconds offset 1w
+          )
         for: 1h
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.stream }} on {{ or $labels.instance $labels.consumer_group }}: no record for an hour"
+          summary: "{{ $labels.stream }} on {{ or $labels.instance $labels.consumer_group }}: no record for an hour or more"
           description: Check the path of the input, or whatever feeds the pipe.
 
       # A backlog that shrinks needs nobody.

@@ -172,11 +172,14 @@ tests:
               summary: "changed on a:1: 80% of records are rejected"
               description: The format may have changed. `anomaly-monitor inspect` says why they are rejected.
 
-  - name: an hour with no record alerts, but not for a Kafka worker whose group is reading
+  - name: an hour with no record alerts, but not for a log that judges its own silence, or a Kafka worker whose group reads
     interval: 1m
     input_series:
       - {series: 'anomaly_monitor_last_record_timestamp_seconds{instance="a:1", stream="dry"}', values: 0x70}
       - {series: 'anomaly_monitor_last_record_timestamp_seconds{instance="a:1", stream="slow"}', values: 0x30 1800x39}
+      - {series: 'anomaly_monitor_last_record_timestamp_seconds{instance="a:1", stream="errors"}', values: 0x70}
+      - {series: 'anomaly_monitor_series{instance="a:1", stream="errors"}', values: 5x70}
+      - {series: 'anomaly_monitor_model_ready{instance="a:1", stream="errors"}', values: 1x70}
       - {series: 'anomaly_monitor_last_record_timestamp_seconds{instance="a:1", stream="k", consumer_group="g"}', values: 0x70}
       - {series: 'anomaly_monitor_last_record_timestamp_seconds{instance="b:1", stream="k", consumer_group="g"}', values: 0+60x70}
     alert_rule_test:
@@ -186,7 +189,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: "a:1", stream: dry}
             exp_annotations:
-              summary: "dry on a:1: no record for an hour"
+              summary: "dry on a:1: no record for an hour or more"
               description: Check the path of the input, or whatever feeds the pipe.
 
   - name: a backlog alerts when it grows or fills the pipe, and not when it shrinks

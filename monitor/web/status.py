@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from monitor.config import Config
 from monitor.core.health import Vitals
 from monitor.core.incident import Incident
+from monitor.core.time import HOUR, WEEK
 from monitor.outputs.meter import Meter
 from monitor.outputs.words import duration
 from monitor.state.store import Store
 from monitor.state.timeline import Timeline
 
 STALLED_SECONDS = 60
-_SILENT_SECONDS = 3600  # this and the share are those of the shipped alert rules
-_BLIND_SHARE = 0.5
+_BLIND_SHARE = 0.5  # this and the limits on silence are those of the shipped alert rules
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,10 +105,12 @@ def _problems(meter: Meter, quiet_for: float) -> list[str]:
     health = meter.health
     unexplained = health.unreadable_inputs and not health.problems
     catching_up = health.lag_bytes or health.lag_records
+    # A stream that watches series has learnt its usual pauses, and opens an incident for a longer one.
+    longest_pause = WEEK if health.model_ready and health.series else HOUR
     signs = (
         (unexplained, f"{health.unreadable_inputs} of its inputs cannot be read. The daemon's log says why."),
         (meter.rejected_share > _BLIND_SHARE, f"{meter.rejected_share:.0%} of its latest records were rejected."),
-        (quiet_for > _SILENT_SECONDS and not catching_up, f"It has no record from the last {duration(quiet_for)}."),
+        (quiet_for > longest_pause and not catching_up, f"It has no record from the last {duration(quiet_for)}."),
         (health.last_fit_failed and not health.model_ready, "Its first fit failed. The daemon's log says why."),
     )
     return [*health.problems, *(sign for present, sign in signs if present)]
@@ -118,7 +120,7 @@ def events(incidents: Iterable[Incident]) -> list[list[Incident]]:
     """Groups incidents by event. Critical events come first and then the latest, and each begins with its gravest."""
     groups: dict[str, list[Incident]] = {}
     for incident in sorted(incidents, key=lambda each: (each.severity != "critical", each.start or 0, -each.score)):
-        groups.setdefault(incident.group or incident.id, []).append(incident)
+        groups.setdefault(incident.group, []).append(incident)
     return sorted(groups.values(), key=lambda group: (group[0].severity != "critical", -(group[0].start or 0)))
 
 

@@ -63,7 +63,7 @@ def incident(**changes):
         "line": 48_211,
         "traces": [trace("status 5xx", 4, 212), trace("bytes", 120_000, 30_000)],
     }
-    return Incident(**(usual | changes))
+    return Incident(**(usual | {"group": changes.get("id", usual["id"])} | changes))
 
 
 def access_log(until=None):

@@ -78,6 +78,12 @@ def test_log_that_stopped_is_blind_although_its_empty_windows_go_on():
         assert "It has no record from the last 2h." in get(server.address, "/").text
 
 
+@pytest.mark.parametrize(("days", "heading"), [(2, "All is well"), (8, "1 blind stream")])
+def test_error_log_that_is_usually_quiet_is_blind_only_after_a_week(days, heading):
+    with serving([meter(series=5, last_time=time.time() - days * 86400)]) as server:
+        assert f"<h1>{heading}</h1>" in get(server.address, "/").text
+
+
 def test_event_page_tells_what_where_since_when_and_how_it_stands(browser, site):
     browser.open(f"{site}/incidents/route", 390)
     assert browser.texts("h1, .course") == [
