@@ -40,11 +40,13 @@ def placed(tree: object, steps: list[str], value: object) -> Tree:
 
 
 def _first_word(text: str) -> str:
-    """What follows a setting's name may be its password."""
+    """Returns only the setting's name, since what follows it may be a password."""
     return re.split(r"[\s:]", text.strip())[0]
 
 
 def _names(key: str, text: str) -> object:
+    if text.startswith("journal://"):  # its commas stand between units
+        return [text]
     if not (text.startswith("[") and text.endswith("]")):
         return [name.strip() for name in text.split(",")]
     try:

@@ -138,3 +138,8 @@ def test_every_setting_is_in_the_docs():
 
     page = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("configuration", "kafka", "prometheus"))
     assert [path for path in (*paths(Config()), *paths(Settings())) if f"`{path}" not in page] == []
+
+
+def test_set_keeps_the_units_of_a_journal_together():
+    settings = build(Settings, overridden({}, ("history=journal://nginx,php*", "input=a.log,b.log")))
+    assert (settings.history, settings.input) == (("journal://nginx,php*",), ("a.log", "b.log"))
