@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from monitor.cli.story import HOUR, access_log
+from monitor.cli.story import access_log
+from monitor.core.time import HOUR
 
 MONDAY = 1767571200  # 2026-01-05T00:00:00Z
 

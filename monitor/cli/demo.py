@@ -16,7 +16,7 @@ from monitor.cli import options
 from monitor.core.errors import Failure
 
 _US = [sys.executable, "-P", "-m", "monitor"]
-_SHOWN = r"(?m)^anomaly_monitor_(?:records_total|incidents_total|incident_open|incident_where)\{.*$"
+_SHOWN = r"(?m)^anomaly_monitor_(?:records_total|incidents_total|incident_open|incident_where)\{(?!.*id=" ").*$"
 _HEARTBEAT, _SCORED = "heartbeat_timestamp_seconds", "samples_total"
 _PATIENCE = 60
 
@@ -31,7 +31,8 @@ def command(serve: bool, choice: options.Choice) -> None:
     Example:
       anomaly-monitor demo --serve
     """
-    from monitor.cli.story import FAULTS, HOUR, access_log
+    from monitor.cli.story import FAULTS, access_log
+    from monitor.core.time import HOUR
     from monitor.outputs.words import duration
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)

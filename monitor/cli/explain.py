@@ -1,3 +1,5 @@
+"""`explain`: says how near each series came to paging at some time."""
+
 import json
 import os
 import time

@@ -1,3 +1,5 @@
+"""`incidents`: lists the incidents that a daemon has stored, or shows one."""
+
 import json
 import os
 import shlex

@@ -1,3 +1,5 @@
+"""`label`: tells a daemon whether an incident was a real fault."""
+
 import time
 from typing import Literal
 

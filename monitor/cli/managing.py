@@ -19,7 +19,10 @@ def state(choice: Choice, state_dir: str | None) -> Iterator[tuple[Store, list[s
     if state_dir is None:
         choice = choice.or_installed()
         if choice.config and not choice.config.exists():
-            raise Misuse(f"{choice.config} does not exist. Name the daemon's --state-dir, or its --config.")
+            raise Misuse(
+                f"{choice.config} does not exist. Name the daemon's --state-dir, or its --config."
+                " A daemon that was started with neither stores nothing, and shows its incidents only on its pages."
+            )
         state_dir, configured = outline(choice)
         if state_dir is None:
             raise Misuse(f"{choice.config} has no state_dir. Name the daemon's with --state-dir.")

@@ -1,3 +1,5 @@
+"""`models`: lists a daemon's kept models, goes back to one, or starts a stream afresh."""
+
 import json
 import os
 

@@ -1,3 +1,5 @@
+"""`pause`: stops a daemon's paging and learning for a while."""
+
 import time
 
 import click

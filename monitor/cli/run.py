@@ -1,4 +1,4 @@
-"""The command `run`."""
+"""`run`: starts the daemon."""
 
 import os
 from contextlib import ExitStack

@@ -1,4 +1,4 @@
-"""The command `score`."""
+"""`score`: replays some input, and prints what the daemon would have."""
 
 import os
 import sys

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-HOUR = 3600
+from monitor.core.time import DAY, HOUR
+
 _UPSTREAMS = pl.Series(["10.0.0.11:8080", "10.0.0.12:8080", "10.0.0.13:8080"])
 _ROUTES = pl.DataFrame(
     [
@@ -48,7 +49,7 @@ def access_log(start: int, end: int, now: int, seed: int = 0) -> bytes:
     """Returns the lines from `start` up to `end`, with the faults placed before `now`."""
     rng = np.random.default_rng([seed, start])
     seconds = np.arange(start, end)
-    rate = 1.5 + 0.5 * np.cos(2 * np.pi * (seconds - now) / (24 * HOUR))
+    rate = 1.5 + 0.5 * np.cos(2 * np.pi * (seconds - now) / DAY)
     at = np.repeat(seconds, rng.poisson(rate))
     count = len(at)
     routes = _ROUTES[rng.choice(len(_ROUTES), count, p=_ROUTES["share"].to_numpy())]

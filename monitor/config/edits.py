@@ -16,20 +16,8 @@ class Cost(Enum):
     RELEARN = "changes what a sample is: a new warm-up, while the old model scores"
 
 
-_FREE: tuple[str, ...] = (
-    "input",
-    "history",
-    "kafka",
-    "encoding",
-    "label",
-    "filter",
-    "adopt_after",
-    "redact",
-    "examples",
-    "model.file",
-)
-_FREE += ("slices", "always", "severity", "prometheus")
-_LOCAL = ("input", "history", "kafka", "prometheus", "model.file")
+_LOCAL = ("input", "history", "kafka", "prometheus", "model.file")  # they belong to one machine, or may be secret
+_FREE = (*_LOCAL, "encoding", "label", "filter", "adopt_after", "redact", "examples", "slices", "always", "severity")
 _REFIT = ("model", "threshold", "ignore", "timezone", "session_idle")
 
 

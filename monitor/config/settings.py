@@ -9,9 +9,10 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from monitor.core.errors import Misuse
+from monitor.core.time import DAY, HOUR, WEEK
 
-_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-_PERIODS = {"hour": 3600, "day": 86400, "week": 7 * 86400, "month": 30 * 86400, "year": 365 * 86400}
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": HOUR, "d": DAY, "w": WEEK}
+_PERIODS = {"hour": HOUR, "day": DAY, "week": WEEK, "month": 30 * DAY, "year": 365 * DAY}
 _POSITIVE = r"(?=[0.]*[1-9])\d+(\.\d+)?"
 DURATION = rf"{_POSITIVE}({'|'.join(_UNITS)})"
 

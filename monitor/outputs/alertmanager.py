@@ -21,7 +21,7 @@ from urllib3.connection import HTTPConnection, HTTPSConnection
 from monitor.config import Config
 from monitor.core.health import Vitals
 from monitor.core.incident import Incident
-from monitor.outputs.labels import AlertLabels, Labels, group_of, most_urgent
+from monitor.outputs.labels import AlertLabels, Labels, most_urgent
 from monitor.outputs.words import evidence, headline, timestamp, who
 
 RESEND = 60.0
@@ -116,15 +116,13 @@ class Alertmanager:
         with self._lock:
             groups: dict[str, list[_Alert]] = {}
             for alert in self._alerts.values():
-                groups.setdefault(group_of(alert.incident), []).append(alert)
-            ends = {id: _ends(alert, groups[group_of(alert.incident)], now) for id, alert in self._alerts.items()}
+                groups.setdefault(alert.incident.group, []).append(alert)
+            ends = {id: _ends(alert, groups[alert.incident.group], now) for id, alert in self._alerts.items()}
             self._alerts = {id: alert for id, alert in self._alerts.items() if ends[id] > now - REPEAT_RESOLVED}
             alerts = list(self._alerts.values())
         try:
             # An empty list is posted too, so that a wrong address shows before the first incident.
-            payloads = [
-                _payload(each, groups[group_of(each.incident)], ends[each.incident.id], config) for each in alerts
-            ]
+            payloads = [_payload(each, groups[each.incident.group], ends[each.incident.id], config) for each in alerts]
             _post(config.alertmanager, payloads)
         except (OSError, ValueError, http.client.HTTPException, urllib3.exceptions.HTTPError) as error:
             if self._vitals.alertmanager_ok:

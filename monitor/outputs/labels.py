@@ -23,11 +23,6 @@ _ESCAPE = re.compile(r"\\(.)")
 _NAME = re.compile(r"[a-zA-Z]\w*", re.ASCII)
 
 
-def group_of(incident: Incident) -> str:
-    """Returns the incident's group. One from before there were groups is a group by itself."""
-    return incident.group or incident.id
-
-
 def most_urgent(incidents: Iterable[Incident], most: int) -> list[Incident]:
     """Keeps so many of the incidents that page: open before closed, critical before the rest, and then the newest."""
 
@@ -56,7 +51,7 @@ class AlertLabels:
         # The order decides who speaks for a group, and is the same after a restart.
         new = (incident for id, incident in current.items() if id not in known)
         for incident in sorted(new, key=lambda each: (each.severity == "critical", each.id != each.group, *_age(each))):
-            group = group_of(incident)
+            group = incident.group
             follows = leaders.get((group, incident.severity)) or leaders.get((group, "critical"), "")
             known[incident.id] = incident, {**_incident_labels(incident, config), "follows": follows}
             if not follows:
@@ -89,7 +84,7 @@ def _incident_labels(incident: Incident, config: Config) -> Labels:
         "key": _label(key or ""),
         "feature": _label(incident.feature),
         "severity": incident.severity,
-        "group": group_of(incident),
+        "group": incident.group,
     }
 
 

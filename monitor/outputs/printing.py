@@ -13,7 +13,6 @@ from monitor.core.frames import filled
 from monitor.core.incident import Incident, Reason
 from monitor.core.masking import printable
 from monitor.core.outcome import Verdicts
-from monitor.outputs.labels import group_of
 from monitor.outputs.words import YEARS_1_TO_9999, evidence, headline, lasted, timestamp, who
 
 RFC_3339 = (
@@ -82,7 +81,7 @@ def _incident_json(incident: Incident) -> dict[str, object]:
         "keys": incident.keys,
         "where": [{"field": place.field, "value": place.value, "share": place.share} for place in incident.where],
         "severity": incident.severity,
-        "group": group_of(incident),
+        "group": incident.group,
     }
 
 
@@ -104,7 +103,7 @@ def _incident_text(incident: Incident) -> Iterator[str]:
         _when(incident.start),
         f"INCIDENT {incident.id}",
         incident.severity,
-        f"group {incident.group}" if group_of(incident) != incident.id else "",
+        f"group {incident.group}" if incident.group != incident.id else "",
         f"{incident.keys:,} keys" if incident.keys > 1 else "",
         f"score {incident.score:.1f}",
         state,

@@ -111,7 +111,7 @@ def write(db: sqlite3.Connection, incident: Incident) -> None:
         "stream": incident.stream,
         "key": incident.key,
         "keys": incident.keys,
-        "event": incident.group or incident.id,
+        "event": incident.group,
         "severity": incident.severity,
         "start": incident.start,
         "now": now,

@@ -339,7 +339,8 @@ class Store:
             yield
         except PermissionError:
             raise Failure(
-                f"{self._path} cannot be {done}: permission denied. Run as its owner, or with sudo."
+                f"{self._path} cannot be {done}: permission denied."
+                " Run as its owner, or with sudo, or give another --state-dir."
             ) from None
         except (OSError, sqlite3.OperationalError) as error:
             cause = error.strerror if isinstance(error, OSError) else error

@@ -110,7 +110,7 @@ class Site:
     def _event(self, id: str, now: float) -> _Page:
         if not (incident := self._daemon.incident(id)):
             raise _NotFound("There is no such incident, or it is no longer kept.")
-        query, labels = Query(group=incident.group or id), self._store.labels()
+        query, labels = Query(group=incident.group), self._store.labels()
         count = self._store.count(query)
         group = {each.incident.id: each.incident for each in self._store.find(query, LISTED, max(count - LISTED, 0))}
         group |= {each.id: each for each in self._daemon.open_incidents().values() if each.group == query.group}

@@ -5,7 +5,8 @@ import os
 import numpy as np
 import pytest
 
-from monitor.cli.story import FAULTS, HOUR, access_log
+from monitor.cli.story import FAULTS, access_log
+from monitor.core.time import HOUR
 from tests.made_up import MONDAY
 from tests.replays import Replay
 

@@ -16,6 +16,7 @@ from tests.harness import until
 
 OPEN = Incident(
     id="7f3a",
+    group="7f3a",
     stream="web",
     key="eu",
     start=100.0,

@@ -20,7 +20,9 @@ from tests.harness import ROOT, program
 
 GOLDEN = Path(__file__).with_name("scrape.txt")
 OPEN = Incident(id="7f3a", stream="web", key="eu", start=100.0, score=7.0, feature="status 5xx", reasons=[])
-OPEN = replace(OPEN, where=[Place("path", "/cart", 0.94)], readings=[Reading("eu", "status 5xx", 212, 3, 0, 12)])
+OPEN = replace(
+    OPEN, group="7f3a", where=[Place("path", "/cart", 0.94)], readings=[Reading("eu", "status 5xx", 212, 3, 0, 12)]
+)
 CLOSED = replace(OPEN, end=160.0, outcome="recovered")
 
 
@@ -124,7 +126,7 @@ def test_incident_from_the_past_is_counted_but_not_exported():
 
 
 def test_past_the_cap_the_critical_and_the_newest_incidents_keep_their_series():
-    many = [replace(OPEN, id=str(start), start=start) for start in range(1, 501)]
+    many = [replace(OPEN, id=str(start), group=str(start), start=start) for start in range(1, 501)]
     meter = meter_with(replace(OPEN, id="0", start=0, severity="critical"), *many)
     exported = {int(labels["id"]) for labels, _ in incidents(scrape(meter))}
     assert exported == {0, *range(502 - limits.INCIDENT_SERIES, 501)}

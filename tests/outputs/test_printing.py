@@ -26,6 +26,7 @@ ANOMALY = {
 WARMING = dict.fromkeys(ANOMALY) | {"source": "-", "line": 2}
 INCIDENT = {
     "id": "7f3a",
+    "group": "7f3a",
     "stream": "web",
     "key": "eu",
     "start": NOON,
@@ -69,7 +70,9 @@ def test_nothing_to_print_is_no_bytes(readable):
 
 
 def test_incident_json_has_no_end_while_open_and_none_of_our_bookkeeping():
-    incident = Incident(**INCIDENT, signature=Signature(silent=True), where=[Place("path", "/cart", 0.5)], group="g")
+    incident = Incident(
+        **INCIDENT | {"group": "g"}, signature=Signature(silent=True), where=[Place("path", "/cart", 0.5)]
+    )
     assert json.loads(incident_lines([incident], readable=False)) == {
         "id": "7f3a",
         "stream": "web",

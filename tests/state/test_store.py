@@ -21,7 +21,7 @@ from monitor.state.store import Change, KeptModel, Store, feedback
 def incident(id, outcome="recovered"):
     reasons = [Reason("cpu", 9.0, None)]
     return Incident(
-        id=id, stream="web", key=None, start=1.0, outcome=outcome, score=5.0, feature="cpu", reasons=reasons
+        id=id, group=id, stream="web", key=None, start=1.0, outcome=outcome, score=5.0, feature="cpu", reasons=reasons
     )
 
 
