@@ -53,7 +53,7 @@ for _name in COMMANDS:
 
 
 class _Stderr(logging.Handler):
-    """Every line has our name in front, which is how we know it if it comes back as input."""
+    """Logs with our name before every line, by which we know our own lines if they come back as input."""
 
     def emit(self, record: logging.LogRecord) -> None:
         from monitor.core.masking import printable

@@ -28,7 +28,7 @@ def model(
 
 @dataclass(frozen=True)
 class Choice:
-    """What --config, --stream and --set said."""
+    """The values of --config, --stream and --set."""
 
     config: Path | None
     stream: str | None
@@ -40,7 +40,7 @@ class Choice:
 
 
 def configured(function: Command) -> Command:
-    """Adds those three options, and passes them on as `choice`."""
+    """Adds --config, --stream and --set to a command, and passes them on as `choice`."""
 
     @click.option("--config", type=FILE, help="A configuration file.")
     @click.option("--stream", metavar="NAME", help="Which of its streams, where it has several.")

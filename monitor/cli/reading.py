@@ -40,7 +40,7 @@ def progress(doing: str) -> Iterator[Callable[[int, int | None], None]]:
 
 @functools.cache
 def _bars() -> "Progress":
-    """One display for all, since streams that are replayed side by side each have a bar."""
+    """Returns the one display of progress, in which each stream that is being replayed has a bar."""
     from rich.console import Console
     from rich.progress import Progress
 

@@ -84,7 +84,7 @@ def printed(streams: Sequence[Stream], selection: Selection) -> Iterator[bytes]:
 
 
 def _timed(stream: Stream, selection: Selection, failed: list[str]) -> Iterator[tuple[float, bytes]]:
-    """Each result with its time, and after each step an empty text with the time that the stream has come to."""
+    """Yields each result with its time. After each step it yields an empty text, with the time reached."""
     reached = -math.inf  # so a stream with no times goes first
     try:
         for outcome in _with_closed_incidents(stream):
@@ -112,7 +112,7 @@ def _results(name: str, outcome: Outcome, selection: Selection) -> Iterator[tupl
 
 
 def _with_closed_incidents(stream: Stream) -> Iterator[Outcome]:
-    """In a replay an incident is printed once, when all is known of it."""
+    """Replays a stream, and keeps each incident only as it closes, so that it is printed once."""
     for outcome in replay(stream):
         yield dataclasses.replace(outcome, incidents=tuple(each for each in outcome.incidents if each.outcome))
 

@@ -51,7 +51,7 @@ def command(inputs: tuple[str, ...], model_file: Path | None, out: Path, choice:
 
 
 def _write_privately(path: Path, data: bytes) -> None:
-    """The page quotes the log, which other users of this machine may not be allowed to read."""
+    """Writes a file that only its owner may read, since the page quotes the log."""
     with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
         if stat.S_ISREG(os.fstat(file.fileno()).st_mode):  # and not, say, /dev/stdout
             os.fchmod(file.fileno(), 0o600)

@@ -1,4 +1,4 @@
-"""From the command line and the configuration file to each stream's settings and model."""
+"""Turns the command line and the configuration file into each stream's settings and model."""
 
 import os
 from collections.abc import Iterator
@@ -90,7 +90,10 @@ def _file(choice: Choice) -> Iterator[Tree]:
 
 
 def _check_masked(model: Model, settings: Settings) -> None:
-    """A template that a new pattern matches would still be shown, and its lines would all seem new."""
+    """Refuses a model with a template that a new `redact` pattern matches.
+
+    That template would still be shown unmasked, and its lines would all seem new.
+    """
     if settings.redact == model.settings.redact or not model.schema.is_log:
         return
     old, new = Redactor(model.settings.redact), Redactor(settings.redact)

@@ -1,4 +1,4 @@
-"""Inputs that are URLs. A login is moved out of the URL as the settings are read, so any input is safe to show."""
+"""Checks the inputs that are URLs. A login is moved out of the URL, so that any input is safe to show."""
 
 import re
 from urllib.parse import unquote

@@ -1,4 +1,4 @@
-"""What a change of settings costs, and which settings a model fixes."""
+"""Works out what an edit of the settings costs, and which settings a model fixes."""
 
 from collections.abc import Iterator
 from enum import Enum
@@ -11,6 +11,8 @@ from monitor.core.errors import Misuse
 
 
 class Cost(Enum):
+    """What an edit costs a stream that has already learnt. Each value is how `check` words it."""
+
     FREE = "applies at once, and keeps all that was learnt"
     REFIT = "refits from the kept history, while the old model scores"
     RELEARN = "changes what a sample is: a new warm-up, while the old model scores"

@@ -12,7 +12,7 @@ from monitor.core.errors import Misuse
 
 
 class _Loader(yaml.BaseLoader):
-    """Text only, with `<<` merges, and with no key given twice."""
+    """Loads every value as text, allows `<<` merges, and refuses a key that is given twice."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = super().construct_mapping(node, deep)

@@ -1,4 +1,4 @@
-"""`--set KEY=VALUE`, laid over one stream's part of the configuration."""
+"""Lays each `--set KEY=VALUE` over one stream's part of the configuration."""
 
 import re
 

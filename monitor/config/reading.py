@@ -1,4 +1,4 @@
-"""From the text of config.yaml and --set to typed settings. Each value is read as its own setting's type."""
+"""Converts the text of config.yaml and --set to typed settings, reading each value as its setting's type."""
 
 import difflib
 import math

@@ -49,6 +49,8 @@ Transform = Literal["none", "log", "sqrt", "auto"] | float
 
 
 class SvmSettings(Struct, frozen=True, kw_only=True):
+    """The settings under `model.svm`."""
+
     kernel: Annotated[
         Literal["linear", "rbf", "poly", "histogram", "string"] | None, _give("linear, rbf, poly, histogram or string")
     ] = None
@@ -57,6 +59,8 @@ class SvmSettings(Struct, frozen=True, kw_only=True):
 
 
 class ModelSettings(Struct, frozen=True, kw_only=True):
+    """The settings under `model`."""
+
     file: Annotated[Name | None, _give("the path of a file that `fit` wrote")] = None
     kind: Annotated[Literal["auto", "gaussian", "multivariate"], _give("auto, gaussian or multivariate")] = "auto"
     transform: Annotated[
@@ -76,6 +80,8 @@ class ModelSettings(Struct, frozen=True, kw_only=True):
 
 
 class Threshold(Struct, frozen=True, kw_only=True):
+    """The settings under `threshold`, which choose ε."""
+
     epsilon: Positive = None
     log_epsilon: Annotated[float | None, _give("a number, such as -1258.5")] = None
     rate: Annotated[float, Meta(gt=0, lt=1), _give("a share between 0 and 1, such as 0.001")] = 0.001
@@ -96,6 +102,8 @@ class Threshold(Struct, frozen=True, kw_only=True):
 
 
 class Filter(Struct, frozen=True, kw_only=True):
+    """Which changes of a feature count."""
+
     direction: Annotated[Literal["up", "down", "both"], _give("up, down or both")] = "both"
     min_change: Annotated[float, Meta(ge=0), _give("a number of 0 or more, in the feature's own units")] = 0.0
 

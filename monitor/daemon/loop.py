@@ -43,7 +43,7 @@ class Daemon:
     def __init__(
         self, load: Loader, selection: Selection, signals: Signals, stack: ExitStack, *, service: bool
     ) -> None:
-        """Whatever it opens is closed by `stack`. Only a `service` goes on once stdout is closed."""
+        """Opens all that it needs, for `stack` to close. Only a `service` goes on once stdout is closed."""
         self._load, self._signals = load, signals
         self._config, models = load()
         self._notifier = Notifier()

@@ -83,7 +83,7 @@ class Runner:
         )
 
     def step(self, now: float) -> tuple[float, Sequence[int]]:
-        """Does a bounded piece of work. Returns the seconds until the next, and descriptors that bring it forward."""
+        """Does a little work. Returns the seconds until its next turn, and descriptors that end that wait early."""
         if self._learning_past:
             if not self._source.status.rest and next(self._learning_past, None) is None:
                 self._learning_past = None

@@ -55,7 +55,10 @@ def _bytes_written() -> int:
 
 
 class ShardStream:
-    """A partition's incidents get its number after their ids, since two partitions can open the very same one."""
+    """Runs the stream of one shard.
+
+    A partition's number is added to the ids of its incidents, since two partitions can open the very same one.
+    """
 
     def __init__(self, shard: Shard, reloader: Reloader, *, movable: bool, has_input: bool) -> None:
         self.shard, self.reloader = shard, reloader

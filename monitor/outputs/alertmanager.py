@@ -41,6 +41,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(slots=True)
 class _Alert:
+    """An incident as Alertmanager knows it. Its times are those of the wall clock."""
+
     incident: Incident
     labels: Labels
     opened: float
@@ -143,7 +145,7 @@ def _labels(labels: Labels) -> Labels:
 
 
 def _ends(alert: _Alert, group: list[_Alert], now: float) -> float:
-    """An alert lasts as long as any that follows it, or those would no longer be inhibited."""
+    """Returns when an alert ends. It must outlast those that follow it, since it is what inhibits them."""
     followers = () if "follows" in alert.labels else group
     id = alert.incident.id
     return max([alert.ends(now), *(each.ends(now) for each in followers if each.labels.get("follows") == id)])

@@ -1,4 +1,4 @@
-"""Samples and incidents as JSON lines, or as text for a terminal. The caller writes the bytes."""
+"""Formats samples and incidents as JSON lines, or as text for a terminal. The caller writes the bytes."""
 
 import io
 import math

@@ -20,6 +20,8 @@ def by_reason(rejected: Rejected) -> dict[str, int]:
 
 
 class Rejections:
+    """Counts one stream's rejected records, and logs a few of them each minute."""
+
     def __init__(self, redactor: Redactor) -> None:
         self.counts: Counter[str] = Counter()
         self._redactor = redactor

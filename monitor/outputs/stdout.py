@@ -18,8 +18,10 @@ _GATHER_SECONDS = 0.05
 
 
 class Stdout:
+    """A bounded queue of results, which a thread writes to stdout."""
+
     def __init__(self, vitals: Vitals, *, service: bool) -> None:
-        """A service outlives its reader. Anything else ends then, as any program in a pipe does."""
+        """Starts the thread. If the reader goes away, a `service` goes on, and any other run ends."""
         self.closed = False  # the reader has gone for good
         self._vitals = vitals
         self._service = service

@@ -38,7 +38,7 @@ _NO_SUCH_UNITS = "Failed to add filter for units"  # what it says to a glob that
 
 
 def _parts(spec: str) -> tuple[list[str], str | None]:
-    """The units and the directory that an input names."""
+    """Returns the units and the directory that an input names."""
     parts = list(filter(None, spec.removeprefix(JOURNAL).split(",")))
     return [part for part in parts if part[0] != "/"], next((part for part in parts if part[0] == "/"), None)
 
@@ -279,7 +279,10 @@ def _may_start(reader: JournalReader, now: float) -> bool:
 
 
 def _writers(directory: str) -> dict[str, tuple[list[str], tuple[int, float]]]:
-    """For each host or user that writes there: the options that name its files, their number and their last change."""
+    """Returns, for each host or user that writes there, the options that name its files, and a stamp.
+
+    The stamp is the number of those files and the time of their last change.
+    """
     os.scandir(directory).close()  # a glob would pass over a directory that it cannot read
     patterns, changes = defaultdict(set), defaultdict(list)
     for name in (*glob.iglob("*.journal*", root_dir=directory), *glob.iglob("*/*.journal*", root_dir=directory)):

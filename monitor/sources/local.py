@@ -250,7 +250,7 @@ class Inputs:
         return problems
 
     def _report(self, problems: Mapping[str, str]) -> None:
-        """A problem must last from one survey to the next, for a path is missing in the middle of each rotation."""
+        """Logs the problems that have lasted for two surveys. A path is briefly missing in each rotation."""
         lasting = {name: why for name, why in problems.items() if self._suspected is None or name in self._suspected}
         for name in lasting.keys() - self._problems.keys():
             log.warning("%s", lasting[name])
@@ -315,5 +315,5 @@ class Inputs:
 
 
 def _trickles(cursor: Cursor) -> bool:
-    """Whether a file is live and has little to read. One that may be about to end is read by itself."""
+    """Tells whether a file is live and has little to read. One that may be about to end is read by itself."""
     return cursor.caught_up and cursor.unread <= TRICKLE_BYTES and cursor.file.plain and not cursor.closing

@@ -147,6 +147,8 @@ def _paths(spec: str) -> list[str]:
 
 
 class _WholeFile:
+    """Reads one file to its end."""
+
     def __init__(self, file: File, encoding: str, on_failure: Callable[[Failure], None]) -> None:
         self.origin, self.path = names.shown(file.path), file.path
         self._on_failure = on_failure
@@ -174,6 +176,8 @@ class _WholeFile:
 
 
 class _WholePipe:
+    """Reads one pipe until its writers have closed it."""
+
     left = None
 
     def __init__(self, pipe: Pipe) -> None:

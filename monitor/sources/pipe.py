@@ -138,7 +138,10 @@ class Pipe:
         return self.lines.chunk(self.origin, self.origin, data, arrived=now, modified=latest, last=self.ended)
 
     def _put_back(self) -> bool:
-        """A pipe that was handed to us for writing too, as systemd does, outlives us: half a line can wait in it."""
+        """Writes half a line back into the pipe for our next start, and returns whether it could.
+
+        That takes a pipe that outlives us and was opened for writing too, as systemd's is.
+        """
         outlives = self.inode and fcntl.fcntl(self.fd, fcntl.F_GETFL) & os.O_RDWR
         if not outlives or self._held > select.PIPE_BUF or self._ready(0):
             return False

@@ -1,4 +1,4 @@
-"""A request, its reply, and who may have one.
+"""Defines a request and its reply, and decides who may see the pages.
 
 The pages show log lines, so opening /metrics to the network must not open them too.
 """

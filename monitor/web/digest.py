@@ -33,7 +33,7 @@ class Digest:
     """The counts, peaks, incidents and random samples of a replay."""
 
     def __init__(self, *, warms_up: bool = False) -> None:
-        """With `warms_up`, the samples that were not scored are the warm-up, and their labels do not count."""
+        """Begins an empty digest. With `warms_up`, the labels of samples that were not scored do not count."""
         self._warms_up = warms_up
         self.series: dict[str, int] = {}  # where the samples are series, the column of each in `normal` and `flagged`
         self.records = self.samples = self.scored = self.anomalies = self.incident_count = 0

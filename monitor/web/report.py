@@ -39,6 +39,8 @@ class _Sample:
 
 @dataclass(frozen=True, slots=True)
 class _Feature:
+    """A feature's histogram, and another after the transform that it has or should have."""
+
     name: str
     before: plots.Plot
     transform: str | None = None

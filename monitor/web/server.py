@@ -105,6 +105,8 @@ def _request(environ: dict[str, Any]) -> Request:
 
 
 class _Task(WSGITask):
+    """Adds to each request the address that it came to."""
+
     channel: "_Channel"
 
     def get_environment(self) -> dict[str, Any]:
@@ -112,6 +114,8 @@ class _Task(WSGITask):
 
 
 class _Channel(HTTPChannel):
+    """One connection. Past the limit, a new one closes the one that has been idle longest."""
+
     task_class = _Task
 
     def __init__(self, server: "_Waitress", connection: socket.socket, *rest: Any, **more: Any) -> None:
@@ -128,6 +132,8 @@ def _is_scrape(channel: _Channel) -> bool:
 
 
 class _Waitress(TcpWSGIServer):
+    """Waitress with two sets of workers, one for scrapes and one for pages."""
+
     channel_class = _Channel
     # The published types of these are wrong, or missing.
     active_channels: Any

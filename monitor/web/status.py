@@ -1,4 +1,4 @@
-"""What the pages may know of the daemon, and from that, what is wrong now."""
+"""Gathers what the pages may know of the daemon, and works out from it what is wrong now."""
 
 import time
 from collections.abc import Callable, Iterable, Sequence

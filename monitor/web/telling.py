@@ -1,4 +1,4 @@
-"""What the pages and the commands say of an incident, beyond its headline: how it stands, and what a label covers."""
+"""Words what the pages and the commands say of an incident: how it stands, and what a label covers."""
 
 import os
 import shlex

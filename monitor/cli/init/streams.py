@@ -44,6 +44,8 @@ class Stream:
 
 
 class _Workload(NamedTuple):
+    """One container of a Kubernetes workload, whose pods come and go."""
+
     root: str
     namespace: str
     name: str

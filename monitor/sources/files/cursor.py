@@ -114,7 +114,10 @@ class Cursor:
         return self.lines.chunk(position.source, self.origin, data, arrived=now, modified=status.st_mtime, last=last)
 
     def _next_bytes(self) -> tuple[bytes, int]:
-        """They come in one read with the bytes before them, so no truncation can slip in after the check."""
+        """Reads the next bytes, and returns them with the number of bytes before the offset that they begin with.
+
+        Both come in one read, so that no truncation can slip in between the check and the read.
+        """
         position, file = self.position, self.file
         if self.begins(file):
             if self._is_all_of(file):
@@ -126,7 +129,10 @@ class Cursor:
         raise FileNotFoundError(errno.ENOENT, "It was truncated or replaced", file.path)
 
     def _is_all_of(self, file: File) -> bool:
-        """Saves unpacking each day's large log, or all finished ones at a restart, only to find nothing new."""
+        """Tells whether a compressed file holds just what was read, without unpacking it.
+
+        That saves unpacking each day's large log, or all finished ones at a restart, only to find nothing new.
+        """
         if not (compression := file.compression):
             return False
         position = self.position

@@ -189,7 +189,7 @@ _DECOMPRESSORS: dict[str, Callable[[], _Decompressor]] = {
 
 
 class _Unpacker:
-    """Unlike the libraries' file objects, it can go on when an unfinished file grows, and under a new descriptor."""
+    """Decompresses a file. Unlike the libraries' own, it can go on as the file grows, or with a new descriptor."""
 
     def __init__(self, compression: str, *, gives_way: bool = False) -> None:
         self.start = 0  # the offset of the buffer
@@ -204,7 +204,7 @@ class _Unpacker:
         return self._member.eof
 
     def can_reach(self, fd: int, offset: int) -> bool:
-        """It only goes forwards, and only in the file that it began on."""
+        """Tells whether it can read at an offset. It only goes forwards, and only in the file that it began on."""
         size = len(self._last_taken)
         return offset >= self.start and os.pread(fd, size, self.taken - size) == self._last_taken
 

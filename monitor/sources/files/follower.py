@@ -171,7 +171,7 @@ class Files:
             log.info("%s is not text, so it is left out.", cursor.position.source)
 
     def _find_archives(self, homeless: list[Cursor]) -> bool:
-        """Whether a file that has just vanished has led to a new directory to list."""
+        """Looks for where vanished files were rotated to, and returns whether it found a new directory to list."""
         vanished = [
             cursor
             for cursor in homeless
@@ -209,7 +209,7 @@ class Files:
         return found is not None
 
     def _miss(self, cursor: Cursor, now: float) -> None:
-        """It is in no listed file. While it is open we can read on, though it is deleted or moved far away."""
+        """Deals with a file that is in no listed directory. If it is still open, it can be read to its end."""
         position = cursor.position
         if cursor.gone_at is None:
             cursor.gone_at, cursor.rotated, cursor.moved = now, True, True
@@ -315,7 +315,7 @@ def _writer_moved_on(position: FilePosition) -> bool:
 
 
 def _directory_is_there(position: FilePosition) -> bool:
-    """A mount point without its file system does not count."""
+    """Tells whether a file's directory exists. A mount point without its file system does not count."""
     with contextlib.suppress(OSError):
         return position.inode[0] in (0, os.stat(os.path.dirname(position.home)).st_dev)
     return False

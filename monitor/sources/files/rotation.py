@@ -27,7 +27,7 @@ class Search:
     """Gives out each listed file at most once. What is left over is new."""
 
     def __init__(self, listing: Listing, cursors: list[Cursor], since: dict[str, float], probes: dict[Inode, File]):
-        """`probes` outlives a search that gives way in the middle of a compressed file, so that the next can go on."""
+        """Begins a search. `probes` keeps open files for the next one, in case a compressed file raises Busy."""
         self.overtaken = False
         self._listed = listing.entries.values()
         self._free = dict(listing.entries)
@@ -91,11 +91,14 @@ class Search:
         return [entry for entry in new if entry.family not in stirred]
 
     def _is_recent(self, entry: Entry) -> bool:
-        """Named by an input; or rotated since we began to follow it, so that its lines were meant for us."""
+        """Tells whether an input names a file, or it was rotated after we began to follow its log."""
         return entry.named or (entry.family == names.family(entry.home) and entry.stamp[1] > self._since[entry.spec])
 
     def _is_wanted(self, entry: Entry) -> bool:
-        """A name such as app.1.log could be another program's log, until app.log has been seen to rotate so."""
+        """Tells whether a file that no cursor holds should be read.
+
+        A name such as app.1.log could be another program's log, until app.log has been seen to rotate to such a name.
+        """
         if not self._is_recent(entry):
             return False
         if entry.named or _extends(entry.path, entry.home):
@@ -167,7 +170,7 @@ class ArchiveSearch:
         return None
 
     def _nearby(self, folder: str, cursor: Cursor) -> Iterator[tuple[str, bool]]:
-        """Each directory, and whether a file's name alone shows there that it is ours."""
+        """Yields each directory to search, and whether a file's name alone shows there that it is ours."""
         with contextlib.suppress(OSError):
             yield os.path.dirname(cursor.file.present_path()), True
         yield from ((os.path.realpath(os.path.join(folder, hint)), True) for hint in self._hints)

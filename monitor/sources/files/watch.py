@@ -61,6 +61,8 @@ class Watch:
 
 
 class _Directory(events.FileSystemEventHandler):
+    """Passes the events of one directory on to all the streams that watch it."""
+
     def __init__(self, path: str) -> None:
         self.watches: frozenset[Watch] = frozenset()  # replaced and never changed, since the observer reads it
         self._path = path

@@ -22,6 +22,8 @@ def read(specs: Sequence[str], settings: Settings, reached: Reached, progress: P
 
 
 class _WholePartition:
+    """Reads one partition up to the end that it had when we began."""
+
     def __init__(self, scanner: Scanner, partition: int, extent: range, encoding: str) -> None:
         self.origin = f"{scanner.clients.spec}/{partition}"
         self._scanner, self._partition, self._left = scanner, partition, extent

@@ -39,7 +39,7 @@ class SnapshotTopic:
     """Where one owner keeps one partition's snapshot."""
 
     def __init__(self, scanner: Scanner, partition: int) -> None:
-        """It blocks while it loads what the last owner left."""
+        """Loads what the last owner left, and blocks until that is done."""
         self.found: dict[str, bytes] = {}
         self._clients = clients = scanner.clients
         self._topic, self._prefix = clients.state_topic, f"{clients.prefix}{partition}/"

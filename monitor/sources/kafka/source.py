@@ -59,6 +59,8 @@ def follow(settings: Settings, context: Context) -> Source:
 
 @dataclass(eq=False)
 class _Partition:
+    """A partition that this worker owns, and how far it has been read."""
+
     number: int
     snapshots: SnapshotTopic
     messages: Messages
@@ -281,7 +283,7 @@ class KafkaSource(Source):
                 self._reader.incremental_unassign([TopicPartition(self._clients.topic, partition.number)])
 
     def _renew_extents(self) -> bool:
-        """Whether the brokers have just said where each partition ends. In an outage they never do."""
+        """Asks where each partition ends, and returns whether the brokers have just answered."""
         if not (asked := self._asking):
             if time.monotonic() >= self._ask_at and not self._loading:
                 self._ask_at = time.monotonic() + ASK_SECONDS
@@ -317,7 +319,7 @@ class KafkaSource(Source):
         return self._trouble is not None
 
     def _gather(self, now: float) -> Iterator[Data]:
-        """A small chunk costs as much as a large one, so it fetches until one is worth handing on."""
+        """Fetches until a chunk is worth handing on, since a small one costs as much as a large one."""
         partitions = self._partitions.values()
         while fetched := self._fetch():
             fullest = max(partitions, key=lambda partition: partition.messages.gathered)

@@ -213,7 +213,10 @@ def _name_of(expression: str) -> str:
 
 
 def _share(grouping: str, failed: str, total: str) -> str:
-    """A series of failures often begins only with the fault, whereas this share has a history of zeros."""
+    """Returns the PromQL for the share of requests that failed.
+
+    A series of failures often begins only with the fault, whereas this share has a history of zeros.
+    """
     failed, total = f"sum {grouping} {failed}", f"sum {grouping} {total}"
     return f"({failed} or 0 * {total}) / {total}"
 

@@ -49,6 +49,8 @@ class _Matrix(msgspec.Struct):
 
 @dataclass(frozen=True, slots=True)
 class _Answer:
+    """The values that one request gave, from the step `first` on."""
+
     query: Query
     first: int
     labels: list[bytes]  # each series' labels as JSON

@@ -30,6 +30,8 @@ _REST = 1.0
 
 @dataclass(frozen=True, slots=True)
 class _Batch:
+    """Some records on their way from the thread to the daemon, with the position after them."""
+
     records: Records
     position: PrometheusPosition
     ends_past: bool
