@@ -17,7 +17,7 @@ from monitor.core.series import Kind
 from monitor.detectors.density import trimming
 from monitor.detectors.density.calibration import ScoreCalibration
 from monitor.detectors.density.detector import Density
-from monitor.detectors.density.gaussians import MixtureConfig, filled, fit_mixture, principal_axes
+from monitor.detectors.density.gaussians import MixtureConfig, cross_fit, filled, principal_axes
 from monitor.detectors.density.mixture import Mixture
 from monitor.detectors.density.scaling import Scaler, fit_scaler, transforms_asked
 from monitor.detectors.density.selection import WIDEST, choose_config
@@ -26,6 +26,7 @@ from monitor.detectors.threshold import Labelled, best_log_epsilon
 FEWEST_SAMPLES = 5
 _FOLDS = 5
 _BLOCKS_IN_TIME = 20
+_SAME_SPREAD = 0.05
 
 
 class Summary(msgspec.Struct, frozen=True, kw_only=True):
@@ -52,9 +53,12 @@ class _Density:
     config: MixtureConfig
     mixture: Mixture
     distortions: dict[int, float]
-    variances: Floats
-    log_p: Floats  # of every row given, fitted on or not
-    held_out: Floats  # the same, from fits that had not seen the row
+    whole: Floats  # the z-scores that it was fitted on, with their gaps filled
+    held_out: Floats  # the log density of every row given, from a fit that had not seen the row
+
+    def log_p(self, x: Floats) -> Floats:
+        z, log_jacobian = self.scaler.forward(x)
+        return self.mixture.log_density(z)[0] + log_jacobian
 
 
 def fit_detector(
@@ -81,7 +85,7 @@ def fit_detector(
 
     calibration = ScoreCalibration.of(density.held_out[clean])
     # Rows that repeat exactly may all score lower in the final fit than when held out, and must not all be flagged.
-    seen = np.sort(density.log_p[clean])[int(threshold.rate * clean.sum())]
+    seen = np.sort(density.log_p(x)[clean])[int(threshold.rate * clean.sum())]
     log_epsilon, source = (
         min(calibration.log_p(-np.log10(threshold.rate)), float(seen - 1e-6 * (1 + abs(seen)))),
         "rate",
@@ -89,9 +93,7 @@ def fit_detector(
     if threshold.given_log_epsilon is not None:
         log_epsilon, source = threshold.given_log_epsilon, "setting"
     elif labelled and 0 < labelled.anomalous.sum() < len(labelled.x):
-        z, log_jacobian = density.scaler.forward(labelled.x)
-        log_p = density.mixture.log_density(z)[0] + log_jacobian
-        log_epsilon, source = best_log_epsilon(log_p, labelled.anomalous, log_epsilon), "labels"
+        log_epsilon, source = best_log_epsilon(density.log_p(labelled.x), labelled.anomalous, log_epsilon), "labels"
     detector = Density(
         scaler=density.scaler,
         mixture=density.mixture,
@@ -112,6 +114,7 @@ def fit_detector(
     if empty := [name for name, spread in zip(names, density.scaler.spread, strict=True) if not spread]:
         notes.append(f"The history has no value for {', '.join(empty)}, which will be ignored.")
     groups = len(density.mixture.weights)
+    variances = np.empty(0) if _is_wide(x, model) else principal_axes(density.whole)[0]
     return detector, Summary(
         samples=n,
         trimmed=int((~clean).sum()),
@@ -119,7 +122,7 @@ def fit_detector(
         transforms={name: formula for index, name in enumerate(names) if (formula := density.scaler.formula(index))},
         covariance="diagonal" if density.config.independent else "full",
         components=density.config.components,
-        variances=(density.variances / (density.variances.sum() or 1)).tolist(),
+        variances=(variances / (variances.sum() or 1)).tolist(),
         clusters=groups if density.distortions else None,
         distortions=list(density.distortions.items()),
         log_epsilon=log_epsilon,
@@ -151,7 +154,7 @@ def _trimmed_density(
     )
     if (left_out == ~clean).all():
         return first, clean
-    return _density(x, ~left_out, fold, transforms, model), ~left_out
+    return _density(x, ~left_out, fold, transforms, model, first), ~left_out
 
 
 def _density(
@@ -160,17 +163,24 @@ def _density(
     fold: Indices,
     transforms: Sequence[Transform | None],
     model: ModelSettings,
+    first: _Density | None = None,
 ) -> _Density:
+    """Fits on the `clean` rows. `first` is an earlier fit, which left out other rows."""
     kept = slice(None) if clean.all() else clean  # a slice makes no copy
     scaler = fit_scaler(x[kept], transforms)
     z, log_jacobian = scaler.forward(x)
-    wide = x.shape[1] > WIDEST and model.pca is None
-    whole, part = filled(z[kept], model.kind == "gaussian" or wide), fold[kept]
-    config, distortions = choose_config(whole, part, model)
-    held_out = log_jacobian.copy()
-    for index in range(_FOLDS):
-        held_out[fold == index] += fit_mixture(whole[part != index], config).log_density(z[fold == index])[0]
-    mixture = fit_mixture(whole, config)
-    variances = np.empty(0) if wide else principal_axes(whole)[0]
-    log_p = mixture.log_density(z)[0] + log_jacobian
-    return _Density(scaler, config, mixture, distortions, variances, log_p, held_out)
+    whole, part = filled(z[kept], model.kind == "gaussian" or _is_wide(x, model)), fold[kept]
+    # Choosing the number of groups takes most of the time. It stands if k-means would see much the same z-scores.
+    if first and np.allclose(scaler.spread, first.scaler.spread, rtol=_SAME_SPREAD, atol=0):
+        config, distortions = choose_config(whole, part, model, first.config.clusters)[0], first.distortions
+    else:
+        config, distortions = choose_config(whole, part, model)
+    mixtures = cross_fit(whole, part, _FOLDS, config)
+    mixture, held_out = next(mixtures), log_jacobian
+    for index, without in enumerate(mixtures):
+        held_out[fold == index] += without.log_density(z[fold == index])[0]
+    return _Density(scaler, config, mixture, distortions, whole, held_out)
+
+
+def _is_wide(x: Floats, model: ModelSettings) -> bool:
+    return x.shape[1] > WIDEST and model.pca is None

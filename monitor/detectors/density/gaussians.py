@@ -5,22 +5,19 @@ the pooled one. With `components`, the groups differ only along the principal ax
 history are first filled by stochastic EM.
 """
 
-import functools
-import warnings
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from monitor.core.arrays import Floats, Indices
-from monitor.core.blocks import blocks
+from monitor.core.arrays import Flags, Floats, Indices
+from monitor.detectors.density.kmeans import kmeans
 from monitor.detectors.density.mixture import Mixture
 
 _SINGULAR = 1e-9  # a variance of z-scores below this is taken for none
+_STILL = 1e-20  # and one below this is only the rounding of equal values
 _PRIOR_ROWS = 5  # a group's covariance leans on that of all groups, as if by this many rows
 _FILL_ROUNDS = 8
-_KMEANS_ROWS = 4_000  # centres placed from more rows than this were no better
-_ROWS_PER_GROUP = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,11 +30,57 @@ class MixtureConfig:
     shrinkage: float = 0.0  # this share of each feature's variance within groups is added to it
     floor: Floats | float = 0.0  # and so is this, for each feature
 
+    @property
+    def diagonal(self) -> bool:
+        """Whether its Gaussians need no more than a variance for each feature."""
+        return self.independent and self.components is None
+
+
+@dataclass(frozen=True, slots=True)
+class Moments:
+    """All that a mixture needs to know of k sets of rows. One pass over the rows then serves many fits."""
+
+    counts: Indices  # (k,)
+    means: Floats  # (k, d)
+    scatters: Floats  # (k, d, d), the sums of products around the means; or only their diagonals, (k, d)
+
+    @classmethod
+    def of(cls, z: Floats, labels: Indices | None = None, *, diagonal: bool = False) -> "Moments":
+        """Measures the rows of each label that occurs, in the labels' order; or all rows as one set."""
+        sets = []
+        for members in [slice(None)] if labels is None else _members(labels):
+            rows = z[members]
+            rows = rows - (mean := np.einsum("nd->d", rows) / len(rows))
+            sets.append((len(rows), mean, np.einsum("nd,nd->d", rows, rows) if diagonal else rows.T @ rows))
+        return cls(*map(np.array, zip(*sets, strict=True)))
+
+    def __getitem__(self, some: Flags) -> "Moments":
+        return Moments(self.counts[some], self.means[some], self.scatters[some])
+
+    def merged(self, labels: Indices | None = None) -> "Moments":
+        """Joins the sets that have the same label, or all of them, by the parallel axis theorem."""
+        sets = []
+        for members in [slice(None)] if labels is None else _members(labels):
+            counts, means = self.counts[members], self.means[members]
+            offsets = means - (mean := counts @ means / counts.sum())
+            between = counts @ np.square(offsets) if self.scatters.ndim == 2 else offsets.T * counts @ offsets
+            sets.append((counts.sum(), mean, self.scatters[members].sum(axis=0) + between))
+        return Moments(*map(np.array, zip(*sets, strict=True)))
+
+
+def _members(labels: Indices) -> list[Indices]:
+    counts = np.bincount(labels)
+    order = np.argsort(labels.astype(np.min_scalar_type(len(counts))), kind="stable")  # small integers sort in one pass
+    return np.split(order, counts[counts > 0].cumsum()[:-1])
+
 
 def principal_axes(z: Floats) -> tuple[Floats, Floats]:
     """Returns the variances (d,), largest first, and their directions as the columns of (d, d)."""
-    centred = z - z.mean(axis=0)
-    variances, axes = np.linalg.eigh(centred.T @ centred / len(z))
+    return _axes(Moments.of(z))
+
+
+def _axes(whole: Moments) -> tuple[Floats, Floats]:
+    variances, axes = np.linalg.eigh(whole.scatters[0] / whole.counts[0])
     return np.maximum(variances[::-1], 0), axes[:, ::-1]
 
 
@@ -46,70 +89,48 @@ def project(z: Floats, components: int | None) -> Floats:
     return z if components is None else z @ principal_axes(z)[1][:, :components]
 
 
-def kmeans(z: Floats, k: int) -> tuple[Indices, float]:
-    """Returns each row's group, numbered from 0 with none empty, and the distortion.
-
-    The distortion is the mean squared distance to a centre. Nothing else in an unlabelled fit imports scikit-learn.
-    """
-    if k == 1:
-        return np.zeros(len(z), np.intp), float(z.var(axis=0).sum())
-    from sklearn.cluster import KMeans
-    from sklearn.exceptions import ConvergenceWarning
-
-    sample = z[np.random.default_rng(0).permutation(len(z))[: max(_KMEANS_ROWS, _ROWS_PER_GROUP * k)]]
-    starts = min(10, max(2, 64 // k))  # among many groups, one start is about as good as another
-    # Threads would add up their parts in any order, and a fit must be repeatable.
-    with warnings.catch_warnings(), _thread_pools().limit(limits=1, user_api="openmp"):
-        warnings.simplefilter("ignore", ConvergenceWarning)  # fewer distinct rows than k, which gives fewer groups
-        fitted = KMeans(min(k, len(sample)), n_init=starts, max_iter=50, random_state=0).fit(sample)
-        # In blocks, since scikit-learn copies what it is given.
-        parts = [z[rows] for rows in blocks(len(z), z.shape[1], at_least=10_000)]
-        group = np.concatenate([fitted.predict(part) for part in parts])
-        distortion = -sum(map(fitted.score, parts)) / len(z)
-    return (np.cumsum(np.bincount(group) > 0) - 1)[group], float(distortion)
+def cross_fit(z: Floats, fold: Indices, folds: int, config: MixtureConfig) -> Iterator[Mixture]:
+    """Yields the mixture of all rows, and then one without each fold. They share one k-means."""
+    cell = kmeans(project(z, config.components), config.clusters)[0] * folds + fold
+    cells = Moments.of(z, cell, diagonal=config.diagonal)
+    group, part = np.divmod(np.flatnonzero(np.bincount(cell)), folds)
+    for left_out in range(-1, folds):
+        yield fit_mixture(cells[part != left_out].merged(group[part != left_out]), config)
 
 
-@functools.cache
-def _thread_pools() -> Any:
-    """Finding the libraries' thread pools takes longer than a small k-means."""
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
+def fit_gaussian(z: Floats, config: MixtureConfig) -> Mixture:
+    """Fits a mixture of one group on rows that have no gaps."""
+    return fit_mixture(Moments.of(z, diagonal=config.diagonal), config)
 
 
-def fit_mixture(z: Floats, config: MixtureConfig, group: Indices | None = None) -> Mixture:
-    """Fits a mixture on rows that have no gaps. Give `group` to reuse the result of an earlier k-means."""
-    if group is None:
-        group = kmeans(project(z, config.components), config.clusters)[0]
-    counts = np.bincount(group)
-    members = np.split(np.argsort(group, kind="stable"), np.cumsum(counts)[:-1])
-    diagonal = config.independent and config.components is None
-    means, scatters = map(np.array, zip(*(_moments(z[rows], diagonal) for rows in members), strict=True))
-    pooled = scatters.sum(axis=0) / len(z)
-    covariances = ((scatters + _PRIOR_ROWS * pooled).T / (counts + _PRIOR_ROWS)).T
+def fit_mixture(groups: Moments, config: MixtureConfig) -> Mixture:
+    """Gives each group a Gaussian."""
+    if config.diagonal:
+        groups = replace(groups, scatters=_diagonals(groups.scatters))
+    counts, means, whole = groups.counts, groups.means, groups.merged()
+    weights, pooled = counts / counts.sum(), groups.scatters.sum(axis=0, keepdims=True) / counts.sum()
+    covariances = ((groups.scatters + _PRIOR_ROWS * pooled).T / (counts + _PRIOR_ROWS)).T
     # A feature that never moves gets the variance 1, for its spread was chosen to be tiny.
-    added = config.shrinkage * (pooled if diagonal else np.diag(pooled)) + config.floor + (z == z[0]).all(axis=0)
-    if diagonal:
-        return Mixture.of(counts / len(z), means, np.maximum(covariances + added, _SINGULAR))
+    still = _diagonals(whole.scatters)[0] < _STILL * counts.sum()
+    added = config.shrinkage * _diagonals(pooled)[0] + config.floor + still
+    if config.diagonal:
+        return Mixture.of(weights, means, np.maximum(covariances + added, _SINGULAR))
     if config.components is not None:
-        means, covariances = _reduced(z, means, covariances, config.components, config.independent)
-    return Mixture.of(counts / len(z), means, _invertible(covariances + np.diag(added)))
+        means, covariances = _reduced(whole, means, covariances, config.components, config.independent)
+    return Mixture.of(weights, means, _invertible(covariances + np.diag(added)))
 
 
-def _moments(rows: Floats, diagonal: bool) -> tuple[Floats, Floats]:
-    """Returns the mean and the scatter matrix. It centres the rows in place."""
-    mean = rows.mean(axis=0)
-    rows -= mean
-    return mean, np.einsum("nd,nd->d", rows, rows) if diagonal else rows.T @ rows
+def _diagonals(scatters: Floats) -> Floats:
+    return scatters if scatters.ndim == 2 else np.diagonal(scatters, axis1=1, axis2=2)
 
 
-def _reduced(z: Floats, means: Floats, covariances: Floats, kept: int, independent: bool) -> tuple[Floats, Floats]:
+def _reduced(whole: Moments, means: Floats, covariances: Floats, kept: int, independent: bool) -> tuple[Floats, Floats]:
     """Probabilistic PCA: groups differ only along the kept axes, and all other directions share one variance.
 
     That variance makes the distance from the reconstruction part of p(x).
     """
-    variances, axes = principal_axes(z)
-    axes, centre = axes[:, :kept], z.mean(axis=0)
+    variances, axes = _axes(whole)
+    axes, centre = axes[:, :kept], whole.means[0]
     inside = axes.T @ covariances @ axes
     if independent:
         inside *= np.eye(kept)
@@ -144,7 +165,7 @@ def filled(z: Floats, independent: bool) -> Floats:
     gapped = missing.any(axis=1)
     one = np.zeros(gapped.sum(), np.intp)
     for _ in range(_FILL_ROUNDS):
-        mixture = fit_mixture(whole, MixtureConfig(shrinkage=min(1, z.shape[1] / len(z)) ** 2))
+        mixture = fit_gaussian(whole, MixtureConfig(shrinkage=min(1, z.shape[1] / len(z)) ** 2))
         noise = np.linalg.solve(mixture.whiteners[0], random.standard_normal((z.shape[1], len(one)))).T
         drawn = mixture.fill(z[gapped] - noise, one) + noise
         whole[gapped] = np.where(missing[gapped], drawn * moves, z[gapped])

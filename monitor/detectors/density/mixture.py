@@ -9,13 +9,14 @@ from functools import cached_property
 
 import msgspec
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from monitor.core.arrays import Flags, Floats, Indices
 from monitor.core.blocks import blocks, highest
 
 _BAND_ROWS = 256  # a smaller product is not worth its call
 _MANY_GROUPS = 12
-_PRODUCT_ROWS = 1024
+_PRODUCT_ROWS = 512
 _LARGEST_TERM = 1e5  # which leaves a distance precise to about 1e-10
 
 
@@ -65,7 +66,7 @@ class Mixture(msgspec.Struct, frozen=True, dict=True):
 
     @cached_property
     def _quadratic_form(self) -> Floats | None:
-        """Each group's squared distance as a polynomial in the features, (k, terms), or None where that does not pay.
+        """Each group's log term as a polynomial in the features, (k, terms), or None where that does not pay.
 
         With many groups it is twice as fast as whitening, since all of them share the products of the features. But
         its terms cancel, so it is used only while they are small enough to leave the sum precise.
@@ -74,8 +75,10 @@ class Mixture(msgspec.Struct, frozen=True, dict=True):
         if self.independent or k < max(d, _MANY_GROUPS):
             return None
         affine = np.dstack([-self.whiteners @ self.means[:, :, None], self.whiteners])
-        rows, columns = np.tril_indices(d + 1)
-        form: Floats = (affine.mT @ affine)[:, rows, columns] * np.where(rows == columns, 1, 2)
+        step, first = np.indices(((d + 1) // 2 + 1, d + 1)).reshape(2, -1)
+        # A product counts twice, unless it is a square or its factors face each other across the ring.
+        form: Floats = (affine.mT @ affine)[:, first, (first + step) % (d + 1)] * np.where(2 * step % (d + 1), -1, -0.5)
+        form[:, 0] += self._log_peaks
         return form if np.abs(form).max() < _LARGEST_TERM else None
 
     @cached_property
@@ -99,37 +102,37 @@ class Mixture(msgspec.Struct, frozen=True, dict=True):
         """Returns log p (n,) and the likeliest group (n,) of each row."""
         log_p, group = np.empty(len(z)), np.zeros(len(z), np.intp)
         if len(self.weights) == 1:
-            return self._log_peaks[0] - 0.5 * self._distances(z)[0], group
+            return self._log_terms(z)[0], group
         for rows in blocks(len(z), len(self.weights), at_least=1024):
-            terms = self._distances(z[rows])
-            terms *= -0.5
-            terms += self._log_peaks[:, None]
+            terms = self._log_terms(z[rows])
             top, group[rows] = highest(terms)
             terms -= top
             # The floor changes no sum, and keeps exp off its slow path for results that underflow.
             log_p[rows] = top + np.log(np.exp(terms.clip(-50, 0, out=terms), out=terms).sum(axis=0))
         return log_p, group
 
-    def _distances(self, z: Floats) -> Floats:
-        """Returns the squared Mahalanobis distances, (k, n).
+    def _log_terms(self, z: Floats) -> Floats:
+        """Returns the log of each group's weight times its density, (k, n).
 
-        Missing features are marginalised. Each then adds 1, as it would on average, so that a row with gaps can
-        be held against the same ε as a whole one, whatever the units of what it lacks.
+        Missing features are marginalised. Each then adds 1 to the squared distance, as it would on average, so that a
+        row with gaps can be held against the same ε as a whole one, whatever the units of what it lacks.
         """
-        distances = self._by_whitening(z) if self._quadratic_form is None else _quadratic(self._quadratic_form, z)
-        if len(gapped := np.isnan(distances[0]).nonzero()[0]):
+        terms = self._by_whitening(z) if self._quadratic_form is None else _quadratic(self._quadratic_form, z)
+        if len(gapped := np.isnan(terms[0]).nonzero()[0]):
             for some, residuals, gaps in _completed(z[gapped], self.means, self._precisions, self._covariances):
                 white = residuals @ self.whiteners.mT
-                distances[:, gapped[some]] = np.einsum("knd,knd->kn", white, white) + gaps
-        return distances
+                terms[:, gapped[some]] = self._log_peaks[:, None] - (np.einsum("knd,knd->kn", white, white) + gaps) / 2
+        return terms
 
     def _by_whitening(self, z: Floats) -> Floats:
-        distances = np.zeros((len(self.weights), len(z)))
+        terms = np.zeros((len(self.weights), len(z)))
         cells = self.means.size if self.independent else max(z.shape[1], len(self._bands[0]))
         for rows in blocks(len(z), cells, at_least=1 if self.independent else 128):
             for white in self._whitened(z[rows].T):
-                distances[:, rows] += np.einsum("kdn,kdn->kn", white, white)
-        return distances
+                terms[:, rows] += np.einsum("kdn,kdn->kn", white, white)
+        terms *= -0.5
+        terms += self._log_peaks[:, None]
+        return terms
 
     def _whitened(self, columns: Floats) -> Iterator[Floats]:
         """Whitens (d, n) for every group, and yields the result (k, d, n) a few features at a time.
@@ -184,18 +187,21 @@ class Mixture(msgspec.Struct, frozen=True, dict=True):
 
 
 def _quadratic(form: Floats, z: Floats) -> Floats:
-    """Evaluates the polynomials of `Mixture._quadratic_form` at each row, (k, n)."""
-    values, size = np.empty((len(form), len(z))), min(len(z), _PRODUCT_ROWS)
+    """Evaluates the polynomials of `Mixture._quadratic_form` at each row, (k, n).
+
+    A 1 and the features stand in a ring. Each is multiplied by itself and by the half of the ring that follows it,
+    which gives every product in one call.
+    """
+    values, size, width = np.empty((len(form), len(z))), min(len(z), _PRODUCT_ROWS), 1 + z.shape[1]
     # Each block reuses these, since fresh memory would cost as much as the arithmetic.
-    all_columns, all_products = np.ones((1 + z.shape[1], size)), np.empty((form.shape[1], size))
+    ring, products = np.ones((width + width // 2, size)), np.empty((form.shape[1], size))
+    turns = sliding_window_view(ring, width, axis=0).mT
     for first in range(0, len(z), _PRODUCT_ROWS):
         block = z[first : first + size]
-        columns, products, start = all_columns[:, : len(block)], all_products[:, : len(block)], 0
-        columns[1:] = block.T
-        for count, column in enumerate(columns, 1):
-            np.multiply(columns[:count], column, out=products[start : start + count])
-            start += count
-        np.matmul(form, products, out=values[:, first : first + size])
+        ring[1:width, : len(block)] = block.T
+        ring[width:] = ring[: width // 2]
+        np.multiply(turns, ring[:width], out=products.reshape(turns.shape))
+        np.matmul(form, products[:, : len(block)], out=values[:, first : first + size])
     return values
 
 

@@ -13,7 +13,8 @@ import numpy as np
 from monitor.config.settings import ModelSettings
 from monitor.core.arrays import Floats, Indices
 from monitor.core.errors import Misuse
-from monitor.detectors.density.gaussians import MixtureConfig, fit_mixture, kmeans, principal_axes, project
+from monitor.detectors.density.gaussians import MixtureConfig, Moments, fit_mixture, principal_axes, project
+from monitor.detectors.density.kmeans import kmeans
 
 _CLUSTERS = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 48, 64)
 _EVERY_SIZE_UP_TO = 8
@@ -27,8 +28,13 @@ _HELD_OUT_ROWS = 1_000
 _WORTHWHILE = 0.05  # the gain in held-out log-likelihood, for each row, that a larger model must bring
 
 
-def choose_config(z: Floats, fold: Indices, model: ModelSettings) -> tuple[MixtureConfig, dict[int, float]]:
-    """Returns the chosen shape of the mixture, and the k-means distortion for each number of groups that was tried."""
+def choose_config(
+    z: Floats, fold: Indices, model: ModelSettings, clusters: int | None = None
+) -> tuple[MixtureConfig, dict[int, float]]:
+    """Returns the chosen shape of the mixture, and the k-means distortion for each number of groups that was tried.
+
+    Give `clusters` where that number has been chosen already.
+    """
     n, d = z.shape
     auto = model.kind == "auto"
     independent = model.kind == "gaussian" or (auto and d > WIDEST)
@@ -41,7 +47,7 @@ def choose_config(z: Floats, fold: Indices, model: ModelSettings) -> tuple[Mixtu
     z, fold = z[trial], fold[trial]
     if auto:
         base = replace(base, floor=_floor(z))
-    cells = d if independent and base.components is None else d * d
+    cells = d if base.diagonal else d * d
     most = min(math.isqrt(n), _COVARIANCE_CELLS // cells, max(_MANY_GROUPS, _CELLS_OF_MANY_GROUPS // cells))
     sizes = [k for k in _CLUSTERS if k == 1 or k <= most]
     if isinstance(model.clusters, int):
@@ -49,16 +55,18 @@ def choose_config(z: Floats, fold: Indices, model: ModelSettings) -> tuple[Mixtu
 
     parts = np.unique(fold)
     parts = parts[: math.ceil(_HELD_OUT_ROWS * len(parts) / len(z))]
-    splits = [(z[fold != part], z[fold == part]) for part in parts]
-    projected = [project(train, base.components) for train, _ in splits]
+    trains, tests = [z[fold != part] for part in parts], [z[fold == part] for part in parts]
+    projected = [project(train, base.components) for train in trains]
     tried: list[tuple[MixtureConfig, float]] = []  # the simplest first
     distortions: dict[int, float] = {}
-    for k in sizes:
-        groups, its_distortions = zip(*(kmeans(train, k) for train in projected), strict=True)
+    for k in [clusters] if clusters else sizes:
+        labels, its_distortions = zip(*(kmeans(train, k) for train in projected), strict=True)
         distortions[k] = float(np.mean(its_distortions))
-        for config in _variants(replace(base, clusters=k), auto) if model.clusters in (None, "auto", k) else ():
-            fits = zip(splits, groups, strict=True)
-            log_p = [fit_mixture(train, config, group).log_density(test)[0] for (train, test), group in fits]
+        if model.clusters not in (None, "auto", k):
+            continue
+        groups = [Moments.of(train, its, diagonal=base.diagonal) for train, its in zip(trains, labels, strict=True)]
+        for config in _variants(replace(base, clusters=k), auto):
+            log_p = [fit_mixture(its, config).log_density(test)[0] for its, test in zip(groups, tests, strict=True)]
             tried.append((config, _likelihood(np.concatenate(log_p))))
         # Large models take most of the time, and are not tried where the last few sizes have only done worse.
         if tried and k >= _EVERY_SIZE_UP_TO and k >= 2 * max(tried, key=lambda each: each[1])[0].clusters:

@@ -11,7 +11,7 @@ import numpy as np
 
 from monitor.core.arrays import Flags, Floats
 from monitor.core.series import Kind
-from monitor.detectors.density.gaussians import MixtureConfig, fit_mixture
+from monitor.detectors.density.gaussians import MixtureConfig, fit_gaussian
 from monitor.detectors.density.scaling import LARGEST
 
 _MOST = 0.02  # unasked, never more than this share of a history is left out at a step
@@ -75,6 +75,6 @@ def outliers(z: Floats, share: float, independent: bool) -> Flags:
     """Flags the share of the rows that is least like one Gaussian of the rest (trimmed likelihood)."""
     left_out = np.zeros(len(z), bool)
     for _ in range(5):
-        gaussian = fit_mixture(z[~left_out], MixtureConfig(independent, floor=1e-3))
+        gaussian = fit_gaussian(z[~left_out], MixtureConfig(independent, floor=1e-3))
         left_out = least_likely(gaussian.log_density(z)[0], share)
     return left_out
