@@ -128,7 +128,6 @@ class Stream:
             last_time=max((time for time in times if time is not None and math.isfinite(time)), default=None),
             fit_failures=self._fit_failures,
             last_fit_failed=self._last_fit_failed,
-            paused_until=max((until for _, until in self.scoring.feedback.pauses), default=0.0),
         )
 
     def feed(self, data: Chunk | Records) -> Outcome:
@@ -183,7 +182,10 @@ class Stream:
             yield batch
         if self.schedule.state.seen:
             own = Pipeline(self.settings, self.pipeline.schema, self.pipeline.plan)
-            self.schedule.fit_now()
+            # A few samples of a series are too few to fit on, so they only count towards the warm-up.
+            state = self.schedule.state
+            if not self._online or (state.seen >= WARM_SERIES.least and state.clock.seconds >= WARM_SERIES.seconds):
+                self.schedule.fit_now()
         self.pipeline = own
 
     def close(self) -> None:

@@ -20,7 +20,7 @@ from monitor.core.records import Chunk
 from monitor.engine.pipeline import Pipeline
 from monitor.engine.reloader import Reloader
 from monitor.engine.stream import Stream
-from monitor.engine.training import train
+from monitor.engine.training import FitWhenNeeded, train
 from tests import made_up
 
 CASES = {
@@ -162,3 +162,12 @@ def test_last_line_of_a_rotated_file_is_not_late_when_the_backlog_is_read_in_a_m
     assert sum(len(outcome.rejected) for outcome in outcomes) == 0
     assert sum(outcome.records for outcome in outcomes) == len(lines)
     assert sum(len(outcome.verdicts) for outcome in outcomes) > 100
+
+
+@pytest.mark.parametrize(("steps", "ready"), [(1, False), (2, False), (6, True)])
+def test_history_of_a_step_or_two_only_counts_towards_the_warm_up(steps, ready):
+    stream = Stream("s", Settings(key="host"), FitWhenNeeded)
+    text = made_up.minutes(steps, hosts=["a", "b", "c"]).encode()
+    list(stream.load_history(lambda _: [Chunk("old", "old", 1, text)]))
+    stream.resume(0)
+    assert (stream.health.model_ready, stream.health.fit_failures) == (ready, 0)
