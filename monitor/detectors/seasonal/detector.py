@@ -14,14 +14,15 @@ import numpy as np
 import polars as pl
 
 from monitor.config import Settings
-from monitor.core.arrays import Floats, Indices, Singles
+from monitor.core.arrays import Floats, Indices, Singles, known
 from monitor.core.distinct import distinct
 from monitor.core.scores import EXPLAINED, Explanation, Observations, Scores
 from monitor.core.series import Points, ScoredPoints
 from monitor.core.time import DAY, HOUR, local_times
 from monitor.detectors.filters import unwanted
 from monitor.detectors.seasonal import registry
-from monitor.detectors.seasonal.series import LARGEST, SeriesScorer, Sorted
+from monitor.detectors.seasonal.blocks import Sorted
+from monitor.detectors.seasonal.series import LARGEST, SeriesScorer
 from monitor.detectors.seasonal.state import EVENTS, NEW, PEAKS, SeasonalState
 from monitor.detectors.seasonal.tuning import TUNING
 from monitor.detectors.svm import Seen, Svm
@@ -219,7 +220,7 @@ class _Batch:
         evidence, gaps = self._score_series(span, start, stop, clock, width, allowance)
         if self._settings.filter:
             evidence[unwanted(self._settings.filter, points.features, feature, out[0] - out[1])] = -np.inf
-        sign = np.nan_to_num(out[4])
+        sign = known(out[4])
         out[5] = sign * normal_score(evidence)
 
         heads = np.flatnonzero(np.diff(sample, prepend=-1))
@@ -278,6 +279,7 @@ class _Batch:
             kinds=traits.kinds[own],
             factors=traits.factors[own],
             directions=traits.directions[own],
+            whole=traits.whole[own],
             times=times,
             values=points.value[span][order],
             totals=None if points.total is None else points.total[span][order],

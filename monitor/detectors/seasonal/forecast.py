@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monitor.core.arrays import Flags, Floats, Indices, Singles, median, quantiles
+from monitor.core.arrays import Flags, Floats, Indices, Singles, known, median, quantiles
 from monitor.core.time import DAY, HOUR
 from monitor.detectors.seasonal import views
 from monitor.detectors.seasonal.state import (
@@ -89,7 +89,7 @@ def learn_step(watch: Watch, level: Level, tail: Tail, counted: Flags, step: flo
         [sums[:, SUM] / sums[:, COUNT], sums[:, ADJUSTED] / sums[:, COUNT], sums[:, SUM] / exposure]
     )
     errors = np.abs(means - level.level[full])[:, :2] + noise[full, None]
-    gain = np.nan_to_num(np.log(errors[:, PLAIN] / errors[:, SEASONAL])).clip(-2, 2)
+    gain = known(np.log(errors[:, PLAIN] / errors[:, SEASONAL])).clip(-2, 2)
     level.gain[full] += (gain - level.gain[full]) / TUNING.season_memory
     level.steps[full] = np.concatenate([level.steps[full, :, 1:], means[..., None]], axis=-1)
     level.step_sums[full] = 0
@@ -105,8 +105,8 @@ def last_days(past: Past, slots: Indices, hours: Indices) -> Days:
     # A tie between the days is settled by one more vote for "nothing special".
     low, high = quantiles((days[:, :, :3] - levels[..., None]).transpose(0, 2, 1), 0.5, -0.5)
     shape = lesser(low, high)
-    shape = np.nan_to_num(np.where(np.isnan(shape), shape[:, 1:2], shape))
-    trend = np.nan_to_num(lesser(*quantiles(np.diff(levels), 0.25, -0.25))) * (count > 2)
+    shape = known(np.where(np.isnan(shape), shape[:, 1:2], shape))
+    trend = known(lesser(*quantiles(np.diff(levels), 0.25, -0.25))) * (count > 2)
     centre = median(levels + trend[:, None] * np.arange(6.5, 0, -1, dtype=np.float32))
     return Days(count, shape, centre, trend)
 
@@ -123,7 +123,7 @@ def settle(level: Level, tail: Tail, days: Days, usual: Singles) -> Flags:
     free = np.flatnonzero(~(receding & (level.faulty > 0)))
     level.level[free] = median(level.steps[free])
     level.centre[free], level.trend[free] = days.centre[free], days.trend[free]
-    tail.size[free] = _size(np.nan_to_num(np.where(days.known > 1, days.centre, level.level[:, PLAIN])), tail)[free]
+    tail.size[free] = _size(known(np.where(days.known > 1, days.centre, level.level[:, PLAIN])), tail)[free]
     # A short fault raises the mean of three steps too, but not all of them, and not the last one most.
     moved = (steps[:, -3:] - earlier[:, None]) * away[:, None]
     still: Flags = receding & (moved.min(axis=1) > TUNING.receding / 2 * usual) & (moved[:, -1] > moved.mean(axis=1))
@@ -158,8 +158,8 @@ def draw_curves(
     hours = forecast.hour.astype(np.intp)
     plain, seasonal, ratio = (level.level + level.trend[:, None] * np.array([lag, lag, 0], np.float32)).T[:, :, None]
     young, gain = (tail.age < TUNING.young_days * DAY)[:, None], level.gain[:, None]
-    rhythmic, proven, known = young | (gain > 0), gain > TUNING.season_gain, (tail.age >= DAY)[:, None]
-    usual = np.where(known, level.centre[:, None] + days.shape * rhythmic, np.nan)
+    rhythmic, proven, has_day = young | (gain > 0), gain > TUNING.season_gain, (tail.age >= DAY)[:, None]
+    usual = np.where(has_day, level.centre[:, None] + days.shape * rhythmic, np.nan)
     smoothed = median(_at(past.means, slots, hours, _AROUND_LAST_WEEK))
     weeks = [smoothed, *(_at(past.means, slots, hours, np.arange(-1, 2) - week * _WEEK) for week in (1, 2))]
     weeks[2][:, 0] = np.nan  # that hour has just been written over
@@ -170,14 +170,14 @@ def draw_curves(
         np.where(young, plain, expected),
         expected,
         np.where(young, level.latest[:, None], np.nan),
-        np.where(rhythmic & known, seasonal + days.shape, np.nan),
+        np.where(rhythmic & has_day, seasonal + days.shape, np.nan),
         np.where(rhythmic | shifted, usual, np.nan),
         np.where(rhythmic & np.isnan(forecast.ratio[:, None]), usual * ratio, np.nan),
         np.where(rhythmic, last_week, np.nan),
     ]
     curves = forecast.curves
     expected = np.where(young & ~proven & ~np.isnan(level.latest[:, None]), level.latest[:, None], expected)
-    curves[:, EXPECTED], curves[:, SHAPE], curves[:, USUAL] = expected, days.shape * known, usual
+    curves[:, EXPECTED], curves[:, SHAPE], curves[:, USUAL] = expected, days.shape * has_day, usual
     curves[:, LOW], curves[:, HIGH] = functools.reduce(np.fmin, normal), functools.reduce(np.fmax, normal)
     settled = np.where(receding, level.centre, np.where(proven, seasonal, plain)[:, 0])
     typical = np.column_stack([np.fmax(level.centre, settled), np.fmin(level.centre, settled)])
@@ -194,6 +194,6 @@ def find_habits(forecast: Forecast, past: Past, slots: Indices, days: Days, usua
         daily = -np.sort(-peaks[:, :7])[np.arange(len(slots)), rank - 1]
         habit = np.fmax(daily, np.minimum(peaks[:, 0], peaks[:, 7]))
         height = habit - (sign * forecast.curves[:, HIGH if side == UP else LOW]).max(axis=1)
-        unusual = habit - sign * forecast.typical[:, side] > 2 * usual[:, views.PLAIN, side]
+        unusual = habit - sign * forecast.typical[:, side] > 2 * usual[:, views.DISTANCE, side]
         stands_out = (height > usual[:, views.JUMP, side]) | unusual
         forecast.habit[:, side] = np.where(stands_out, sign * (habit + TUNING.habit_margin * height.clip(0)), np.nan)

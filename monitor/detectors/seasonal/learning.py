@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from monitor.core.arrays import Floats, Indices, Singles
+from monitor.core.arrays import Floats, Indices, Singles, known
 from monitor.core.time import DAY, HOUR
 from monitor.detectors.seasonal import counters, tails, views
 from monitor.detectors.seasonal import forecast as forecasting
@@ -33,10 +33,9 @@ class Learner:
         self.block = float(HOUR / np.ceil(HOUR / max(self._step, 1)))
 
     def close_blocks(self, slots: Indices, kinds: Indices, times: Floats) -> None:
-        """Closes the blocks of some series of one family, whose next points come at these times."""
-        state, gauges, errors = self._state, bool(kinds[0] == GAUGE), kinds == ERRORS
-        if gauges:
-            counters.find_counters(state, slots)
+        """Closes the blocks of some series, whose next points come at these times."""
+        state, gauges, errors = self._state, kinds == GAUGE, kinds == ERRORS
+        counters.find_counters(state, slots[gauges])
         watch, forecast = state.watch.take(slots), state.forecast.take(slots)
         tail, level = state.tail.take(slots), state.level.take(slots)
         count, anomalies = watch.sums[:, COUNT], watch.sums[:, OFF]
@@ -44,22 +43,25 @@ class Learner:
         level.faulty = np.where(count > 0, (level.faulty + 1) * off, level.faulty)
         tail.age += watch.sums[:, SECONDS]
         tail.known += count.astype(np.int32)
-        usual = _usual_peaks(tail, forecast, kinds[0])
+        usual = _usual_peaks(tail, forecast, kinds)
         held = usual[:, views.HELD].min(axis=1)
         # A block may end on the first sample of a fault, which is no anomaly yet.
-        leapt = (watch.peak[:, views.JUMP] > 8 * usual[:, views.JUMP]).any(axis=1) & (tail.known > TUNING.warm_samples)
-        level.latest = np.where((count > 0) & (anomalies == 0) & ~(leapt & gauges), mean, level.latest)
+        leapt = (watch.peak[:, views.JUMP] > TUNING.leap * usual[:, views.JUMP]).any(axis=1)
+        leapt &= gauges & (tail.known > TUNING.warm_samples)
+        level.latest = np.where((count > 0) & (anomalies == 0) & ~leapt, mean, level.latest)
 
         # Errors, and a log that has fallen silent, never become the level.
         # But a new host or route that has failed as often from its first day is taken as it is.
         proven = ~np.isnan(level.latest) | (tail.age < self._adopt_after)
         never = errors & (anomalies > 0) & proven | (kinds == EVENTS) & off & (mean == 0)
         forecasting.learn_step(watch, level, tail, ~never, self._step, held / 8)
-        if len(lasted := np.flatnonzero(anomalies >= TUNING.lasting)):
-            # A fault that lasts counts only as far as the threshold, so that its size never hides the next one.
-            reach = tails.scale_of(tail.take(lasted), gauges, self._threshold).reach(self._threshold).transpose(2, 0, 1)
-            watch.peak[lasted] = np.fmin(watch.peak[lasted], reach)
-        tails.learn_peaks(watch, level, tail, state.past, slots, level.faulty < 2, leapt & gauges)
+        # A fault that lasts counts only as far as the threshold, so that its size never hides the next one.
+        for family in True, False:
+            if len(lasted := np.flatnonzero((anomalies >= TUNING.lasting) & (gauges == family))):
+                reach = tails.scale_of(tail.take(lasted), family, self._threshold).reach(self._threshold)
+                watch.peak[lasted] = np.fmin(watch.peak[lasted], reach.transpose(2, 0, 1))
+        # Among few values, the first sample of a fault would set the swing that its second one is measured by.
+        tails.learn_peaks(watch, level, tail, state.past, slots, level.faulty < 2, gauges & ~leapt)
         forecasting.learn_hour(watch, level, forecast, state.past, slots, times // HOUR)
         watch.sums[:], watch.peak[:] = 0, 0
 
@@ -79,11 +81,8 @@ class Learner:
             table.put(slots, rows)
 
 
-def _usual_peaks(tail: Tail, forecast: Forecast, kind: int) -> Singles:
+def _usual_peaks(tail: Tail, forecast: Forecast, kinds: Indices) -> Singles:
     """Returns the usual peaks in the units of the series. Those of counts and means are kept in standard errors."""
-    usual = tails.usual_peaks(tail, kind == GAUGE)
-    if kind == MEAN:
-        usual *= TUNING.mean_noise[1]
-    elif kind != GAUGE:
-        usual *= views.count_error(np.abs(np.nan_to_num(forecast.curves[:, EXPECTED, 1])))[:, None, None]
-    return usual
+    unit = views.count_error(np.abs(known(forecast.curves[:, EXPECTED, 1])))
+    unit[kinds == MEAN], unit[kinds == GAUGE] = TUNING.mean_noise[1], 1
+    return tails.usual_peaks(tail, kinds == GAUGE) * unit[:, None, None]

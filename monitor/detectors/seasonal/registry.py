@@ -35,6 +35,7 @@ class Traits(NamedTuple):
     kinds: Indices
     factors: Singles
     directions: Singles
+    whole: Flags
 
     @classmethod
     def of(cls, features: tuple[Feature, ...]) -> "Traits":
@@ -46,6 +47,7 @@ class Traits(NamedTuple):
             np.array([KINDS.index(each.kind) for each in features], np.intp),
             np.array([each.factor for each in features], np.float32),
             np.array([each.direction for each in features], np.float32),
+            np.array([each.whole for each in features], np.bool_),
         )
 
 

@@ -1,15 +1,14 @@
 """Scores the points of many series against their forecasts, and adds them to the series' open blocks."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from monitor.config import Settings, seconds
-from monitor.core.arrays import Flags, Floats, Indices, Singles
+from monitor.core.arrays import Flags, Floats, Indices, Singles, known
 from monitor.core.time import DAY, HOUR
 from monitor.detectors.seasonal import counters, tails, views
-from monitor.detectors.seasonal.blocks import Round, rounds
+from monitor.detectors.seasonal.blocks import Round, Sorted, turns
 from monitor.detectors.seasonal.learning import Learner
 from monitor.detectors.seasonal.state import (
     DOWN,
@@ -34,21 +33,6 @@ from monitor.detectors.seasonal.tuning import TUNING
 
 LARGEST = 1e36  # sums of such values still fit in a float32
 _FAST = 600.0  # seconds: where samples are closer, a single one says nothing about the level
-
-
-@dataclass(frozen=True, slots=True)
-class Sorted:
-    """A batch's points, with each series' together and in their order."""
-
-    slots: Indices  # (series,) rows of the state
-    counts: Indices
-    kinds: Indices
-    factors: Singles
-    directions: Singles
-    times: Floats  # (points,) local seconds
-    values: Floats
-    totals: Floats | None
-    held: Flags | None  # nothing is to be learnt from the point
 
 
 class Scored(NamedTuple):
@@ -81,11 +65,11 @@ class SeriesScorer:
         """Scores every point, and leaves the state as it stands after the last one."""
         points, families = self._points, np.minimum(self._points.kinds, EVENTS)
         with np.errstate(all="ignore"):
-            for run in rounds(self._state, points.slots, points.counts, families, points.times, self._learner.block):
-                if len(series := run.series[run.opens]):
-                    times = points.times[run.starts[run.opens]]
-                    self._learner.close_blocks(points.slots[series], points.kinds[series], times)
-                self._score_round(run, int(families[run.series[0]]))
+            for turn in turns(self._state, points, families, self._learner.block):
+                for series, starts in turn.closings:
+                    self._learner.close_blocks(points.slots[series], points.kinds[series], points.times[starts])
+                for run in turn.rounds:
+                    self._score_round(run, int(families[run.series[0]]))
         return Scored(*self._out[:, :-1])
 
     def _score_round(self, run: Round, family: int) -> None:
@@ -98,7 +82,7 @@ class SeriesScorer:
         total = np.full(at.shape, np.nan, np.float32) if points.totals is None else points.totals[at].astype("f4")
         value, passed = _read(watch, forecast, family, times, np.where(real, points.values[at], np.nan), run.lengths)
 
-        hours = (times * (1 / HOUR) - np.nan_to_num(forecast.hour)).astype(np.float32)
+        hours = (times * (1 / HOUR) - known(forecast.hour)).astype(np.float32)
         curves = _interpolated(forecast, hours)
         expected, low, high, exposure = curves[EXPECTED], curves[LOW], curves[HIGH], curves[USUAL]
         if family == EVENTS:
@@ -109,17 +93,20 @@ class SeriesScorer:
 
         factor, directions = points.factors[run.series], points.directions[run.series]
         if family == GAUGE:
-            seen, mattering = _gauge_views(planes, habitual, curves[USUAL], forecast, tail, factor)
+            before = views.median_before(planes[VALUE])
+            seen = views.of_gauges(*planes[:TOTAL], before, curves[USUAL], forecast)
+            _excuse_habits(seen, planes[:, RECENT:], habitual, forecast)
+            mattering = _mattering_of_gauges(seen, planes, tail, factor)
+            calm = views.without_spikes(value, low, high, before, seen, passed < _FAST)
         else:
-            seen, mattering = _event_views(planes, family, watch, run.lengths, factor)
+            calm, (seen, mattering) = value, _event_views(planes, family, watch, run.lengths, factor)
         if directions.any():
             mattering = [np.where(view * directions < 0, 0, view) for view in mattering]
         scale = tails.scale_of(tail, family == GAUGE, self._threshold)
         evidence, sign, lasted = tails.evidence_of(mattering, scale, self._threshold)
 
         learnt = ~np.isnan(value) if points.held is None else ~np.isnan(value) & ~points.held[at]
-        calm = views.without_spikes(planes[VALUE], low, high, seen, passed < _FAST) if family == GAUGE else value
-        parts = 1, calm, calm - np.nan_to_num(curves[SHAPE]), exposure, hours % 1, evidence > self._threshold
+        parts = 1, calm, calm - known(curves[SHAPE]), exposure, hours % 1, evidence > self._threshold
         _add_to_block(watch, (*parts, np.fmin(np.fmax(passed, 0), DAY)), seen, value, learnt)
         if family == GAUGE:
             tails.learn_values(state.past, slots, numbers, value, learnt & ~lasted)
@@ -166,35 +153,35 @@ def _with_recent(watch: Watch, forecast: Forecast, new: list[Singles], lengths: 
     return planes, above | below
 
 
-def _gauge_views(
-    planes: Singles, habitual: Flags, usual: Singles, forecast: Forecast, tail: Tail, factor: Singles
-) -> tuple[list[Singles], list[Singles]]:
-    """Returns the views that the tail learns from, and those of the changes that are large enough to matter."""
-    value, low, high = planes[:TOTAL]
-    seen, now = views.of_gauges(value, low, high, usual, forecast), value[RECENT:]
-    for view in seen[views.JUMP], seen[views.PLAIN]:
+def _excuse_habits(seen: list[Singles], planes: Singles, habitual: Flags, forecast: Forecast) -> None:
+    """Takes a habit's peak or dip out of the two views that do not go by the expected interval."""
+    now, low, high = planes[:TOTAL]
+    for view in seen[views.JUMP], seen[views.DISTANCE]:
         view[np.where(view > 0, now <= forecast.habit[:, UP], now >= forecast.habit[:, DOWN]) | habitual] = 0
     # The end of a habit is a jump only as far as it goes past what was expected.
-    jump, known = seen[views.JUMP], ~np.isnan(forecast.habit)
-    past = views.lesser(jump, views.outside(now, low[RECENT:], high[RECENT:]))
-    np.copyto(jump, past, where=np.where(jump < 0, known[:, UP], known[:, DOWN]))
-    mattering = list(seen)
-    if (factor > 1).any():
-        mattering = list(np.array(seen) * views.by_factor(value, low, high, factor))
+    jump, has_habit = seen[views.JUMP], ~np.isnan(forecast.habit)
+    past = views.lesser(jump, views.outside(now, low, high))
+    np.copyto(jump, past, where=np.where(jump < 0, has_habit[:, UP], has_habit[:, DOWN]))
+
+
+def _mattering_of_gauges(seen: list[Singles], planes: Singles, tail: Tail, factor: Singles) -> list[Singles]:
+    """Returns the views with only the changes that are large enough to matter."""
+    value, low, high = planes[:TOTAL]
+    mattering = list(np.array(seen) * views.by_factor(value, low, high, factor)) if (factor > 1).any() else list(seen)
     # A collapse is a fall to where the series never is. A lesser one, or a surge, counts where a series is steady.
-    ratio, low = seen[views.COLLAPSE], low[RECENT:]
+    ratio, now, low = seen[views.LOG_RATIO], value[RECENT:], low[RECENT:]
     deep = (ratio < -TUNING.collapse) & (now < tail.floor / 2) & (low > tail.floor / 2)
-    calm = tail.quantiles[:, tails.HIGH, views.COLLAPSE] < 2 * TUNING.least_collapse
-    steady = np.where(ratio > 0, calm.all(axis=1), calm[:, DOWN]) & (tail.age > 2 * DAY)
-    sudden = (np.abs(ratio) > TUNING.collapse / 2) & steady & (low < 8 * tail.floor)
-    mattering[views.COLLAPSE] = mattering[views.COLLAPSE] * (deep | sudden)
-    return seen, mattering
+    calm = tail.quantiles[:, tails.DECILE, views.LOG_RATIO] < 2 * TUNING.least_collapse
+    steady = np.where(ratio > 0, calm.all(axis=1), calm[:, DOWN]) & (tail.age > TUNING.settled_days * DAY)
+    sudden = (np.abs(ratio) > TUNING.collapse / 2) & steady & (low < TUNING.above_floor * tail.floor)
+    mattering[views.LOG_RATIO] = mattering[views.LOG_RATIO] * (deep | sudden)
+    return mattering
 
 
 def _event_views(
     planes: Singles, family: int, watch: Watch, lengths: Indices, factor: Singles
 ) -> tuple[list[Singles], list[Singles]]:
-    """Returns the same for counts and means."""
+    """Returns the views of counts or means, and the same with only the changes that are large enough to matter."""
     value, low, high, total = planes
     if family == MEAN:
         seen, large = views.of_means(value, low, high, total, factor)

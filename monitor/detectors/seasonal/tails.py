@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from monitor.core.arrays import GOLDEN, Flags, Indices, Singles, quantiles
+from monitor.core.arrays import GOLDEN, Flags, Indices, Singles, known, quantiles
 from monitor.core.time import DAY
 from monitor.detectors.seasonal.state import (
     COUNT,
@@ -18,6 +18,7 @@ from monitor.detectors.seasonal.state import (
     SECONDS,
     UP,
     VALUES,
+    VIEWS,
     Level,
     Past,
     Tail,
@@ -26,9 +27,11 @@ from monitor.detectors.seasonal.state import (
     widened,
 )
 from monitor.detectors.seasonal.tuning import TUNING
-from monitor.detectors.seasonal.views import COLLAPSE, HELD, JUMP, LASTING, PLAIN
+from monitor.detectors.seasonal.views import DISTANCE, HELD, JUMP, LASTING, LOG_RATIO, ZEROS
 
-MIDDLE, UPPER, HIGH, RECORD = range(4)  # the quantiles of the peaks
+MIDDLE, QUARTILE, DECILE = range(3)  # the quantiles of the peaks, counted from the top. The fourth is the record.
+_OF_ONE_SAMPLE = np.isin(np.arange(VIEWS), (JUMP, DISTANCE))[:, None]
+_LEAST_OF_COUNTS = np.array([*[TUNING.least_of_chance] * ZEROS, *TUNING.least_gap_and_ratio], np.float32)[:, None]
 _TINY = 1e-30
 _REMEMBERED = 20_000  # samples: older ones fade from the reservoir
 
@@ -51,57 +54,60 @@ class Scale:
         return reach
 
 
-def usual_peaks(tail: Tail, gauges: bool) -> Singles:
+def usual_peaks(tail: Tail, gauges: Flags | bool) -> Singles:
     """Returns the usual peak of each view, (series, VIEWS, 2), raised to the least change that could matter."""
-    middle, upper = tail.quantiles[:, MIDDLE], tail.quantiles[:, UPPER]
-    if not gauges:
-        chance = TUNING.least_of_chance
-        counts: Singles = np.maximum(upper, np.array([chance, chance, chance, 1, 0.5], np.float32)[:, None])
-        counts[:, LASTING] = np.maximum(counts[:, LASTING], counts[:, HELD])
-        return counts
+    middle, upper = tail.quantiles[:, MIDDLE], tail.quantiles[:, QUARTILE]
+    of_counts = np.maximum(upper, _LEAST_OF_COUNTS)
+    of_counts[:, LASTING] = np.maximum(of_counts[:, LASTING], of_counts[:, HELD])
     of_size = np.where(tail.swing > 0, TUNING.least_of_size, TUNING.least_if_flat) * tail.size
     least = np.maximum(TUNING.least_of_swing * tail.swing, of_size) + _TINY
-    usual: Singles = upper.copy()
-    usual[:, [JUMP, PLAIN]] = middle[:, [JUMP, PLAIN]]
-    usual[:, :COLLAPSE] = np.maximum(usual[:, :COLLAPSE], least[:, None, None])
-    usual[:, COLLAPSE] = np.maximum(usual[:, COLLAPSE], TUNING.least_collapse)
-    return usual
+    of_gauges = np.where(_OF_ONE_SAMPLE, middle, upper)
+    of_gauges[:, :LOG_RATIO] = np.maximum(of_gauges[:, :LOG_RATIO], least[:, None, None])
+    of_gauges[:, LOG_RATIO] = np.maximum(of_gauges[:, LOG_RATIO], TUNING.least_collapse)
+    return np.where(np.reshape(gauges, (-1, 1, 1)), of_gauges, of_counts)
 
 
 def scale_of(tail: Tail, gauges: bool, threshold: float) -> Scale:
     """Returns the scale of each series' evidence. The stream's `threshold` includes what its width adds."""
-    middle, upper, high, record = tail.quantiles.transpose(1, 2, 3, 0)
-    borrowed, lent = tail.borrowed.transpose(1, 2, 0), ~np.isnan(tail.borrowed[:, 0, 0])
-    usual = np.fmax(usual_peaks(tail, gauges).transpose(1, 2, 0), borrowed)
+    usual = np.fmax(usual_peaks(tail, gauges), tail.borrowed).transpose(1, 2, 0)
     # The peaks of short spans are lower than those of a day, and those of few samples are unsure.
     samples, seconds = np.maximum(tail.span.T, 1)
     doubt = TUNING.short_span * np.log(np.maximum(DAY / 2 / seconds, 1)) + TUNING.few_samples / samples
-    doubt = np.where(tail.known < TUNING.warm_samples, np.inf, doubt)
-    most = np.full(usual.shape, np.inf, np.float32)
-    if not gauges:
-        # A count that varies more than chance would make it has a heavier tail. One that varies far less is regular.
-        dispersion = np.fmax(upper[:LASTING].max(axis=(0, 1)), borrowed[JUMP, UP]) / TUNING.poisson_peak
-        slope = np.full(usual.shape, TUNING.tail_of_counts[0], np.float32)
-        slope[:PLAIN] = np.interp(dispersion, (1, 2), TUNING.tail_of_counts)
-        by_chance = np.log1p(tail.known * np.minimum(tail.size, 1) / 3)  # the events that its longer gaps would miss
-        regularity = np.where(dispersion < 1 / 8, 4, by_chance / (high[PLAIN, DOWN] + tail.size) - 1)
-        regularity = np.where(lent, 1, np.nan_to_num(regularity).clip(1, 4)) / dispersion.clip(1, 2) ** 2
-        offset = np.broadcast_to(np.where(lent, 0, -doubt), usual.shape).copy()
-        offset[PLAIN] = -doubt  # peers say nothing of its own rate
-        return Scale(usual, slope, offset, most, None, regularity.astype("f4"))
+    doubt[tail.known < TUNING.warm_samples] = np.inf
+    return _scale_of_gauges(tail, usual, doubt, threshold) if gauges else _scale_of_counts(tail, usual, doubt)
 
+
+def _scale_of_counts(tail: Tail, usual: Singles, doubt: Singles) -> Scale:
+    """A count that varies more than chance would make it has a heavier tail. One that varies far less is regular."""
+    borrowed = tail.borrowed[:, JUMP, UP]
+    lent = ~np.isnan(borrowed)
+    dispersion = np.fmax(tail.quantiles[:, QUARTILE, :LASTING].max(axis=(1, 2)), borrowed) / TUNING.poisson_peak
+    slope = np.full(usual.shape, TUNING.tail_of_counts[0], np.float32)
+    slope[:ZEROS] = np.interp(dispersion, (1, 2), TUNING.tail_of_counts)
+    by_chance = np.log1p(tail.known * np.minimum(tail.size, 1) / 3)  # the events that its longer gaps would miss
+    regularity = by_chance / (tail.quantiles[:, DECILE, ZEROS, DOWN] + tail.size) - 1
+    regularity[dispersion < TUNING.steady_dispersion] = np.inf
+    regularity[lent] = 1
+    regularity = np.minimum(np.fmax(regularity, 1), TUNING.most_regularity) / dispersion.clip(1, 2) ** 2
+    offset = np.full(usual.shape, np.where(lent, 0, -doubt))
+    offset[ZEROS] = -doubt  # peers say nothing of its own rate
+    return Scale(usual, slope, offset, np.full(usual.shape, np.inf, np.float32), None, regularity)
+
+
+def _scale_of_gauges(tail: Tail, usual: Singles, doubt: Singles, threshold: float) -> Scale:
+    middle, _, high, record = tail.quantiles.transpose(1, 2, 3, 0)
+    borrowed, lent = tail.borrowed.transpose(1, 2, 0), ~np.isnan(tail.borrowed[:, JUMP, UP])
     doubt = np.where(lent, np.minimum(doubt, TUNING.borrowed_doubt * (tail.known > 0)), doubt)
-    offset = np.broadcast_to(np.array(TUNING.bonus, np.float32)[:, None, None] - doubt, usual.shape)
+    offset = np.full(usual.shape, np.array(TUNING.bonus, np.float32)[:, None, None] - doubt)
     # A wide stream has more chances of a high peak, but none of one that is far above any that a smooth series has had.
     raised = np.log(usual[HELD] / (2 * high[HELD] + _TINY)).clip(min=0) / TUNING.tail
-    smooth = (tail.age > 2 * DAY) & (middle[JUMP].min(axis=0) > high[JUMP].max(axis=0) / 3)
-    offset = offset.copy()
+    smooth = (tail.age > TUNING.settled_days * DAY) & (middle[JUMP].min(axis=0) > high[JUMP].max(axis=0) / 3)
     offset[HELD : LASTING + 1] += np.where(smooth, raised.clip(max=min(threshold - TUNING.threshold, TUNING.width)), 0)
     # One sample proves only so much. What has never moved has no scale, so there only the length of a change counts.
-    flat = (tail.swing == 0) & ~lent
-    most[[JUMP, PLAIN]] = TUNING.one_sample
-    most[HELD, :, flat], most[LASTING, :, flat] = TUNING.flat, 12
-    bar = np.maximum(record[HELD], np.maximum(tail.swing, tail.size / 4))
+    flat, most = (tail.swing == 0) & ~lent, np.full(usual.shape, np.inf, np.float32)
+    most[[JUMP, DISTANCE]] = TUNING.one_sample
+    most[HELD, :, flat], most[LASTING, :, flat] = TUNING.flat
+    bar = np.maximum(record[HELD], np.maximum(tail.swing, TUNING.least_record * tail.size))
     first_day = (tail.age < DAY) & (tail.known >= TUNING.warm_samples) & (bar > 0)
     bar = np.where(first_day, TUNING.record * np.fmax(bar, borrowed[HELD]), np.inf)
     return Scale(usual, np.full_like(usual, TUNING.tail), offset, most + offset.clip(min=-99), bar)
@@ -121,11 +127,11 @@ def evidence_of(views: list[Singles], scale: Scale, threshold: float) -> tuple[S
             evidence = np.maximum(evidence, np.where(past_record > 0, threshold + past_record / TUNING.tail, -np.inf))
         elif scale.regularity is not None:
             # However steady a count has been, it must also be further off than chance would take it.
-            surprise = size * size / 2 if index < PLAIN else size * scale.regularity
-            if index == COLLAPSE:
+            surprise = size * size / 2 if index < ZEROS else size * scale.regularity
+            if index == LOG_RATIO:
                 surprise = np.square(views[HELD]) / 2 * np.minimum(scale.regularity, 1)
             # A fall is surprising only if the rate is right, and that of a young series is unsure.
-            unsure = np.where(rise, 0, scale.offset[PLAIN, DOWN])
+            unsure = np.where(rise, 0, scale.offset[ZEROS, DOWN])
             evidence = np.minimum(evidence, surprise + unsure - TUNING.chance)
         np.copyto(sign, view, where=evidence > best)
         np.fmax(best, evidence, out=best)
@@ -142,9 +148,12 @@ def learn_values(past: Past, slots: Indices, numbers: Indices, values: Singles, 
 
 
 def learn_peaks(
-    watch: Watch, level: Level, tail: Tail, past: Past, slots: Indices, counted: Flags, leapt: Flags
+    watch: Watch, level: Level, tail: Tail, past: Past, slots: Indices, counted: Flags, renewed: Flags
 ) -> None:
-    """Adds a block to the open span of the series in which it is `counted`, and closes the spans that are full."""
+    """Adds a block to the open span of the series in which it is `counted`, and closes the spans that are full.
+
+    Where a span closes and the series is to be `renewed`, its swing is measured again.
+    """
     level.span_sums += watch.sums[:, [COUNT, SECONDS]] * counted[:, None]
     level.span_peak = np.maximum(level.span_peak, watch.peak * counted[:, None, None])
     samples, seconds = level.span_sums.T
@@ -157,19 +166,20 @@ def learn_peaks(
     spans = np.concatenate([widened(past.spans[rows]), level.span_sums[full, :, None].astype(np.float32)], axis=-1)
     # To make room, the two shortest neighbours become one. Once they are all long enough, the oldest goes.
     pairs = spans[:, :, 1:] + spans[:, :, :-1]
-    first = np.nan_to_num(pairs[:, 0]).argmin(axis=1)
+    first = known(pairs[:, 0]).argmin(axis=1)
     merges = (pairs[each, 0, first] <= 1.5 * 24) | (pairs[each, 1, first] <= 1.5 * DAY)
     some, first = each[merges], np.where(merges, first, 0)
     peaks[some, :, :, first[some] + 1] = np.maximum(peaks[some, :, :, first[some]], peaks[some, :, :, first[some] + 1])
     spans[some, :, first[some] + 1] = pairs[some, :, first[some]]
-    kept = np.arange(PEAKS) + (np.arange(PEAKS) >= first[:, None])
-    peaks, spans = np.take_along_axis(peaks, kept[:, None, None], -1), np.take_along_axis(spans, kept[:, None], -1)
+    before = (np.arange(PEAKS) < first[:, None])[:, None]
+    peaks = np.where(before[:, None], peaks[..., :-1], peaks[..., 1:])
+    spans = np.where(before, spans[..., :-1], spans[..., 1:])
     past.peaks[rows], past.spans[rows] = halved(peaks), halved(spans)
 
     tail.quantiles[full] = np.stack(quantiles(peaks, -0.5, -0.25, -0.1, -1e-9), axis=1)
-    tail.span[full] = np.nansum(spans, axis=-1) / (~np.isnan(spans)).sum(axis=-1)
+    tail.span[full] = known(spans).sum(axis=-1) / (~np.isnan(spans)).sum(axis=-1)
     level.span_peak[full], level.span_sums[full] = 0, 0
-    # Among few values, the first sample of a fault would set the swing that its second one is measured by.
-    full = full[~leapt[full]]
-    low, high = np.nan_to_num(quantiles(widened(past.values[slots[full]]), TUNING.swing_share, -TUNING.swing_share))
-    tail.floor[full], tail.swing[full] = low, high - low
+    if len(full := full[renewed[full]]):
+        values = widened(past.values[slots[full]])
+        low, high = (known(end) for end in quantiles(values, TUNING.swing_share, -TUNING.swing_share))
+        tail.floor[full], tail.swing[full] = low, high - low

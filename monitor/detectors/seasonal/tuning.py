@@ -29,21 +29,28 @@ class Tuning:
     least_if_flat: float = 0.15  # or this share of a value that has no swing
     least_shortfall: float = 0.02  # the size of a success rate is what it lacks of the whole, and at least this
     collapse: float = 1.2  # e-folds by which a value must fall or surge; half as many in a steady gauge
+    settled_days: float = 2.0  # before which no gauge is known to be steady
+    above_floor: float = 8.0  # nor is one that is expected at more than this many times its lowest values
     tail: float = 0.4  # a deviation e^tail times as large is e times rarer
     least_collapse: float = 0.15  # e-folds, which no usual collapse is less than
     bonus: tuple[float, ...] = (0.85, 0.9, 0.55, -0.35, 1.0)  # evidence at the usual peak of each view of a gauge
     one_sample: float = 4.9  # the most evidence that a single sample adds to that
-    flat: float = 2.5  # and that two do, in a series that has never moved
+    flat: tuple[float, float] = (2.5, 12.0)  # and that two and twelve do, in a series that has never moved
     short_span: float = 0.65  # evidence taken off for each e-fold by which the peaks' span is under half a day
     few_samples: float = 8.0  # evidence taken off, divided by the samples behind each peak
     borrowed_doubt: float = 3.0  # the most that those two take off, where a series has peers
     record: float = 1.9  # on its first day a series also pages at this multiple of its own record
+    least_record: float = 0.25  # of its size, which that record counts as at least
+    leap: float = 8.0  # usual peaks, from which a jump may be the first sample of a fault
     lasting: int = 5  # anomalies in a block, from which their size no longer widens the tail
 
     # Counts and means.
     dispersion: float = 400.0  # of the negative binomial: a large count varies by at least 5%
     least_count: float = 0.2  # events that are expected in any span
     least_of_chance: float = 2.0  # standard errors, which no usual peak is less than
+    least_gap_and_ratio: tuple[float, float] = (1.0, 0.5)  # the same for events missed in a row, and for e-folds
+    steady_dispersion: float = 0.125  # of that of chance, below which a count is as regular as can be
+    most_regularity: float = 4.0  # times as much as by chance, which a gap in such a count says
     poisson_peak: float = 3.0  # standard errors, which is the usual peak of a count that varies by chance alone
     tail_of_counts: tuple[float, float] = (0.2, 0.28)  # for such a count, and for one that varies twice as much
     chance: float = 9.0  # evidence taken off the Poisson deviance, for the many windows of a day

@@ -11,11 +11,12 @@ Arrays are (RECENT + depth, series): each column holds one series' last samples 
 
 import numpy as np
 
-from monitor.core.arrays import Flags, Singles
+from monitor.core.arrays import Flags, Singles, known
 from monitor.detectors.seasonal.state import DOWN, RECENT, UP, Forecast
 from monitor.detectors.seasonal.tuning import TUNING
 
-JUMP, HELD, LASTING, PLAIN, COLLAPSE = range(5)  # for counts: one, three and twelve windows, zeros, and collapse
+JUMP, HELD, LASTING, DISTANCE, LOG_RATIO = range(5)  # for counts, the first three are one, three and twelve windows
+ZEROS = DISTANCE  # what counts have in its place
 _BUSY = 20  # events in a window: fewer can treble by a single visitor
 _NOTHING = 0.02  # of a value: a fall that leaves less is complete
 
@@ -32,29 +33,30 @@ def lesser(a: Singles, b: Singles) -> Singles:
     return least
 
 
-def of_gauges(value: Singles, low: Singles, high: Singles, usual: Singles, forecast: Forecast) -> list[Singles]:
-    """Returns the views of gauges. `usual` is the value of a usual day, (depth, series)."""
+def of_gauges(
+    value: Singles, low: Singles, high: Singles, before: Singles, usual: Singles, forecast: Forecast
+) -> list[Singles]:
+    """Returns the views of gauges. `before` is their `median_before`, and `usual` their value on a usual day."""
     off, now = outside(value, low, high), value[RECENT:]
     adjusted: Singles = value - (low + high) * np.float32(0.5)
-    other = adjusted[RECENT:] - _median_before(adjusted)
-    before = _median_before(value)
-    jump = _known(now - before)
+    other = adjusted[RECENT:] - median_before(adjusted)
+    jump = known(now - before)
     # A jump is none as far as the season explains it, or it ends a fault, or it goes back to a usual day.
     for bound in other, now - np.fmin(np.fmax(before, low[RECENT:]), high[RECENT:]), 2 * (now - usual):
         jump = lesser(jump, np.where(np.isnan(bound), jump, bound))
     held = lesser(off[RECENT:], off[RECENT - 1 : -1])
     mean = lesser(_sums(off)[-1] / np.float32(RECENT + 1), held)
-    mean = lesser(mean, 2 * _median_before(np.vstack([off[1:], off[:1]])))  # so that a few spikes are no lasting change
-    plain = outside(now, forecast.typical[:, DOWN], forecast.typical[:, UP])
-    return [jump, held, mean, plain, collapse(value, low) + surge(value, high, 0)]
+    mean = lesser(mean, 2 * median_before(np.vstack([off[1:], off[:1]])))  # so that a few spikes are no lasting change
+    distance = outside(now, forecast.typical[:, DOWN], forecast.typical[:, UP])
+    return [jump, held, mean, distance, collapse(value, low) + surge(value, high, 0)]
 
 
-def without_spikes(value: Singles, low: Singles, high: Singles, seen: list[Singles], fast: Flags) -> Singles:
+def without_spikes(
+    value: Singles, low: Singles, high: Singles, before: Singles, seen: list[Singles], fast: Flags
+) -> Singles:
     """Returns the new values of gauges, with each lone spike of a `fast` series cut back to what was expected."""
-    calm, spike = value[RECENT:].copy(), (np.abs(seen[JUMP]) > 3 * np.abs(seen[HELD])) & fast
-    before = _median_before(value)
-    np.copyto(calm, np.fmin(np.fmax(calm, np.fmin(low, before)), np.fmax(high, before)), where=spike)
-    return calm
+    spike = (np.abs(seen[JUMP]) > 3 * np.abs(seen[HELD])) & fast
+    return np.where(spike, np.fmin(np.fmax(value, np.fmin(low, before)), np.fmax(high, before)), value)
 
 
 def by_factor(value: Singles, low: Singles, high: Singles, factor: Singles) -> Flags:
@@ -82,9 +84,9 @@ def of_counts(
     count: Singles, low: Singles, high: Singles, total: Singles, factor: Singles
 ) -> tuple[list[Singles], list[Flags]]:
     """Returns the views of counts over the three spans, and where the change in each is as large as the `factor`."""
-    known = ~np.isnan(count + low)
+    present = ~np.isnan(count + low)
     views, large = [], []
-    sums = (_sums(np.where(known, each, 0)) for each in (count, low, high, total))
+    sums = (_sums(np.where(present, each, 0)) for each in (count, low, high, total))
     for seen, least, most, of in zip(*sums, strict=True):
         ceiling = most + TUNING.least_count * np.fmin(np.maximum(of, 1) / 10, 1)  # less, as a share of a few
         rise, fall = seen > ceiling, seen < least
@@ -98,7 +100,7 @@ def of_means(
     value: Singles, low: Singles, high: Singles, total: Singles, factor: Singles
 ) -> tuple[list[Singles], list[Flags]]:
     """Returns the same for mean logarithms."""
-    off, total = outside(value, low, high), _known(total)
+    off, total = outside(value, low, high), known(total)
     views: list[Singles] = []
     large = []
     for weighted, count in zip(_sums(off * total), _sums(total), strict=True):
@@ -110,7 +112,7 @@ def of_means(
 
 def missed_events(count: Singles, low: Singles, before: Singles) -> Singles:
     """Returns how many events were expected in the run of zeros that each sample ends. Arrays are (depth, series)."""
-    total = before + np.where(count == 0, _known(low), 0).cumsum(axis=0, dtype=np.float64)
+    total = before + np.where(count == 0, known(low), 0).cumsum(axis=0, dtype=np.float64)
     missed: Singles = (total - np.maximum.accumulate(np.where(count > 0, total, 0))).astype(np.float32)
     return missed
 
@@ -148,8 +150,8 @@ def _sums(values: Singles) -> tuple[Singles, Singles, Singles]:
     return values[RECENT:], three[RECENT - 2 :], six[6:] + six[:-6]
 
 
-def _median_before(values: Singles) -> Singles:
-    """Tukey's ninther of the nine samples before each one, which costs a tenth of their true median."""
+def median_before(values: Singles) -> Singles:
+    """Returns Tukey's ninther of the nine samples before each one, which costs a tenth of their true median."""
     thirds = _middle(values[2:-3], values[3:-2], values[4:-1])
     return _middle(thirds[:-6], thirds[3:-3], thirds[6:])
 
@@ -157,7 +159,3 @@ def _median_before(values: Singles) -> Singles:
 def _middle(a: Singles, b: Singles, c: Singles) -> Singles:
     middle: Singles = np.fmax(np.fmin(a, b), np.fmin(np.fmax(a, b), c))
     return middle
-
-
-def _known(values: Singles) -> Singles:
-    return np.where(np.isnan(values), np.float32(0), values)
