@@ -22,6 +22,7 @@ _COLUMNS = 300  # of each, the lowest and the highest point are drawn, so that n
 _FEW = 40  # up to this many points, each gets a dot
 _GAP = 5  # times the usual spacing; the line breaks there
 _LARGEST = 1e100
+_WIDEST = 100  # times the largest value; a band that reaches further runs off the plot
 _STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, *(HOUR * hours for hours in (1, 2, 3, 6, 12, 24)))
 
 
@@ -191,8 +192,9 @@ def _draw_line(plot: Plot, x: Floats, y: Floats, runs: Indices, flagged: Flags) 
 
 
 def _range(values: Floats, edges: Floats) -> tuple[float, float]:
-    """Returns the range to show: all values, and the band, but for its few widest points."""
-    values, edges = values[np.isfinite(values)], edges[np.abs(edges) < _LARGEST]
+    """Returns the range to show: all values, and the band, but not where it would flatten them."""
+    values = values[np.isfinite(values)]
+    edges = edges[np.abs(edges) < min(_WIDEST * np.abs(values).max(initial=1), _LARGEST)]
     shown = np.concatenate([values, np.quantile(edges, [0.03, 0.97]) if len(edges) else []])
     low, high = (float(shown.min()), float(shown.max())) if len(shown) else (0, 1)
     if len(values) and values.min() >= 0 and low < high / 4:  # it is read from zero, and has never been below

@@ -56,7 +56,7 @@ def course(incident: Incident, now: float, label: str | None = None, last_record
     elif incident.start is not None:
         began = f"It began at {moment(incident.start)}"
     else:
-        began = f"It began at line {incident.line:,}" if incident.line else "It began in undated records"
+        began = f"It peaked at line {incident.line:,}" if incident.line else "It began in undated records"
     if incident.outcome:
         return f"{began}, and {_HOW_IT_ENDED[incident.outcome].format(words.lasted(incident) or 'a moment')}."
     if label == "normal":

@@ -27,6 +27,12 @@ def test_trace_has_times_of_day_in_utc_and_short_numbers():
     assert len(places(plot.flagged)) == 12
 
 
+def test_vast_band_of_a_young_series_does_not_flatten_its_values():
+    points = np.array([START + 60 * np.arange(4), [0, 0, 36, 23], [0] * 4, [2e25, 2e25, 20, 20]])
+    plot = plots.band(plots.Axis(points[0, 0], points[0, -1]), points)
+    assert [tick.text for tick in plot.up] == ["0", "10", "20", "30"]
+
+
 def test_line_breaks_at_a_gap_and_thinning_keeps_a_peak():
     times = START + 60 * np.r_[0:5000, 6000:9000]
     values = np.where(times == times[1234], 50, 1)

@@ -257,7 +257,7 @@ def test_log_text_stays_text_and_long_words_fit_a_phone(browser):
 def test_page_may_load_nothing(browser):
     with serving(stored=[incident(start=None, traces=[], examples=[])]) as server:
         browser.open(f"http://{server.address}/incidents/3f9a61c2")
-        assert browser.texts(".course") == ["It began at line 48,211, and is still going on."]
+        assert browser.texts(".course") == ["It peaked at line 48,211, and is still going on."]
         assert "This daemon stores nothing" in browser.texts("main")[0]
         fetched = "fetch('/healthz').then(() => arguments[0]('fetched'), () => arguments[0]('refused'))"
         assert browser.driver.execute_async_script(fetched) == "refused"
