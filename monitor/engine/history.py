@@ -5,7 +5,7 @@ import polars as pl
 
 from monitor.core import codec
 from monitor.core.arrays import GOLDEN
-from monitor.core.frames import copied, kept
+from monitor.core.frames import copied, frame_of, kept
 from monitor.core.records import LINE, TIME, Samples
 from monitor.core.time import DAY
 from monitor.features.samples import EVIDENCE, slim
@@ -38,7 +38,7 @@ class History:
     def add(self, samples: Samples) -> None:
         """Takes in further samples, and makes room for them if need be."""
         state = self.state
-        samples = self._thinned(samples).drop(EVIDENCE, strict=False)
+        samples = self._thinned(frame_of([column for column in samples if column.name not in EVIDENCE]))
         held = samples.clear() if state.tail is None else state.tail
         size = max(64, CELLS // _BLOCKS // len({*held.columns, *samples.columns}))
         # What a block's end will cut must keep its texts until then.
@@ -55,7 +55,7 @@ class History:
     def _thinned(self, samples: Samples) -> Samples:
         if self.state.share == 1:
             return samples
-        return kept(samples, np.nan_to_num(samples[LINE].to_numpy() * GOLDEN) % 1 < self.state.share)
+        return kept(samples, np.modf(np.nan_to_num(samples[LINE].to_numpy() * GOLDEN))[0] < self.state.share)
 
     def _seal(self, block: Samples) -> None:
         state, time = self.state, block[TIME].median()
@@ -64,25 +64,23 @@ class History:
         state.sealed += 1
 
     def _make_room(self, size: int) -> None:
-        """Drops the oldest block; but a history that would then span less than a day is thinned instead."""
+        """Drops the oldest block, and thins what comes next if the blocks would stand for too little.
+
+        They should stand for a day, or else for the later half of the stream. Blocks that are sealed are not thinned
+        again, which took a third of the history's time, so the older ones may be twice as dense for a while.
+        """
         state = self.state
         oldest, newest = next(iter(self.blocks)), next(reversed(self.blocks))
         first, last = state.times[oldest], state.times[newest]
         span = 0 if first is None or last is None else last - first
-        # Rows are refitted when they have doubled, and should stand for all of those that came since.
-        enough = len(self.blocks) * size / state.share > min(state.passed / 2, _MOST_ROWS)
-        if enough or not 0 <= span < DAY or oldest == newest:
-            del self.blocks[oldest], state.times[oldest]
-            if span > 4 * DAY:  # the stream has slowed down
-                state.share = min(1, 2 * state.share)
-            return
-        state.share /= 2
-        blocks, self.blocks, state.times = list(self.blocks.values()), {}, {}
-        for pair in range(0, len(blocks), 2):
-            if len(block := self._thinned(pl.concat(map(codec.unpacked, blocks[pair : pair + 2]), how="diagonal"))):
-                self._seal(block)
+        if 0 <= span < DAY and len(self.blocks) * size / state.share <= min(state.passed / 2, _MOST_ROWS):
+            state.share /= 2
+        elif span > 4 * DAY:  # the stream has slowed down
+            state.share = min(1, 2 * state.share)
+        del self.blocks[oldest], state.times[oldest]
 
 
 def _copy(samples: Samples) -> Samples:
     """A slice would keep the whole chunk alive."""
-    return samples[pl.int_range(len(samples), eager=True)].with_columns(copied(pl.col(pl.String)))
+    rows = pl.Series(np.arange(len(samples), dtype=np.uint32))
+    return frame_of([copied(column) if column.dtype == pl.String else column[rows] for column in samples])

@@ -5,6 +5,7 @@ from polars.testing import assert_frame_equal
 
 from monitor.core import codec
 from monitor.core.records import KEY, LINE, TIME
+from monitor.core.time import DAY
 from monitor.engine import history
 from monitor.engine.history import History
 
@@ -30,12 +31,18 @@ def kept(times, keys=None, piece=50_000):
     return whole
 
 
-def test_rows_stand_evenly_for_the_later_half_of_the_stream():
+def test_rows_stand_for_the_later_half_of_the_stream():
     past = kept([None] * 400_000)
     counts = np.histogram(past["cpu"], np.arange(220_000, 400_001, 20_000))[0]
-    assert counts.min() > 500 and np.ptp(counts) <= 5 and past["cpu"].min() > 0
+    assert counts.min() > 500 and counts.max() <= 2 * counts.min() + 5
+    assert past["cpu"].min() == pytest.approx(200_000, rel=0.1) and past.height >= 0.95 * history.CELLS / past.width
     assert (past["cpu"] % 2).mean() == pytest.approx(0.5, abs=0.01)
     assert_frame_equal(kept([None] * 400_000, piece=1777), past)
+
+
+def test_rows_that_come_fast_stand_for_a_whole_day():
+    times = kept(np.arange(1_000_000) / 4)[TIME]
+    assert DAY <= times.max() - times.min() <= 2 * DAY
 
 
 def test_values_that_do_not_compress_are_held_to_the_bytes(monkeypatch):

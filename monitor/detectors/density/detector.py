@@ -52,6 +52,7 @@ class Density(msgspec.Struct, frozen=True, kw_only=True):
             seen, group[rows] = self._see(x[rows], None if text is None else text[rows])
             log_p[rows], score[rows], flagged = seen.log_p, seen.score, seen.log_p < self.log_epsilon
             anomaly[rows] = self.svm.overrule(flagged, seen) if self.svm else flagged
+            del seen  # or two blocks of z-scores would be held at once
         return Rated(log_p, score, anomaly, group)
 
     def see(self, x: Floats, text: pl.Series | None) -> Seen:
@@ -76,9 +77,9 @@ class Density(msgspec.Struct, frozen=True, kw_only=True):
             np.minimum(np.maximum(scaler.backward(mean), scaler.lowest), scaler.highest, out=expected[rows])
         return expected, weight
 
-    def band(self, x: Floats, group: Indices) -> tuple[Floats, Floats]:
-        """Returns the low and the high end of what is expected, each (m, d)."""
-        middle = self.scaler.forward(self.explain(x, group)[0])[0]
+    def band(self, expected: Floats, group: Indices) -> tuple[Floats, Floats]:
+        """Returns the low and the high end of the range around what is expected, each (m, d)."""
+        middle = self.scaler.forward(expected)[0]
         reach = _RANGE * self.mixture.deviations[group]
         return self.scaler.backward(middle - reach), self.scaler.backward(middle + reach)
 
@@ -167,8 +168,8 @@ class DensityDetector(msgspec.Struct, frozen=True, kw_only=True, tag="density"):
     def points(self, scores: DensityScores, rows: Indices) -> ScoredPoints:
         """Returns each value of these rows, with three standard deviations on each side of what was expected."""
         taken, x = scores.rows.x[rows], scores.matrix.x[rows]
-        low, high = (scores.rows.restored(rows, end) for end in self.density.band(taken, scores.group[rows]))
-        expected = self._compare(scores, rows)[1]
+        usual, expected, _, _ = self._compare(scores, rows)
+        low, high = (scores.rows.restored(rows, end) for end in self.density.band(usual, scores.group[rows]))
         with np.errstate(all="ignore"):
             strength = (x - expected) / np.where(x > expected, high - expected, expected - low)
             value, *others = (each.astype(np.float32).ravel() for each in (x, expected, low, high, strength))

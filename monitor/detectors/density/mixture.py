@@ -104,11 +104,7 @@ class Mixture(msgspec.Struct, frozen=True, dict=True):
         if len(self.weights) == 1:
             return self._log_terms(z)[0], group
         for rows in blocks(len(z), len(self.weights), at_least=1024):
-            terms = self._log_terms(z[rows])
-            top, group[rows] = highest(terms)
-            terms -= top
-            # The floor changes no sum, and keeps exp off its slow path for results that underflow.
-            log_p[rows] = top + np.log(np.exp(terms.clip(-50, 0, out=terms), out=terms).sum(axis=0))
+            log_p[rows], group[rows] = _log_sum(self._log_terms(z[rows]))
         return log_p, group
 
     def _log_terms(self, z: Floats) -> Floats:
@@ -184,6 +180,14 @@ class Mixture(msgspec.Struct, frozen=True, dict=True):
         weights = weights.clip(0, np.inf, out=weights).take(back, axis=1).T
         np.copyto(weights, 0, where=np.isnan(z))
         return means.take(back, axis=1).T, weights
+
+
+def _log_sum(terms: Floats) -> tuple[Floats, Indices]:
+    """Returns the log-sum-exp of each column of (k, n), and the row of its largest term. It overwrites the terms."""
+    top, largest = highest(terms)
+    terms -= top
+    # The floor changes no sum, and keeps exp off its slow path for results that underflow.
+    return top + np.log(np.exp(terms.clip(-50, 0, out=terms), out=terms).sum(axis=0)), largest
 
 
 def _quadratic(form: Floats, z: Floats) -> Floats:

@@ -69,7 +69,8 @@ def test_a_fault_is_flagged_and_explained_in_the_users_units(detector, feature, 
     x = healthy.copy()
     x[:, feature] += change
     found = detector.rate(x)
-    (expected, weight), (low, high) = detector.explain(x, found.group), detector.band(x, found.group)
+    expected, weight = detector.explain(x, found.group)
+    low, high = detector.band(expected, found.group)
     assert found.anomaly.all()
     assert (weight.argmax(axis=1) == feature).all()
     assert expected[:, feature] == pytest.approx(healthy[:, feature], abs=abs(change) / 2)
@@ -102,7 +103,8 @@ def test_the_score_rises_strictly_and_has_no_ceiling(detector):
 def test_any_values_give_finite_results(detector, x):
     found = detector.rate(x)
     assert np.isfinite([found.log_p, found.score]).all()
-    assert np.isfinite([*detector.explain(x, found.group), *detector.band(x, found.group)]).all()
+    expected, weight = detector.explain(x, found.group)
+    assert np.isfinite([expected, weight, *detector.band(expected, found.group)]).all()
     assert found.anomaly[(np.abs(x) > 1e12).any(axis=1)].all()
 
 
