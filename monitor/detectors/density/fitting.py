@@ -166,10 +166,9 @@ def _density(
     first: _Density | None = None,
 ) -> _Density:
     """Fits on the `clean` rows. `first` is an earlier fit, which left out other rows."""
-    kept = slice(None) if clean.all() else clean  # a slice makes no copy
-    scaler = fit_scaler(x[kept], transforms)
+    scaler = fit_scaler(_rows(x, clean), transforms)
     z, log_jacobian = scaler.forward(x)
-    whole, part = filled(z[kept], model.kind == "gaussian" or _is_wide(x, model)), fold[kept]
+    whole, part = filled(_rows(z, clean), model.kind == "gaussian" or _is_wide(x, model)), fold[clean]
     # Choosing the number of groups takes most of the time. It stands if k-means would see much the same z-scores.
     if first and np.allclose(scaler.spread, first.scaler.spread, rtol=_SAME_SPREAD, atol=0):
         config, distortions = choose_config(whole, part, model, first.config.clusters)[0], first.distortions
@@ -178,8 +177,13 @@ def _density(
     mixtures = cross_fit(whole, part, _FOLDS, config)
     mixture, held_out = next(mixtures), log_jacobian
     for index, without in enumerate(mixtures):
-        held_out[fold == index] += without.log_density(z[fold == index])[0]
+        held_out[fold == index] += without.log_density(_rows(z, fold == index))[0]
     return _Density(scaler, config, mixture, distortions, whole, held_out)
+
+
+def _rows(x: Floats, chosen: Flags) -> Floats:
+    """Returns x[chosen] in column order, and without a copy if that is all of x."""
+    return x if chosen.all() else x.T.take(np.flatnonzero(chosen), axis=1).T
 
 
 def _is_wide(x: Floats, model: ModelSettings) -> bool:
