@@ -19,10 +19,11 @@ from monitor.core import limits
 from monitor.core.arrays import Indices
 from monitor.core.distinct import distinct
 from monitor.core.errors import Failure
-from monitor.core.frames import placed
+from monitor.core.frames import placed, stacked
 from monitor.core.records import OURS, TEXT, InputFormat, count
-from monitor.formats.lines import UNSEEN, Cells, Lines, NewFields, eight_bytes, guarded, joined, split_at
+from monitor.formats.lines import UNSEEN, Cells, Lines, NewFields, guarded
 from monitor.formats.names import admitted, has_room, usual
+from monitor.formats.spans import eight_bytes, in_blocks, joined, split_at, utf8
 
 Path = tuple[str, ...]
 _Wanted = dict[str, tuple[Path, pl.DataType]]
@@ -97,11 +98,18 @@ def _flat_texts(text: pl.Series, data: bytes, fields: Collection[str]) -> dict[s
     """Reads the journal's and Docker's lines a third faster, unless one is odd or has more than a text in a field."""
     if any("." in name for name in fields) or not ((text >= "{") & (text < "|")).all() or _has_deep(data, len(text)):
         return None
+    decoded = _decoder(tuple(fields))
     try:
-        found = text.str.json_decode(pl.Struct(dict.fromkeys(fields, pl.String)))
+        blocks = [some.to_frame().select_seq(decoded).to_series() for _, some in in_blocks(text, len(data))]
     except pl.exceptions.PolarsError:
         return None
-    return {each.name: each.alias("") for each in found.struct.unnest()} if len(found) == len(text) else None
+    found = stacked([each.struct.unnest() for each in blocks])
+    return {each.name: each.alias("") for each in found.get_columns()} if len(found) == len(text) else None
+
+
+@functools.lru_cache(16)
+def _decoder(fields: tuple[str, ...]) -> pl.Expr:
+    return pl.first().str.json_decode(pl.Struct(dict.fromkeys(fields, pl.String)))
 
 
 def _has_deep(data: bytes, height: int) -> bool:
@@ -233,7 +241,7 @@ def _too_deep(data: bytes) -> Indices:
     crowded = np.flatnonzero(np.diff(before, prepend=0, append=len(opens)) > limits.JSON_DEPTH)
     if not len(crowded):
         return crowded
-    lines = split_at(data.decode(errors="replace").encode() + b"\n", b"\n")[crowded]
+    lines = split_at(utf8(data + b"\n"), b"\n")[0][crowded]
     return np.compress(~lines.str.contains(_nested(limits.JSON_DEPTH)).to_numpy(), crowded)
 
 

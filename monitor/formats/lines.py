@@ -12,6 +12,7 @@ from monitor.core import limits
 from monitor.core.arrays import Floats, Indices
 from monitor.core.frames import frame_of, kept, placed
 from monitor.core.records import LINE, NONE_REJECTED, TEXT, Chunk, InputFormat, Rejected
+from monitor.formats.spans import Utf8, cut, joined, split_at
 
 # The working columns, which never leave this package.
 FAULT = "§fault"  # String: why the line does not fit its format, or null
@@ -22,29 +23,33 @@ CONTAINER = "§container"  # String: the name that docker compose puts in front 
 UNSEEN = r"\x1b\[[0-?]*[ -/]*[@-~]|\x00"  # a terminal's colours, and the holes that a crash leaves in a file
 _FIRST_BYTES = 2 << 20
 _DETAIL_CHARACTERS = 2_000  # a detail is masked later and only then shortened, so this is far more than is shown
-
-# Building an expression costs as much as running it on a thousand rows.
-_JOINED = pl.first().fill_null("").str.join("\n").cast(pl.Binary).alias("data"), pl.first().str.len_bytes().fill_null(0)
-_CUT = pl.col("data").bin.slice(pl.col("start"), pl.col("size")).cast(pl.String)
+_SIZES = pl.first().str.len_bytes()  # building an expression costs as much as running it on a thousand rows
 
 
 class Lines(NamedTuple):
     """Some lines as a column and, where that costs nothing, as the bytes that they came in."""
 
     text: pl.Series
-    data: bytes | None = None  # the same lines, each with its newline
+    data: Utf8 | None = None  # the same lines, each with its newline
+    ends: Indices | None = None  # where those newlines stand, or would
 
-    def joined(self, padding: int = 0) -> tuple[bytes, Indices]:
+    def joined(self, padding: int = 0) -> tuple[Utf8, Indices]:
         """Returns the lines as one run of bytes, with a newline before each and after the last, and where those stand.
 
-        NumPy finds things in such a run several times as fast as a regular expression. A null counts as empty.
+        A null counts as empty.
         """
-        if self.data is None:
-            whole, sizes = self.text.alias("text").to_frame().select_seq(_JOINED).get_columns()
-            data = b"\n%b\n%b" % (whole[0] if len(whole) else b"", bytes(padding))
-        else:
-            data, sizes = b"\n%b%b" % (self.data, bytes(padding)), self.text.str.len_bytes()
-        return data, np.append(0, np.cumsum(sizes.to_numpy() + 1, dtype=np.intp))
+        text = self.text.fill_null("") if self.text.has_nulls() else self.text
+        parts = (joined(text), b"\n") if self.data is None else (self.data,)
+        ends = ends_of(sizes_of(text)) if self.ends is None else self.ends
+        return Utf8(b"".join((b"\n", *parts, bytes(padding)))), np.concatenate(([0], ends + 1))
+
+    def below(self, text: pl.Series) -> "Lines":
+        """Returns that column, which is a few other lines and then these, with its bytes."""
+        above = [f"{line}\n".encode() for line in text.head(len(text) - len(self.text)).to_list()]
+        if not above or self.data is None or self.ends is None:
+            return Lines(text) if above else self
+        ends = np.cumsum([len(line) for line in above])
+        return Lines(text, Utf8(b"".join((*above, self.data))), np.concatenate((ends - 1, self.ends + ends[-1])))
 
     def only(self, kept: pl.Series) -> "Lines":
         """Returns the lines with null in place of those that are not kept."""
@@ -101,21 +106,24 @@ class Rejects:
         return pl.concat(frames).sort("line") if frames else NONE_REJECTED
 
 
-def split(chunk: Chunk, rejects: Rejects) -> pl.DataFrame:
-    """Returns LINE and TEXT of the lines that are not blank, without colours, NULs and no-break spaces."""
-    data = chunk.data
+def split(chunk: Chunk, rejects: Rejects) -> tuple[pl.DataFrame, Lines]:
+    """Returns LINE and TEXT of the lines that are not blank, without colours, NULs and no-break spaces; and TEXT again,
+    with its bytes if it still has them all.
+    """
+    data = Utf8(chunk.data)
     if not data.isascii():
         decoded = data.decode(errors="replace")
-        data = decoded.replace("\ufeff", "").replace("\xa0", " ").replace("\u202f", " ").encode()
-    text = split_at(data, b"\n")
-    if b"\r" in data:
-        text = text.str.strip_suffix("\r")
-    lines = frame_of([numbered(chunk, len(text)), text.alias(TEXT)])
+        data = Utf8(decoded.replace("\ufeff", "").replace("\xa0", " ").replace("\u202f", " ").encode())
+    text, ends = split_at(data, b"\n")
+    lines = whole = frame_of([numbered(chunk, len(text)), text.alias(TEXT)])
+    if ord("\r") in data:
+        lines = lines.with_columns(pl.col(TEXT).str.strip_suffix("\r"))
     if may_have_long_line(chunk.data):
         lines = rejects.without_long(lines)
-    if b"\0" in data or b"\x1b" in data:
+    if 0 in data or ord("\x1b") in data:
         lines = lines.with_columns(pl.col(TEXT).str.replace_all(UNSEEN, ""))
-    return without_blanks(lines)
+    lines = without_blanks(lines)
+    return lines, Lines(text, data, ends) if lines is whole and len(text) else Lines(lines[TEXT])
 
 
 def needs_no_tidying(data: bytes) -> bool:
@@ -124,12 +132,14 @@ def needs_no_tidying(data: bytes) -> bool:
     return not odd and (data.isascii() or not any(each.encode() in data for each in "\ufeff\xa0\u202f"))
 
 
-def as_written(text: pl.Series, data: bytes, held: int) -> Lines:
-    """Returns so many held lines and those that `split` made of these bytes, with the bytes if none was changed."""
-    data = "".join(f"{line}\n" for line in text.head(held)).encode() + data if held else data
-    # Tidying only ever shortens ASCII.
-    unchanged = data.isascii() and len(text) > held and text.str.len_bytes().sum() + len(text) == len(data)
-    return Lines(text, data if unchanged else None)
+def sizes_of(text: pl.Series) -> np.ndarray:
+    """Returns the number of bytes in each text."""
+    return text.to_frame().select_seq(_SIZES).to_series().to_numpy()
+
+
+def ends_of(sizes: np.ndarray) -> Indices:
+    """Returns where the newlines stand if each of some texts of these sizes is followed by one."""
+    return np.cumsum(sizes + 1, dtype=np.intp) - 1
 
 
 def without_blanks(lines: pl.DataFrame) -> pl.DataFrame:
@@ -198,42 +208,9 @@ class Spans(NamedTuple):
     ends: Indices
 
 
-def cut(data: bytes, starts: Indices, ends: Indices) -> pl.Series:
-    """Returns the texts between those places, which must hold valid UTF-8."""
-    whole = pl.Series("data", [data], pl.Binary).new_from_index(0, len(starts))
-    return frame_of([whole, pl.Series("start", starts), pl.Series("size", ends - starts)]).select(_CUT).to_series()
-
-
-def cut_fields(data: bytes, height: int, fields: Mapping[str, Spans]) -> dict[str, pl.Series]:
-    """Returns a column for each field, with escaped quotes undone. One call cuts them all, as calls are costly."""
-    if not fields:
-        return {}
-    _, starts, ends = map(np.concatenate, zip(*fields.values(), strict=True))
-    texts, found, first = cut(data, starts, ends), {}, 0
-    if b"\\" in data:
-        texts = texts.str.replace_all('\\"', '"', literal=True)
-    for name, (rows, _, _) in fields.items():
-        found[name] = placed([texts.slice(first, len(rows))], rows, height)[0]
-        first += len(rows)
-    return found
-
-
-def joined(text: pl.Series) -> bytes:
-    """Returns the texts with a newline between them, and leaves out the nulls."""
-    data: bytes = text.str.join("\n").cast(pl.Binary).item()
-    return data
-
-
-def split_at(data: bytes, end: bytes) -> pl.Series:
-    """Returns the texts that each have this byte after them. Polars' own split takes ten times the memory."""
-    # Few bytes end a text, so it pays to look first for the groups of eight that have one.
-    groups = np.packbits(np.frombuffer(data, np.uint8) == ord(end))
-    some = np.flatnonzero(groups != 0)
-    bits = np.flatnonzero(np.unpackbits(groups.take(some)).view(np.bool_))
-    ends = some.take(bits >> 3) << 3 | bits & 7
-    return cut(data, np.append(0, ends + 1)[:-1], ends)
-
-
-def eight_bytes(data: bytes) -> np.ndarray:
-    """Returns a view whose element i is the eight bytes from place i as one integer, for a cheap hash of a key."""
-    return np.ndarray((max(len(data) - 7, 0),), "<u8", data, strides=(1,))
+def cut_fields(data: Utf8, height: int, fields: Mapping[str, Spans]) -> dict[str, pl.Series]:
+    """Returns a column for each field, with null in the rows that lack it and with escaped quotes undone."""
+    texts = cut(data, [(starts, ends) for _, starts, ends in fields.values()])
+    if ord("\\") in data and data.find(b'\\"') >= 0:  # a search for one byte is far quicker
+        texts = [text.str.replace_all('\\"', '"', literal=True) for text in texts]
+    return {name: placed([text], fields[name].rows, height)[0] for name, text in zip(fields, texts, strict=True)}

@@ -109,7 +109,7 @@ class Matcher:
         is_any = self.schema.is_log and wrapper in ("docker", "cri") and FORMATS[self._usual.format].kind != "table"
         if wrapper and is_any and re.match(WRAPPERS[wrapper].looks, first.data.decode(errors="replace")):
             return self._usual
-        if not (written := self._likely(split(first, Rejects()).head(1))):
+        if not (written := self._likely(split(first, Rejects())[0].head(1))):
             return None
         records, state = self._tried(written, first)
         rejected = records.rejected.filter(~pl.col("reason").is_in(DROPPED_ON_PURPOSE))["line"]

@@ -47,8 +47,8 @@ from monitor.formats.lines import (
     FAULT,
     HEADED,
     SHOWN,
+    Lines,
     Rejects,
-    as_written,
     needs_no_tidying,
     numbered,
     pieces,
@@ -122,9 +122,9 @@ class InputParser:
         job = _Job(chunk, state, Rejects(chunk.source), starts)
         if records := self._if_clean(job):
             return [records]
-        if len(chunk.data) < 1.5 * limits.CHUNK_BYTES:
+        if self.schema.is_log or len(chunk.data) < 1.5 * limits.CHUNK_BYTES:
             return _merged(list(self._by_line(job, release=release)))
-        # Chunks that were joined go one by one again, for as lines they take ten times the memory.
+        # A table's chunks that were joined go one by one again, for as cells they take ten times the memory.
         end = chunk.first_line + chunk.lines
         read: list[Records] = []
         for piece in pieces(chunk):
@@ -159,21 +159,21 @@ class InputParser:
         return self._of_table(_frame({LINE: numbered(chunk, chunk.lines)} | columns), job)
 
     def _by_line(self, job: _Job, *, release: bool) -> Iterator[Records]:
-        state, lines = job.state, split(job.chunk, job.rejects)
+        state, (lines, whole) = job.state, split(job.chunk, job.rejects)
         if wrapper := state.input_format.wrapper:
             lines = WRAPPERS[wrapper].unwrap(lines, state, job.rejects, self._context(job), release=release)
         binding = self.bindings(state.input_format)[0]
         if binding.entry.kind != "table":
-            yield from self._growing(lines, job, release=release)
+            yield from self._growing(lines, None if wrapper else whole, job, release=release)
             return
         features = () if self.schema.is_log else [name for name in binding.numbers if name not in self.schema.unproven]
         for names, rows in delimited.sections(lines, state.input_format, features):
             # The title has been passed, and a pipe's lines may be numbered anew after a restart.
             state.input_format = replace(state.input_format, names=names, first_line=1)
-            yield from self._growing(rows, job, release=True)
+            yield from self._growing(rows, None, job, release=True)
 
-    def _growing(self, lines: pl.DataFrame, job: _Job, *, release: bool) -> Iterator[Records]:
-        """Reads the lines up to each change, makes the change, and goes on."""
+    def _growing(self, lines: pl.DataFrame, whole: Lines | None, job: _Job, *, release: bool) -> Iterator[Records]:
+        """Reads the lines up to each change, makes the change, and goes on. `whole` may have the lines' bytes."""
         state, size = job.state, len(lines)
         if self.schema.is_log:
             lines = lines.hstack([filled(_ARRIVED, job.chunk.arrived, pl.Float64, len(lines))])
@@ -181,7 +181,8 @@ class InputParser:
             part, lines, held = lines.head(size), lines.slice(size), 0
             if state.last_record is not None:
                 part, held, state.last_record = stacked([state.last_record, part]), len(state.last_record), None
-            rows, change = self._rows(part, job, held)
+            rows, change = self._rows(part, whole, job)
+            whole = None
             if change and change.row:
                 yield self._finished(rows.head(change.row), part, job, release=True)
             if change:
@@ -195,13 +196,13 @@ class InputParser:
                 return
             size *= 8
 
-    def _rows(self, lines: pl.DataFrame, job: _Job, held: int) -> tuple[pl.DataFrame, Change | None]:
-        """Returns a row for each line, of which the first were `held`, and the first change that they call for."""
+    def _rows(self, lines: pl.DataFrame, whole: Lines | None, job: _Job) -> tuple[pl.DataFrame, Change | None]:
+        """Returns a row for each line, and the first change that they call for."""
         written, context = job.state.input_format, self._context(job)
         outer, *inner = self.bindings(written)
         columns = {column.name: column for column in lines.get_columns()}
-        takes_bytes = not written.wrapper and (outer.entry.kind == "fields" or written.format in ("access", "journald"))
-        cells = outer.cells(columns, as_written(columns[TEXT], job.chunk.data, held) if takes_bytes else None)
+        takes_bytes = outer.entry.kind == "fields" or written.format in ("access", "journald")
+        cells = outer.cells(columns, whole.below(columns[TEXT]) if whole and takes_bytes else None)
         found = outer.columns(cells, columns, len(lines), context)
         if not self.schema.is_log and TEXT in found:
             found[SHOWN] = found.pop(TEXT)

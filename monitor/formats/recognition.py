@@ -63,7 +63,7 @@ class Opening:
 
     def __init__(self, chunk: Chunk, settings: Settings) -> None:
         named = ALIASES.get(settings.format, settings.format)
-        lines = split(chunk, Rejects())
+        lines, _ = split(chunk, Rejects())
         _check_saved_form(chunk.data, lines[TEXT], named)
         context = Context(zone_named(settings.timezone), chunk.modified or chunk.arrived)
         if wrapper := named if named in WRAPPERS else _wrapper(lines):

@@ -1,4 +1,4 @@
-"""Finds the words, the key=value pairs and the numbers in many lines at once.
+"""Finds the words and the key=value pairs in many lines at once.
 
 The lines are joined into one run of bytes, NumPy finds the separators that stand outside quotes, and a field is cut
 out by its start and end. So the cost is that of a few passes over the bytes, however many fields there are.
@@ -16,16 +16,14 @@ from msgspec.structs import replace
 from monitor.core.arrays import Indices
 from monitor.core.distinct import distinct
 from monitor.core.records import TEXT, InputFormat
-from monitor.formats import lines as text_lines
-from monitor.formats.lines import Cells, Lines, NewFields, Spans
+from monitor.formats.lines import Cells, Lines, NewFields, Spans, cut_fields
 from monitor.formats.names import admitted, usual
+from monitor.formats.spans import eight_bytes, places_of, ranks
 
 QUOTED = r'"(?:[^"\\]|\\.)*"'
 PAIR = rf'[^\t ="]+=(?:{QUOTED}|[^\t "]*)'
 _KEY = r"[\w.@%-][\w.@/%-]*"
 _QUOTE = ord('"')
-_TAB = "#011"  # as rsyslog writes it
-_HEX_REACH = 8  # how far from a digit the letters a to f still belong to its number
 
 
 class Words:
@@ -36,10 +34,11 @@ class Words:
 
     def __init__(self, lines: Lines, separator: str = " ", *, lists: bool = False) -> None:
         self.data, between = lines.joined(padding=8)
-        self.raw = raw = np.frombuffer(without_escapes(self.data), np.uint8, between[-1] + 1)
+        self.raw = raw = np.frombuffer(plain := without_escapes(self.data), np.uint8, between[-1] + 1)
         parts = raw <= ord(" ") if separator == " " else raw == ord(separator)
-        if b'"' in self.data:
-            parts &= _outside_quotes(raw, between)
+        self._has_quotes = _QUOTE in self.data
+        if self._has_quotes:
+            parts &= _outside_quotes(plain, between)
         parts[between] = True
         gaps = np.flatnonzero(parts)
         if lists and separator == " ":
@@ -47,13 +46,9 @@ class Words:
         self.starts, self.ends = gaps[:-1] + 1, gaps[1:]
         if separator == " " and not (some := self.ends > self.starts).all():
             self.starts, self.ends = self.starts[some], self.ends[some]
-        bounds = np.searchsorted(self.starts, between, side="right")
+        bounds = ranks(self.starts, between + 1)
         self.firsts, self.stops = bounds[:-1], bounds[1:]  # each line has the words from its first up to its stop
         self.height = len(lines.text)
-
-    def line_of(self, at: Indices) -> Indices:
-        """Returns the line that each of these words is in."""
-        return np.asarray(np.searchsorted(self.stops, at, side="right"))
 
     def first_of(self, at: Indices) -> Indices:
         """Returns, for each line, the first of these words that is in it, or else its stop."""
@@ -79,13 +74,15 @@ class Words:
 
     def unquoted(self, spans: Spans) -> Spans:
         """Leaves out the quotes at both ends."""
+        if not self._has_quotes:
+            return spans
         rows, starts, ends = spans
         starts = starts + ((self.raw[starts] == _QUOTE) & (ends > starts))
         return Spans(rows, starts, ends - ((self.raw[ends - 1] == _QUOTE) & (ends > starts)))
 
     def cut(self, fields: Mapping[str, Spans]) -> dict[str, pl.Series]:
         """Returns the text of each field, with null in the lines that lack it."""
-        return text_lines.cut_fields(self.data, self.height, fields)
+        return cut_fields(self.data, self.height, fields)
 
     def column(self, at: Indices) -> pl.Series:
         """Returns one word of each line."""
@@ -99,16 +96,19 @@ class Pairs:
         self.words = words
         self._keys: dict[str, int] = {}
         self.at = self._signs = self._rows = self._kinds = self._first_rows = np.empty(0, np.intp)
-        if sign.encode() not in words.data:
+        if ord(sign) not in words.data:
             return
-        signs = np.flatnonzero(words.raw == ord(sign))
-        at = np.searchsorted(words.starts, signs, side="right") - 1
-        wanted = (np.diff(at, prepend=-1) != 0) & (words.raw[words.starts[at]] != _QUOTE)
-        rows = words.line_of(at)
-        self.at, self._signs, self._rows = at[wanted], signs[wanted], rows[wanted]
+        signs = places_of(words.data, sign.encode())
+        first = ranks(signs, np.append(words.starts, len(words.data)))[:-1]
+        signs = np.append(signs, len(words.data))[first]
+        self.at = ((signs < words.ends) & (words.raw[words.starts] != _QUOTE)).nonzero()[0]
+        self._signs, self._rows = (
+            signs[self.at],
+            np.repeat(np.arange(words.height), words.stops - words.firsts)[self.at],
+        )
         starts = words.starts[self.at]
         # A key is known by its length and by its first and last eight bytes, so only one of each kind is decoded.
-        eight, sizes = text_lines.eight_bytes(words.data), self._signs - starts
+        eight, sizes = eight_bytes(words.data), self._signs - starts
         spare = (8 * (8 - np.clip(sizes, 1, 8))).astype(np.uint64)
         ends = eight[np.maximum(self._signs - 8, starts)]
         heads, self._kinds = distinct(sizes, eight[starts] << spare >> spare, ends << spare >> spare)
@@ -165,51 +165,18 @@ class KeyValues:
         return Pairs(Words(lines.only(fits), self.separator), self.sign), fits
 
 
-def shapes(texts: pl.Series, *, keep_numbers: bool = False) -> pl.Series:
-    """Writes each number in the texts as 0. A log's lines differ mostly in their numbers, so few shapes are left."""
-    data, between = Lines(texts).joined()
-    if b"#" in data and texts.str.contains(_TAB, literal=True).any():  # a search for one byte is far quicker
-        texts = texts.str.replace(rf"^(?:[ \t]*{_TAB})+", "\t")
-        data, between = Lines(texts).joined()
-    if keep_numbers or texts.is_empty():
-        return texts
-    found = _without_numbers(data, between).alias(texts.name)
-    return found.zip_with(texts.is_not_null(), texts) if texts.has_nulls() else found
-
-
-def _without_numbers(data: bytes, between: Indices) -> pl.Series:
-    """This takes a quarter of the time of a regular expression. Arrays are used again, to stay in the CPU's cache."""
-    raw = np.frombuffer(data, np.uint8)
-    short = raw - ord("a")
-    letter = short < 6
-    digit = np.subtract(raw, ord("0"), out=short) < 10
-    beside = digit[:-2] | digit[2:]
-    beside &= letter[1:-1]
-    at = np.flatnonzero(beside) + 1
-    for _ in range(_HEX_REACH):
-        digit[at], letter[at] = True, False
-        at = np.concatenate([at - 1, at + 1])
-        at = at[letter[at]]
-    other = np.logical_not(digit, out=digit)
-    short *= other.view(np.uint8)
-    short += ord("0")
-    # No 1 is left in any text, so that can part them.
-    short[between] = ord("1")
-    kept = pl.Series(short[1:]).filter(pl.Series(np.logical_or(other[1:], other[:-1], out=letter[1:])))
-    return text_lines.split_at(kept.to_numpy().tobytes(), b"1")
-
-
 def without_escapes(data: bytes) -> bytes:
     """Blanks out the escaped quotes, so that every quote that is left opens or closes something."""
     return data.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in data else data
 
 
-def _outside_quotes(raw: np.ndarray, between: Indices) -> np.ndarray:
-    quotes = np.flatnonzero(raw == _QUOTE)
-    before = np.searchsorted(quotes, between)
+def _outside_quotes(data: bytes, between: Indices) -> np.ndarray:
+    quotes = places_of(data, b'"')
+    before = ranks(quotes, between)
     # A line's last quote may have no partner, and must not reach into the next line.
-    quotes = np.delete(quotes, before[1:][np.diff(before) % 2 == 1] - 1)
-    return np.repeat(np.arange(len(quotes) + 1) % 2 == 0, np.diff(quotes, prepend=0, append=len(raw)))
+    if (odd := np.diff(before) & 1 == 1).any():
+        quotes = np.delete(quotes, before[1:][odd] - 1)
+    return np.repeat(np.arange(len(quotes) + 1) & 1 == 0, np.diff(quotes, prepend=0, append=between[-1] + 1))
 
 
 def _outside_lists(raw: np.ndarray, gaps: Indices) -> Indices:

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from monitor.core.records import MESSAGE
-from monitor.formats.words import shapes
+from monitor.formats.logs.shapes import shapes
 from tests.formats.reading import read
 
 
@@ -20,3 +20,9 @@ def test_a_shape_is_its_line_with_each_number_written_0(lines):
 def test_a_redact_pattern_can_count_on_digits():
     assert read("card 1234 ann\n")[MESSAGE] == ["card 0 ann"]
     assert read("card 1234 ann\ncard 12 bob\n", redact=[r"\d{4} \w+"])[MESSAGE] == ["card ***", "card 0 bob"]
+
+
+def test_shapes_are_the_same_in_a_batch_that_takes_several_blocks():
+    lines = ["took 12 ms for a1f " * (number % 9) or None for number in range(20_000)] + ["#011at 7"]
+    expected = [line and line.replace("12", "0").replace("a1f", "0") for line in lines[:-1]]
+    assert shapes(pl.Series(lines)).to_list() == [*expected, "\tat 0"]

@@ -9,6 +9,7 @@ a bare word by its place and the shape of its value.
 
 import re
 from collections.abc import Collection, Mapping
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -17,8 +18,9 @@ from msgspec.structs import replace
 from monitor.core.arrays import Flags, Indices
 from monitor.core.frames import filled, first_of, placed
 from monitor.core.records import TEXT, InputFormat
-from monitor.formats.lines import Cells, Lines, NewFields, Spans, cut, cut_fields, eight_bytes
+from monitor.formats.lines import Cells, Lines, NewFields, Spans, cut_fields, ends_of
 from monitor.formats.logs import requests
+from monitor.formats.spans import cut, eight_bytes, places_of, ranks
 from monitor.formats.words import Pairs, Words, without_escapes
 
 _USUAL = ("client", "time", "method", "path", "status", "bytes", "agent", "host")
@@ -37,9 +39,8 @@ _FRONT = (
 def describe(lines: pl.DataFrame, name: str, *, named: bool) -> InputFormat:
     """Names the usual fields, and those that these lines have after them."""
     usual = _Usual(Lines(lines[TEXT]))
-    if (more := usual.more()) is None:
+    if (words := usual.more()) is None:
         return InputFormat(format=name, names=_USUAL)
-    words = Words(Lines(more), lists=True)
     pairs = Pairs(words)
     columns = {place: words.column(words.firsts + place) for _, place in _unnamed(words, pairs, {})}
     found = _with_places(InputFormat(format=name, names=_USUAL), columns, usual.status)
@@ -53,8 +54,7 @@ def cells(lines: Lines, input_format: InputFormat, fields: Collection[str], nume
     texts = {name: nothing for name in fields if name not in numbers}
     texts |= usual.cut([name for name in texts if name in _USUAL])
     found = Cells(texts, numbers, pl.Series(usual.fits), "it is no access line", body=nothing)
-    if (more := usual.more()) is not None:
-        words = Words(Lines(more), lists=True)
+    if (words := usual.more()) is not None:
         pairs, places = Pairs(words), input_format.places
         keyed = [name for name in fields if pairs.has(name) and (name == "host" or name not in _USUAL)]
         spans = {name: words.spans(words.firsts + places[name]) for name in fields if name in places}
@@ -68,13 +68,13 @@ class _Usual:
 
     def __init__(self, lines: Lines) -> None:
         data, between = lines.joined(_PADDING)
-        self._data, self._height = data, len(between) - 1
+        self._data, self._height, self._rows = data, len(between) - 1, np.arange(len(between) - 1)
         self._raw = raw = np.frombuffer(plain := without_escapes(data), np.uint8)
         starts, ends = between[:-1] + 1, between[1:]
-        quotes = np.append(np.flatnonzero(raw == ord('"')), np.full(8, between[-1]))
-        first = np.searchsorted(quotes, starts)
+        quotes = places_of(plain, b'"')
+        first, quotes = ranks(quotes, between)[:-1], np.concatenate((quotes, np.full(8, between[-1])))
         first += 2 * (raw[quotes[first] - 2] != ord("]"))  # Apache writes an empty user name in quotes
-        opening, closing, _, referrer_end, _, agent_end = (np.minimum(quotes[first + i], ends) for i in range(6))
+        opening, closing, referrer_end, agent_end = (np.minimum(quotes[i:][first], ends) for i in (0, 1, 3, 5))
 
         self._eight = eight = eight_bytes(plain)
         time, after = self._time_start(opening - 2, starts), eight[closing + 1].view(np.uint8).reshape(-1, 8)
@@ -100,8 +100,8 @@ class _Usual:
             "status": (closing + 2, closing + 5, fits),
             "bytes": (closing + 6, size_end, fits & sized),
             "agent": (referrer_end + 3, agent_end, fits & combined),
-            "more": (more, ends, fits & (more < ends)),
         }
+        self._more = np.where(fits, np.minimum(more, ends), ends), ends
         status = 100.0 * digits[:, 1] + 10.0 * digits[:, 2] + digits[:, 3]
         self.status = pl.Series(status) if fits.all() else pl.Series(np.where(fits, status, np.nan), nan_to_null=True)
 
@@ -117,25 +117,30 @@ class _Usual:
             self.fits &= found["client"].is_not_null().to_numpy()
         return found
 
-    def more(self) -> pl.Series | None:
-        """Returns what each line has after the usual fields, if any has something."""
-        rows, starts, ends = self._where("more")
-        return placed([cut(self._data, starts, ends)], rows, self._height)[0] if len(rows) else None
+    def more(self) -> Words | None:
+        """Returns the words that the lines have after the usual fields, if any has some."""
+        starts, ends = self._more
+        if not (sizes := ends - starts).any():
+            return None
+        return Words(Lines(cut(self._data, [self._more])[0], ends=ends_of(sizes)), lists=True)
 
     def _where(self, name: str) -> Spans:
         starts, ends, has = self._spans[name]
+        if has.all():
+            return Spans(self._rows, starts, ends)
         rows = np.flatnonzero(has)
-        return Spans(rows, starts, ends) if len(rows) == self._height else Spans(rows, starts[rows], ends[rows])
+        return Spans(rows, starts[rows], ends[rows])
 
     def _next_blank(self, places: Indices) -> Indices:
         """Finds the first space or line end from each place on. It looks at eight bytes at once, as one integer."""
-        found, rows = places.copy(), np.arange(len(places))
+        found, rows = places.copy(), cast("Indices | slice", slice(None))
         for _ in range(_PADDING // 8 - 2):
             word = self._eight[found[rows]]
             blanks = (word - _EACH_BYTE * (ord(" ") + 1)) & ~word & _EACH_BYTE * 0x80
             found[rows] += np.bitwise_count((blanks - 1) & ~blanks) >> 3
-            if not len(rows := rows[blanks == 0]):
+            if blanks.all():
                 break
+            rows = self._rows[rows][blanks == 0] if blanks.any() else rows
         return found
 
     def _time_start(self, ends: Indices, line_starts: Indices) -> Indices:

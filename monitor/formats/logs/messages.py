@@ -14,7 +14,7 @@ from monitor.core.masking import Redactor
 from monitor.core.memo import Memo
 from monitor.core.records import BODY, LEVEL, MESSAGE, REPEATS
 from monitor.formats.logs import levels, traces
-from monitor.formats.words import shapes
+from monitor.formats.logs.shapes import shapes
 
 PROGRAM = "§program"  # String: the writer's name, which goes in front of the message
 UNIT = "§unit"  # String: another name of the writer

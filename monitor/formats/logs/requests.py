@@ -17,9 +17,10 @@ from msgspec.structs import replace
 
 from monitor.core.arrays import Indices
 from monitor.core.records import TEXT, InputFormat
-from monitor.formats.lines import Cells, Lines, eight_bytes, joined
+from monitor.formats.lines import Cells, Lines
 from monitor.formats.logs import levels
 from monitor.formats.names import Names, suggests_time
+from monitor.formats.spans import eight_bytes, joined
 from monitor.formats.words import Pairs, Words
 
 METHODS = "GET|POST|PUT|DELETE|HEAD|PATCH|OPTIONS"

@@ -16,7 +16,7 @@ from monitor.core.frames import filled, frame_of, kept
 from monitor.core.records import BODY, LEVEL, LEVELS, TEXT
 from monitor.formats.lines import HEADED, SHOWN, Rejects
 from monitor.formats.logs.levels import WORDS
-from monitor.formats.words import shapes
+from monitor.formats.logs.shapes import shapes
 
 LOOK = "§look"  # UInt16: a bit for each of _LOOKS that the line's body has
 _TRACEBACK = "Traceback (most recent call last):"

@@ -20,6 +20,7 @@ COMPOSE = rf"([A-Za-z][\w.-]*) +\|(?: ({ISO_TIME}))?(?: |$)"
 
 _DOCKER_PIECE = 16_000  # Docker cuts a line at 16 KiB. A shorter one with no newline is the last that a program wrote.
 _DOCKER_FIELDS = InputFormat(format="docker", paths={name: (name,) for name in ("log", "stream", "time")})
+_CRI_PARTS = pl.col(TEXT).str.splitn(" ", 4), pl.col(TEXT).str.contains(f"^{CRI}").alias("fits")
 _STREAM, _PARTIAL = "§stream", "§partial"
 
 
@@ -42,9 +43,10 @@ def docker(
 
 def cri(lines: pl.DataFrame, state: ParserState, rejects: Rejects, context: Context, *, release: bool) -> pl.DataFrame:
     """Unwraps the lines that Kubernetes' container runtimes write."""
-    header = lines[TEXT].str.extract(f"^{CRI}", 0)
-    stamps, stream, tags = header.str.split_exact(" ", 2).struct.unnest()
-    parts = _Parts(lines[TEXT].str.strip_prefix(header), stamps, stream.alias(_STREAM), tags >= "P")
+    words, fits = lines.select_seq(_CRI_PARTS).get_columns()
+    stamps, stream, tags, inner = words.struct.unnest().get_columns()
+    inner = inner.fill_null("") if inner.has_nulls() else inner
+    parts = _Parts(inner if fits.all() else inner.set(~fits, None), stamps, stream.alias(_STREAM), tags >= "P")
     return _unwrapped(lines, parts, state, rejects, release=release)
 
 

@@ -19,6 +19,7 @@ from monitor.formats.timestamps.time_formats import EPOCH, ISO, SERIAL
 
 _PLAUSIBLE = (-5e9, 1e10)  # 1811 to 2286; a cut stamp can parse as the year 203
 _SERIAL_OF_1970 = 25_569
+_IN_A_SECOND, _FINER_FROM = 1000.0 ** np.arange(4), np.array([1e11, 1e14, 1e17])  # an epoch's size tells its unit
 _SAMPLED = 64
 LINE_START = 120  # a time further into a line than this is part of the message
 
@@ -83,7 +84,8 @@ def _runs(stamps: pl.Series) -> tuple[pl.Series, Indices | slice]:
     """Returns each run of equal stamps once, and the run of each row. A busy log repeats a stamp many times."""
     if 2 * len(set(first := stamps[:_SAMPLED].to_list())) >= len(first):
         return stamps, slice(None)
-    changes = np.append(True, stamps[1:].ne_missing(stamps[:-1]).to_numpy())
+    hashes = stamps.hash().to_numpy()
+    changes = np.concatenate(([True], hashes[1:] != hashes[:-1]))
     return stamps.filter(pl.Series(changes)), np.cumsum(changes) - 1
 
 
@@ -96,7 +98,7 @@ def _read(stamps: pl.Series, time_format: str) -> tuple[Floats, Floats]:
         number = cast.to_numpy()
         if time_format == SERIAL:
             return np.round((number - _SERIAL_OF_1970) * calendar.DAY), nowhere
-        return number / 1000.0 ** np.digitize(number, [1e11, 1e14, 1e17]), np.zeros(len(stamps))
+        return number / _IN_A_SECOND[np.searchsorted(_FINER_FROM, number, side="right")], np.zeros(len(stamps))
     if not (parts := time_formats.parts(time_format)):
         zoned = re.search("%[:#]*z|%[s+]", time_format)
         return _strptime(stamps.str.strip_chars(), time_format), np.zeros(len(stamps)) if zoned else nowhere
