@@ -1,10 +1,12 @@
 """Finds equal rows, so that work is done once for each kind of row."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from monitor.core.arrays import Indices
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)  # multiplying by it stirs the bits and loses none
+_LEAST_BITS = 14  # a large table costs nothing to make, and spares few rows a second try
 
 
 def distinct(*columns: np.ndarray) -> tuple[Indices, Indices]:
@@ -12,28 +14,35 @@ def distinct(*columns: np.ndarray) -> tuple[Indices, Indices]:
 
     The columns hold integers or hashes. This is a hash table, and several times as fast as np.unique.
     """
-    keys = columns[0].astype(np.uint64)
-    for column in columns[1:]:
-        keys = keys * _ODD + column.astype(np.uint64)
-    rows = left = np.arange(len(keys))
-    first = np.empty_like(rows)
-    while len(left):
-        keys *= _ODD
-        bits = len(left).bit_length()
-        slots = (keys >> np.uint64(64 - bits)).view(np.intp)
-        table = np.empty(1 << bits, np.intp)
-        table[slots[::-1]] = rows[: len(left)][::-1]  # the last to be written stays
-        winners = table[slots]
-        first[left] = left[winners]
-        lost = np.flatnonzero(keys[winners] != keys)
-        left, keys = left[lost], keys[lost]
-    heads = np.flatnonzero(first == rows)
+    keys = combined(*columns)
+    first, rows = _firsts(keys), np.arange(len(keys))
+    heads = (first == rows).nonzero()[0]
     rows[heads] = np.arange(len(heads))
-    return heads, rows[first]
+    return heads, rows.take(first)
+
+
+def combined(*columns: np.ndarray) -> NDArray[np.uint64]:
+    """Returns a hash of each row. Those of a single column never collide."""
+    keys = np.multiply(columns[0], _ODD, dtype=np.uint64, casting="unsafe")
+    for column in columns[1:]:
+        np.add(keys, column, out=keys, dtype=np.uint64, casting="unsafe")
+        keys *= _ODD
+    return keys
+
+
+def _firsts(keys: NDArray[np.uint64]) -> Indices:
+    """Returns the first row that has each row's key. Rows whose slot went to another key try again in a new table."""
+    bits = max(len(keys).bit_length() + 1, _LEAST_BITS)
+    slots, table = (keys >> np.uint64(64 - bits)).view(np.intp), np.empty(1 << bits, np.int32)
+    table[slots[::-1].copy()] = np.arange(len(keys) - 1, -1, -1, dtype=np.int32)  # the last to be written stays
+    first = table.take(slots).astype(np.intp)
+    if len(lost := (keys.take(first) != keys).nonzero()[0]):
+        first[lost] = lost.take(_firsts(keys.take(lost) * _ODD))
+    return first
 
 
 def places(values: np.ndarray, among: np.ndarray) -> Indices:
     """Returns where each of the values first stands among the others, or -1."""
-    heads, which = distinct(np.append(among, values))
-    first = heads[which[len(among) :]]
-    return np.where(first < len(among), first, -1)
+    first = _firsts(combined(np.concatenate([among, values], dtype=np.uint64, casting="unsafe")))[len(among) :]
+    first[first >= len(among)] = -1
+    return first

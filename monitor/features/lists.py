@@ -1,28 +1,38 @@
 """A sample holds its templates and lines as lists. Work on them is done with a row for each entry."""
 
+import nanoarrow
 import numpy as np
 import polars as pl
 
 from monitor.core.arrays import Indices
-from monitor.core.frames import frame_of, placed
+from monitor.core.frames import copied, frame_of
 
 ROW = "row"  # of the sample
 
 
 def flatten(lists: pl.Series) -> pl.DataFrame:
     """Returns a row for each struct in the lists, with the ROW that it came from."""
-    rows = lists.to_frame().with_row_index(ROW).explode(lists.name, empty_as_null=False, keep_nulls=False)
-    return rows.unnest(lists.name)
+    rows = np.arange(len(lists), dtype=np.uint32).repeat(lists.list.len().fill_null(0).to_numpy())
+    entries = lists.explode(empty_as_null=False, keep_nulls=False).struct.unnest()
+    return entries.insert_column(0, pl.Series(ROW, rows))
 
 
 def nest(flat: pl.DataFrame, name: str, rows: int) -> pl.Series:
     """Does the reverse of `flatten`. A row that has nothing is null."""
-    row, entries = flat[ROW], frame_of([column for column in flat if column.name != ROW]).to_struct(name)
-    if not row.is_sorted():
-        order = np.argsort(row.to_numpy(), kind="stable")
-        row, entries = row[order], entries[order]
-    at, lists = frame_of([row.set_sorted(), entries]).group_by(ROW, maintain_order=True).agg(name)
-    return placed([lists], at.to_numpy(), rows)[0]
+    row, entries = flat[ROW].to_numpy(), frame_of([column for column in flat if column.name != ROW])
+    if (row[1:] < row[:-1]).any():
+        row, entries = row.take(order := np.argsort(row, kind="stable")), entries[order]
+    offsets = np.searchsorted(row, np.arange(rows + 1, dtype=row.dtype))
+    # Arrow's lists are offsets into their entries, so nothing is copied.
+    [inner] = nanoarrow.c_array_stream(entries.to_struct(name).rechunk())
+    buffers = [np.packbits(offsets[1:] > offsets[:-1], bitorder="little"), offsets]
+    lists = nanoarrow.c_array_from_buffers(nanoarrow.large_list(inner.schema), rows, buffers, children=[inner])
+    return pl.Series(lists).alias(name)
+
+
+def own_copy(entries: pl.DataFrame) -> pl.DataFrame:
+    """Copies the strings of some entries, so that they do not keep the memory of all the others."""
+    return frame_of([copied(column) if column.dtype == pl.String else column for column in entries])
 
 
 def ranks(groups: Indices) -> Indices:

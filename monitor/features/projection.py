@@ -1,5 +1,7 @@
 """Keeps the columns of each record that samples are made from, and drops the rest."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import polars as pl
 
@@ -27,7 +29,17 @@ from monitor.core.records import (
 )
 from monitor.features.derive import operands
 from monitor.features.lists import flatten, nest
-from monitor.features.samples import ALWAYS, CLIENTS, EXAMPLES, SLICES, STATUS, TEMPLATES, TEXTS, fields_of
+from monitor.features.samples import (
+    ALWAYS,
+    CLIENTS,
+    EXAMPLES,
+    RAW_IN_CELLS,
+    SLICES,
+    STATUS,
+    TEMPLATES,
+    TEXTS,
+    fields_of,
+)
 from monitor.features.slices.values import FILE, latency_field, sliced_fields
 from monitor.features.templates.masks import Masker
 
@@ -112,20 +124,23 @@ class Projection:
 
     def example(self, lines: pl.Series) -> pl.Series:
         """Cuts lines to the length that is kept of an example."""
-        if (lines.str.len_bytes() > _EXAMPLE_CHARACTERS).any():
+        if (lines.str.len_bytes().to_numpy() > _EXAMPLE_CHARACTERS).any():
             # A secret that is cut in two would no longer be recognised.
             lines = self._redactor.column(lines).str.head(_EXAMPLE_CHARACTERS)
         return lines
 
     def redacted(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Masks the secrets in all the raw text of picked records or of samples, so that they can be stored."""
-        for name, text in ((EXAMPLES, "text"), (SLICES, TEXT)):
+        for name, texts in ((EXAMPLES, ["text"]), (SLICES, RAW_IN_CELLS)):
             if name in frame:
-                entries = flatten(frame[name])
-                entries = entries.with_columns(self._redactor.column(entries[text]))
-                frame = frame.with_columns(nest(entries, name, len(frame)))
-        raw = (column for column in frame if column.name in (TEXT, MESSAGE, BODY) or column.name.startswith(FIELD))
-        return frame.with_columns(map(self._redactor.column, raw))
+                frame = frame.with_columns(nest(self.masked(flatten(frame[name]), texts), name, len(frame)))
+        return self.masked(
+            frame, [name for name in frame.columns if name in (TEXT, MESSAGE, BODY) or name.startswith(FIELD)]
+        )
+
+    def masked(self, frame: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
+        """Masks the secrets in these columns."""
+        return frame.with_columns(self._redactor.column(frame.get_column(name)) for name in names)
 
     def each_alone(self, frame: pl.DataFrame) -> Samples:
         """Makes a sample of each picked record."""

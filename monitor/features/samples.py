@@ -4,7 +4,7 @@ import polars as pl
 
 from monitor.core import limits
 from monitor.core.frames import copied
-from monitor.core.records import INCIDENT, LEVELS, Samples, Schema
+from monitor.core.records import INCIDENT, LEVELS, TEXT, Samples, Schema
 from monitor.features.lists import ROW, flatten, nest
 
 RECORDS = "§records"  # UInt32: how many records a window or session holds
@@ -21,6 +21,7 @@ TEXTS = "§texts"  # List of {id, text}: the masked text behind each id
 EXAMPLES = "§examples"  # List of {id, column, count, text}: raw lines, and the template and column that each shows
 SLICES = "§slices"  # List of the cells that slices/cells.py describes, with raw lines; only for windows with no key
 EVIDENCE = (EXAMPLES, SLICES)
+RAW_IN_CELLS = (TEXT, "value")  # not yet masked; of the values, only clients and addresses
 
 NO_MESSAGE, OVERFLOW = 0, 1  # the ids of no text, and of the kinds of message that a sample has no room for
 OVERFLOW_TEXT = "(too many kinds of message)"

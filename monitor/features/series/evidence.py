@@ -8,7 +8,9 @@ from collections.abc import Iterable
 
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
+from monitor.core import limits
 from monitor.core.arrays import Indices
 from monitor.core.distinct import distinct
 from monitor.core.incident import Evidence, Place, Reason
@@ -42,8 +44,16 @@ def explain(
     """Returns the evidence of some windows. `ranked` gives the row of each, and its points at fault."""
     about = [subjects.get(feature.name, Subject()) for feature in scored.points.features]
     found = [_evidence(Window(batch, scored, about, row), points) for row, points in ranked]
-    lines = iter(redactor.column(pl.Series([line for each in found for line in each.examples], dtype=pl.String)))
-    return [Evidence(each.reasons, [next(lines) for _ in each.examples], each.where) for each in found]
+    raw = [text for each in found for text in (*each.examples, *(place.value for place in each.where))]
+    masked = dict(zip(raw, redactor.column(pl.Series(raw, dtype=pl.String)), strict=True))
+    return [
+        Evidence(
+            each.reasons,
+            [masked[line] for line in each.examples],
+            [replace(place, value=masked[place.value][: limits.LABEL_CHARACTERS]) for place in each.where],
+        )
+        for each in found
+    ]
 
 
 def _evidence(window: Window, ranked: list[int]) -> Evidence:

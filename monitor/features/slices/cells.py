@@ -13,13 +13,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from monitor.core.arrays import Flags, Floats, Indices
-from monitor.core.distinct import distinct, places
+from monitor.core.distinct import combined, distinct, places
 from monitor.core.frames import copied, filled, frame_of, placed, stacked
 from monitor.core.records import BODY, LEVELS, LINE, SOURCE, TEXT
-from monitor.features.lists import ROW, nest, ranks
+from monitor.features.lists import ROW, nest, own_copy, ranks
 from monitor.features.projection import FIELD, LATENCY, Projection, level_numbers, repeats
-from monitor.features.samples import SAMPLE, SLICES, STATUS
-from monitor.features.slices.values import ADDRESS, CLIENT, FILE, PATH, SliceNames, group_of, least_latency
+from monitor.features.samples import RAW_IN_CELLS, SAMPLE, SLICES, STATUS
+from monitor.features.slices.values import ADDRESS, CLIENT, FILE, PATH, SliceNames, as_written, group_of, least_latency
 from monitor.features.templates import details
 from monitor.features.templates.masks import Masked
 
@@ -40,7 +40,9 @@ _FIRST_LINES = 8
 _BUCKET_STEPS = LOG_STEPS // 4
 _NO_LOG = -(1 << 20)
 _LOW_BITS = (1 << 32) - 1
-_BY_LEVEL = np.array([0, *({"warning": WARNING, "error": ERROR, "critical": ERROR}.get(each, 0) for each in LEVELS)])
+_BY_LEVEL = np.array(
+    [0, *({"warning": WARNING, "error": ERROR, "critical": ERROR}.get(each, 0) for each in LEVELS)], np.uint8
+)
 _KEYS = (SAMPLE, "group", "id", "route", "message", "troubles")
 _SUMS = ("lines", "timed", "logs")  # `timed` lines have a latency or a number, and `logs` adds up its logarithms
 CELLS = pl.Schema(
@@ -82,11 +84,6 @@ class _Lots(NamedTuple):
 
         return firsts, _Lots(_highest(self.rank, which, len(firsts)), *map(sums, self[1:]))
 
-    def are_slowest(self, *keys: np.ndarray) -> Flags:
-        """Tells which lots have the highest rank among those with the same keys."""
-        firsts, which = distinct(*keys)
-        return np.asarray(self.rank == _highest(self.rank, which, len(firsts))[which])
-
 
 def _ranked(slowness: Integers) -> Integers:
     return slowness << 32 | _LOW_BITS - np.arange(len(slowness))
@@ -119,10 +116,10 @@ class _Batch:
             status = status.copy()
             status[rows] = details.statuses(frame[BODY][rows])
             self.inner_class[rows] = np.nan_to_num(status[rows]) // 100
-        self.troubles = _BY_LEVEL[level_numbers(frame)]
+        self.troubles = _BY_LEVEL.take(level_numbers(frame))
         self.troubles[self._may_hold("troubled", True)] += BAD_WORDS
         if len(rows := np.flatnonzero((status >= 400) & (status < 600))):
-            self.troubles[rows] += np.where(status[rows] < 500, STATUS_4XX, STATUS_5XX)
+            self.troubles[rows] += np.where(status[rows] < 500, np.uint8(STATUS_4XX), np.uint8(STATUS_5XX))
 
         numbers: Floats = frame[LATENCY].to_numpy().copy() if LATENCY in frame else np.full(len(frame), np.nan)
         numbers[numbers == 0] = least_latency(latency or "")
@@ -195,35 +192,36 @@ class Cells:
         parts = [_Part(group_of(field), alike, names, own.take(rows)) for field, (names, own) in slices.items()]
         if clients is not None:
             noted = batch.noted(CLIENT_ONE_IN)
-            parts.append(self._part(CLIENT, noted, clients[noted.rows]))
+            parts.append(_Part(CLIENTS, noted, *as_written(CLIENT, self._projection.example(clients[noted.rows]))))
         if BODY in frame and frame[BODY].count():
             parts += self._inside_messages(batch, alike, masked)
-        if len((timed := alike.only(np.flatnonzero((alike.timed > 0) & (messages[rows] != 0)))).rows):
+        if len(at := ((alike.timed > 0) & (messages.take(rows) != 0)).nonzero()[0]):
+            timed = alike.only(at)
             parts.append(_Part(NUMBERS, timed, *self._names.of_few(NUMBER, batch.units, batch.unit[timed.rows])))
-        if len(rows := np.flatnonzero(batch.timed & (batch.unit == 0))):
-            parts.append(_bucket_part(batch.records.only(rows), batch.logs[rows] // _BUCKET_STEPS))
+        if len(rows := (batch.timed & (batch.unit == 0)).nonzero()[0]):
+            parts.append(_bucket_part(batch.records.only(rows), batch.logs.take(rows) // _BUCKET_STEPS))
         if parts:
             self._parts.append(self._cells_of(parts, batch, samples, which, routes, messages))
 
     def take(self, samples: Integers) -> pl.Series:
         """Closes the samples, and gives a list of cells for each."""
         cells, at = self._added_up()
-        row = places(cells[SAMPLE].to_numpy()[at], samples)
-        self._parts = [_own_copy(cells[at[row < 0]])]
-        at, row = at[row >= 0], row[row >= 0]
-        # Only the order within a group is the same however the records were cut.
-        order = np.argsort(row << 32 | cells["group"].to_numpy()[at], kind="stable")
+        row = places(cells[SAMPLE].to_numpy().take(at), samples)
+        # Only the order within a group is the same however the records were cut. Those that stay open come first.
+        order = np.argsort(row << 32 | cells["group"].to_numpy().take(at), kind="stable")
+        staying, order = np.split(order, [np.count_nonzero(row < 0)])
+        self._parts = [own_copy(cells[at.take(staying)])]
         cells.drop_in_place(SAMPLE)
-        return nest(cells[at[order]].hstack([pl.Series(ROW, row[order])]), SLICES, len(samples))
+        return nest(cells[at.take(order)].hstack([pl.Series(ROW, row.take(order))]), SLICES, len(samples))
 
     def merge(self) -> None:
         """Frees memory, by adding up the cells that different batches had in common."""
         cells, at = self._added_up()
-        self._parts = [_own_copy(cells[at])]
+        self._parts = [own_copy(cells[at])]
 
     def snapshot(self) -> CellsState:
         """Returns the open cells, with the secrets in their lines masked. Call `merge` first."""
-        self._parts = [self._projection.redacted(part) for part in self._parts]
+        self._parts = [self._projection.masked(part, RAW_IN_CELLS) for part in self._parts]
         return CellsState(self._parts[0], list(self._files))
 
     def restore(self, state: CellsState) -> None:
@@ -232,14 +230,15 @@ class Cells:
 
     def _added_up(self) -> tuple[pl.DataFrame, Indices]:
         """Returns some cells, and the rows among them that hold each open cell once. Most windows lie in one part."""
-        samples = [part[SAMPLE].to_numpy() for part in self._parts]
-        found = [np.unique(each, return_counts=True) for each in samples]
-        some, which = np.unique(np.concatenate([own for own, _ in found]), return_inverse=True)
-        crowded = np.bincount(which, np.concatenate([cells for _, cells in found])) > MOST_CELLS
-        shared = [np.isin(each, some[crowded | (np.bincount(which) > 1)]) for each in samples]
-        merged = _merged(stacked([part[np.flatnonzero(own)] for part, own in zip(self._parts, shared, strict=True)]))
-        wanted = ~np.concatenate([*shared, np.zeros(len(merged), np.bool_)])
-        return stacked([*self._parts, merged]), np.flatnonzero(wanted)
+        cells = stacked(self._parts)
+        heads, which = distinct(cells[SAMPLE].to_numpy())
+        lasts = np.zeros(len(heads), np.intp)
+        lasts[which] = np.arange(len(which))  # the last to be written stays
+        ends = np.cumsum([len(part) for part in self._parts])
+        spread = np.searchsorted(ends, heads, "right") < np.searchsorted(ends, lasts, "right")
+        shared = (spread | (np.bincount(which) > MOST_CELLS)).take(which)
+        merged = _merged(cells[shared.nonzero()[0]])
+        return cells.vstack(merged), np.append((~shared).nonzero()[0], len(cells) + np.arange(len(merged)))
 
     def _files_if_several(self, sources: pl.Series) -> dict[str, pl.Series]:
         """A file is a slice from the first record of a second file."""
@@ -255,12 +254,9 @@ class Cells:
         self._files.append(files[others[0]])
         return {FILE: sources.clear(others[0]).append(sources[others[0] :])}
 
-    def _part(self, field: str, lots: _Lots, values: pl.Series) -> _Part:
-        return _Part(group_of(field), lots, *self._names.of_field(field, values))
-
     def _inside_messages(self, batch: _Batch, alike: _Lots, masked: Masked) -> list[_Part]:
         noted = batch.noted(ADDRESS_ONE_IN)
-        parts = [self._part(ADDRESS, noted, details.addresses(batch.frame[BODY][noted.rows]))]
+        parts = [_Part(ADDRESSES, noted, *as_written(ADDRESS, details.addresses(batch.frame[BODY][noted.rows])))]
         words = masked.details["words"][masked.which[alike.rows]]
         if len(at := np.flatnonzero(words.str.len_bytes().to_numpy())):
             owner, pairs = details.word_pairs(words[at])
@@ -281,51 +277,47 @@ class Cells:
     ) -> pl.DataFrame:
         # The route of a line matters to another slice only for its latency or its troubles.
         needed = routes * (batch.timed | (batch.troubles > 0))
-        context, found, names = which << 37 | batch.troubles << 32, [], 0
-        for part in parts:
-            ids = part.names["id"].to_numpy()[part.which]
-            own, lots, route = part.which, part.lots, routes if part.group == PATHS else needed
+        context, found, names = combined(which << 8 | batch.troubles, messages, needed), [], 0
+        for group, lots, known, own in parts:
+            ids = known["id"].to_numpy().take(own)
             if not ids.all():
-                ids, own, lots = ids[known := np.flatnonzero(ids)], own[known], lots.only(known)
-            rows = lots.rows
-            firsts, lots = lots.gathered(context.take(rows) | ids, route.take(rows), messages.take(rows))
-            rows, ids = lots.rows, ids[firsts]
-            shown = _keeps_line(lots, part.group, context[rows] | ids, messages[rows], batch.troubles[rows])
-            found.append((np.full(len(ids), part.group), ids, route[rows], names + own[firsts], shown, *lots))
-            names += len(part.names)
-        groups, ids, route, name, shown, *columns = map(np.concatenate, zip(*found, strict=True))
-        lots, rows = _Lots(*columns), _Lots(*columns).rows
-        shown &= (lots.rank >> 32 > _NO_LOG) | (batch.troubles[rows] > 0)
-        lines = copied(self._projection.example(batch.frame[TEXT][rows[shown]]))
-        columns = [
-            samples[which[rows]],
-            groups,
-            ids,
-            route,
-            messages[rows],
-            batch.troubles[rows],
-            *lots[1:],
-            lots.rank >> 32,
-        ]
-        numbers = [pl.Series(name, column, kind) for (name, kind), column in zip(CELLS.items(), columns, strict=False)]
+                ids, own, lots = ids.take(at := ids.nonzero()[0]), own.take(at), lots.only(at)
+            firsts, lots = lots.gathered(context.take(lots.rows) + ids)
+            found.append((np.full(len(firsts), group, np.uint32), ids.take(firsts), names + own.take(firsts), *lots))
+            names += len(known)
+        groups, ids, name, *columns = map(np.concatenate, zip(*found, strict=True))
+        lots = _Lots(*columns)
+        rows, slowest = lots.rows, lots.rank >> 32
+        window, message, troubles = which.take(rows), messages.take(rows), batch.troubles.take(rows)
+        route = np.where(groups == PATHS, ids, needed.take(rows))
+        shown = _keeping_lines(lots, window, groups, ids, message, troubles)
+        shown = shown[(slowest[shown] > _NO_LOG) | (troubles[shown] > 0)]
+        # A line that is kept for several cells is copied once.
+        heads, line = distinct(rows[shown])
+        lines = copied(self._projection.example(batch.frame[TEXT][rows[shown[heads]]]))[line]
+        columns = [samples.take(window), groups, ids, route, message, troubles, *lots[1:], slowest]
+        numbers = [pl.Series(*column) for column in zip(CELLS, columns, strict=False)]
         texts = (column[name] for column in stacked([part.names for part in parts]).get_columns()[1:])
-        return frame_of([*numbers, *texts, *placed([lines], np.flatnonzero(shown), len(rows))])
+        return frame_of([*numbers, *texts, *placed([lines], shown, len(rows))])
 
 
 def _bucket_part(lots: _Lots, buckets: Integers) -> _Part:
-    firsts, which = distinct(buckets)
-    ids = pl.Series("id", (buckets[firsts] - _NO_LOG).astype(np.uint32))
+    least = buckets.min()
+    ids = pl.Series("id", (np.arange(least, buckets.max() + 1) - _NO_LOG).astype(np.uint32))
     names = frame_of([ids, filled("field", BUCKET, pl.String, len(ids)), filled("value", None, pl.String, len(ids))])
-    return _Part(BUCKETS, lots, names, which)
+    return _Part(BUCKETS, lots, names, buckets - least)
 
 
-def _keeps_line(
-    lots: _Lots, group: int | np.ndarray, slices: np.ndarray, messages: np.ndarray, troubles: np.ndarray
-) -> Flags:
-    """A cell with troubles keeps its line, and so does the slowest of each slice and of each message's numbers."""
-    if np.all(group == BUCKETS):
-        return np.zeros(len(slices), np.bool_)
-    return np.asarray((troubles > 0) | lots.are_slowest(slices, messages * (group == NUMBERS)))
+def _keeping_lines(
+    lots: _Lots, samples: np.ndarray, groups: np.ndarray, ids: np.ndarray, messages: np.ndarray, troubles: np.ndarray
+) -> Indices:
+    """Finds the cells that keep a line: those with troubles, and the slowest of each slice and message's numbers."""
+    kept = (troubles > 0) & (groups != BUCKETS)
+    at = ((troubles == 0) & (groups != BUCKETS)).nonzero()[0]
+    group, rank = groups.take(at), lots.rank.take(at)
+    heads, which = distinct(samples.take(at), group, ids.take(at), messages.take(at) * (group == NUMBERS))
+    kept[at] = rank == _highest(rank, which, len(heads)).take(which)
+    return kept.nonzero()[0]
 
 
 def _merged(cells: pl.DataFrame) -> pl.DataFrame:
@@ -333,14 +325,12 @@ def _merged(cells: pl.DataFrame) -> pl.DataFrame:
     rank = _ranked(2 * cells["slowest"].to_numpy() + cells[TEXT].is_not_null().to_numpy())
     keys = [cells[name].to_numpy() for name in _KEYS]
     _, lots = _Lots(rank, *(cells[name].to_numpy() for name in _SUMS)).gathered(*keys)
-    sample, group, ids, _, message, troubles = (key[lots.rows] for key in keys)
-    shown = _keeps_line(lots, group, distinct(sample, group, ids, troubles)[1], message, troubles)
-    lines = placed([cells[TEXT][lots.rows[shown]]], np.flatnonzero(shown), len(shown))
-    sums = dict(zip(_SUMS, lots[1:], strict=True))
-    columns = (
-        pl.Series(name, sums[name]) if name in sums else cells[name][lots.rows] for name in CELLS if name != TEXT
-    )
-    return _capped(frame_of([*columns, *lines]))
+    sample, group, ids, _, message, troubles = (key.take(lots.rows) for key in keys)
+    shown, merged = _keeping_lines(lots, sample, group, ids, message, troubles), cells[lots.rows]
+    changed = *map(pl.Series, _SUMS, lots[1:]), *placed([merged[TEXT][shown]], shown, len(merged))
+    for column in changed:
+        merged.replace_column(merged.get_column_index(column.name), column)
+    return _capped(merged)
 
 
 def _capped(cells: pl.DataFrame) -> pl.DataFrame:
@@ -349,7 +339,3 @@ def _capped(cells: pl.DataFrame) -> pl.DataFrame:
         return cells
     _, group = distinct(cells[SAMPLE].to_numpy(), cells["group"].to_numpy(), cells["troubles"].to_numpy() > 0)
     return cells[np.flatnonzero(ranks(group) < MOST_CELLS)]
-
-
-def _own_copy(cells: pl.DataFrame) -> pl.DataFrame:
-    return frame_of([copied(column) if column.dtype == pl.String else column for column in cells])

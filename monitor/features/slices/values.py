@@ -4,13 +4,14 @@ import re
 import zlib
 from collections.abc import Container, Iterable, Sequence
 
+import numpy as np
 import polars as pl
 
 from monitor.config.settings import Settings
 from monitor.core import limits
 from monitor.core.arrays import Indices
 from monitor.core.distinct import distinct
-from monitor.core.frames import filled, frame_of
+from monitor.core.frames import copied, filled, frame_of
 from monitor.core.masking import Redactor
 from monitor.core.memo import Memo
 from monitor.core.records import Schema
@@ -23,6 +24,7 @@ NAMES_IN_ROUTE = 100
 _MOST_VARIABLES = 50
 _LONGEST = limits.LABEL_CHARACTERS
 _NO_VALUES = (None, "", "-")
+_HASHES_OF_NO_VALUES = pl.Series(_NO_VALUES).hash().to_numpy()
 USUAL_FIELDS = (PATH, "upstream", "host", "container", "program", "unit", "agent", "method", CLIENT)
 # Free text, places in the program's code, and what differs for each request or is counted already.
 _NO_SLICES = re.compile(
@@ -130,6 +132,18 @@ _REDUCED = {
     FILE: _replaced(pl.first(), _FILE_RULES).str.tail(_LONGEST),
     "agent": _product(pl.first()),
 }
+
+
+def as_written(field: str, values: pl.Series) -> tuple[pl.DataFrame, Indices]:
+    """Does the job of `SliceNames.of_field` for clients and addresses, which are too many to mask until one is named.
+
+    They have no series, so their ids need only hold within a window.
+    """
+    hashes = values.hash().to_numpy()
+    heads, which = distinct(hashes)
+    ids = (hashes.take(heads) | 1).astype(np.uint32) * ~np.isin(hashes.take(heads), _HASHES_OF_NO_VALUES)
+    names = [pl.Series("id", ids), filled("field", field, pl.String, len(ids)), copied(values[heads]).alias("value")]
+    return frame_of(names), which
 
 
 class SliceNames:

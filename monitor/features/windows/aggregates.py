@@ -16,6 +16,7 @@ from monitor.features.windows.histograms import Histograms, HistogramsState
 
 CLOSING = pl.Schema({SAMPLE: pl.Int64, TIME: pl.Float64, KEY: pl.String, PARTIAL: pl.Boolean})
 NO_RECORDS = np.iinfo(np.int64).min
+_FIRSTS = SAMPLE, SOURCE, LINE, LABEL  # the other columns of the sums are added up
 _SLACK = 20_000
 _MOST_PARTS = 64
 
@@ -119,12 +120,9 @@ class Aggregates:
         def sums(values: np.ndarray | None) -> np.ndarray:
             return np.bincount(which, values, len(heads))
 
-        first, labels = pl.Series(heads.astype(np.uint32)), frame[LABEL]
-        columns = [frame[name][first] for name in (SAMPLE, SOURCE, LINE, LABEL)]
-        if labels.count():
-            known, faults = (sums(each.to_numpy()) > 0 for each in (labels.is_not_null(), labels.fill_null(False)))
-            columns[-1] = pl.Series(LABEL, faults).set(pl.Series(~known), None)
-        columns += pl.Series(RECORDS, sums(None)), pl.Series(LINES, sums(repeats(frame)).astype(np.int64))
+        records, times = sums(None), repeats(frame)
+        lines = records if times is None else sums(times).astype(np.int64)
+        columns = [*_firsts(frame, heads, which), pl.Series(RECORDS, records), pl.Series(LINES, lines)]
         # Fields go by their place, since a name could be taken for a pattern.
         for i, name in enumerate(self._averaged):
             values = frame.get_column(name).to_numpy() if name in frame else np.full(len(frame), np.nan)
@@ -141,5 +139,21 @@ class Aggregates:
 
 
 def _merged(sums: pl.DataFrame) -> pl.DataFrame:
-    added = pl.exclude(SAMPLE, SOURCE, LINE, LABEL).sum()
-    return sums.group_by(SAMPLE, maintain_order=True).agg(pl.col(SOURCE, LINE).first(), pl.col(LABEL).max(), added)
+    heads, which = distinct(sums[SAMPLE].to_numpy())
+    added = (
+        pl.Series(column.name, np.bincount(which, each := column.to_numpy(), len(heads)).astype(each.dtype))
+        for column in sums.get_columns()[len(_FIRSTS) :]
+    )
+    return frame_of([*_firsts(sums, heads, which), *added])
+
+
+def _firsts(frame: pl.DataFrame, heads: Indices, which: Indices) -> list[pl.Series]:
+    """Returns where each sample begins, and its label, which is true if that of any of its rows is."""
+    first, labels = pl.Series(heads.astype(np.uint32)), frame[LABEL]
+    columns = [frame[name][first] for name in _FIRSTS]
+    if labels.count():
+        known, faults = (
+            np.bincount(which, each.to_numpy()) > 0 for each in (labels.is_not_null(), labels.fill_null(False))
+        )
+        columns[-1] = pl.Series(LABEL, faults).set(pl.Series(~known), None)
+    return columns

@@ -4,11 +4,11 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from monitor.core.arrays import Indices
+from monitor.core.arrays import Floats, Indices
 from monitor.core.distinct import distinct, places
-from monitor.core.frames import copied, frame_of, kept, present
+from monitor.core.frames import copied, filled, frame_of, kept, present
 from monitor.core.records import LEVELS, TEXT
-from monitor.features.lists import ROW, nest, ranks
+from monitor.features.lists import ROW, nest, own_copy, ranks
 from monitor.features.projection import Projection, level_numbers, repeats
 from monitor.features.samples import (
     ALWAYS,
@@ -82,12 +82,13 @@ class Counts:
         known, matched = np.flatnonzero(classes[rows]), np.flatnonzero(always[rows])
         each = np.concatenate([np.arange(len(rows)), known, matched])
         columns = levels[rows], classes[rows[known]] + _STATUSES - 1, np.full(len(matched), len(_COLUMNS) - 1)
+        first = rows[each]
         counts = {
-            SAMPLE: samples[which[rows[each]]],
+            SAMPLE: samples[which[first]],
             "column": np.concatenate(columns).astype(np.uint16),
             "id": np.append(ids[text[rows]], np.full(len(each) - len(rows), NO_MESSAGE, np.uint32)),
             "count": np.bincount(kind, repeats(frame)).clip(max=_MOST_LINES).astype(np.uint32)[each],
-            ROW: rows[each].astype(np.uint32),
+            ROW: first.astype(np.uint32),
         }
         found = self._worth_showing(frame_of([pl.Series(*column) for column in counts.items()]), ROW)
         self._counts = self._counts.vstack(self._with_lines(found, frame))
@@ -100,7 +101,7 @@ class Counts:
         closes = places(self._counts[SAMPLE].to_numpy(), samples) >= 0
         counts, self._counts = self._merged(kept(self._counts, closes)), kept(self._counts, ~closes)
         if 2 * len(self._counts) < len(closes):
-            self._counts = self._counts.with_columns(copied(pl.col(TEXT)))
+            self._counts = own_copy(self._counts)
 
         counts = counts.hstack([pl.Series(ROW, places(counts[SAMPLE].to_numpy(), samples))])
         places_in_order = 2 * counts[ROW].to_numpy() + (counts["column"].to_numpy() >= _STATUSES)
@@ -122,13 +123,14 @@ class Counts:
     def _take_peaks(self, samples: np.ndarray) -> pl.DataFrame:
         peaks = _highest(self._peaks)
         row = places(peaks[SAMPLE].to_numpy(), samples)
-        self._peaks, peaks = kept(peaks, row < 0), kept(peaks.hstack([pl.Series(ROW, row)]), row >= 0)
-        ids, count = pl.lit(NO_MESSAGE, pl.UInt32).alias("id"), pl.lit(0, pl.UInt32).alias("count")
-        return peaks.sort("column").select(ROW, ids, "column", count, text=TEXT)
+        self._peaks, peaks, row = kept(peaks, row < 0), kept(peaks, row >= 0), row[row >= 0]
+        ids, count = filled("id", NO_MESSAGE, pl.UInt32, len(row)), filled("count", 0, pl.UInt32, len(row))
+        found = frame_of([pl.Series(ROW, row), ids, peaks["column"], count, peaks[TEXT].alias("text")])
+        return found[peaks["column"].arg_sort()]
 
     def merge(self) -> None:
-        self._counts = self._merged(self._counts).with_columns(copied(pl.col(TEXT)))
-        self._peaks = _highest(self._peaks).with_columns(copied(pl.col(TEXT)))
+        self._counts = own_copy(self._merged(self._counts))
+        self._peaks = own_copy(_highest(self._peaks))
         self._drop_unused_texts()
 
     def _drop_unused_texts(self) -> None:
@@ -156,9 +158,9 @@ class Counts:
 
     def _merged(self, counts: pl.DataFrame) -> pl.DataFrame:
         counts = _summed(counts)
-        named = pl.col("id") > OVERFLOW
         if np.bincount(distinct(counts[SAMPLE].to_numpy())[1]).max(initial=0) > TEMPLATES_IN_SAMPLE:
             # The first ones to be seen stay, which does not depend on when we merge.
+            named = pl.col("id") > OVERFLOW
             surplus = named & (named.cum_sum().over(SAMPLE) > TEMPLATES_IN_SAMPLE)
             counts = _summed(counts.with_columns(id=pl.when(surplus).then(OVERFLOW).otherwise("id").cast(pl.UInt32)))
         return self._worth_showing(counts, TEXT)
@@ -180,17 +182,26 @@ def _summed(counts: pl.DataFrame) -> pl.DataFrame:
 
 
 def _peaks(frame: pl.DataFrame, fields: list[str], samples: np.ndarray, which: Indices) -> pl.DataFrame:
-    parts = []
-    for field in fields:
-        values, highest = frame.get_column(field).to_numpy(), np.full(len(samples), -np.inf)
-        np.fmax.at(highest, which, values)
-        rows = np.flatnonzero(values == highest[which])
-        rows = rows[distinct(which[rows])[0]]
-        column = pl.Series([high(field)]).new_from_index(0, len(rows))
-        parts.append(pl.DataFrame({SAMPLE: samples[which[rows]], "column": column, "value": values[rows], ROW: rows}))
-    return pl.concat(parts)
+    """Finds the first record with each field's highest value, in each sample."""
+    found = []
+    for place, field in enumerate(fields):
+        values = frame.get_column(field).to_numpy()
+        rows = _first_highest(values, which, len(samples))
+        found.append((np.full(len(rows), place), values[rows], rows))
+    field_of, values, rows = map(np.concatenate, zip(*found, strict=True))
+    columns = pl.Series("column", list(map(high, fields)))[field_of]
+    return frame_of(
+        [pl.Series(SAMPLE, samples[which[rows]]), columns, pl.Series("value", values), pl.Series(ROW, rows)]
+    )
 
 
 def _highest(peaks: pl.DataFrame) -> pl.DataFrame:
-    ranked = peaks.sort("value", descending=True, maintain_order=True)
-    return ranked.unique([SAMPLE, "column"], keep="first", maintain_order=True)
+    heads, which = distinct(peaks[SAMPLE].to_numpy(), peaks["column"].hash().to_numpy())
+    return peaks[_first_highest(peaks["value"].to_numpy(), which, len(heads))]
+
+
+def _first_highest(values: Floats, group: Indices, groups: int) -> Indices:
+    highest = np.full(groups, -np.inf)
+    np.fmax.at(highest, group, values)
+    rows = (values == highest.take(group)).nonzero()[0]
+    return rows[distinct(group[rows])[0]]

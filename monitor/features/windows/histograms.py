@@ -21,7 +21,6 @@ Integers = NDArray[np.int64]
 # A number's bucket is the first bits of its float32: a thousand buckets for each doubling.
 _BITS = 19
 _DROPPED = 32 - _BITS
-_CELL = (1 << 32) - 1
 _LARGEST = 1e38
 _CLIENT_BUCKETS = 1 << 16
 _SLACK = 50_000
@@ -51,19 +50,21 @@ class Histograms:
 
     def add(self, frame: pl.DataFrame, samples: Integers, which: Indices, fields: list[str]) -> None:
         """Counts the clients and those numeric fields. Record i belongs to samples[which[i]]."""
-        columns = [frame.get_column(name) for name in (*fields, CLIENTS) if name in frame]
-        if not any(column.null_count() < len(column) for column in columns):
-            return
-        for column in columns:
+        keys, sample = [], which << 32
+        for column in (frame.get_column(name) for name in (*fields, CLIENTS) if name in frame and frame[name].count()):
             i = self._columns.setdefault(column.name, len(self._columns))
             if column.name == CLIENTS:
-                known = present(column).to_numpy()
-                buckets = (column.drop_nulls().to_numpy() % _CLIENT_BUCKETS).astype(np.int64)
+                known = present(column).to_numpy() if column.has_nulls() else slice(None)
+                buckets = column.drop_nulls().to_numpy().astype(np.uint16)  # the low bits of a hash
             else:
-                known = np.isfinite(values := column.to_numpy())
+                known = finite if not (finite := np.isfinite(values := column.to_numpy())).all() else slice(None)
                 buckets = _bucket(values[known])
-            keys = which[known] << 32 | i << _BITS | buckets
-            self._parts.append(_Part(samples, *np.unique(keys, return_counts=True)))
+            keys.append(sample[known] + buckets + (i << _BITS))
+        if not keys:
+            return
+        ordered = np.sort(np.concatenate(keys))
+        lasts = _lasts(ordered)
+        self._parts.append(_Part(samples, ordered.take(lasts), np.diff(lasts, prepend=-1)))
         if sum(len(part.keys) for part in self._parts[1:]) > len(self._parts[0].keys) + _SLACK:
             self._parts = [_merged(self._parts)]
 
@@ -71,18 +72,24 @@ class Histograms:
         """Closes the samples, and gives columns with a row for each."""
         held, rows = _merged(self._parts), len(samples)
         row = places(held.samples, samples)
-        self._parts, closing, row = [_only(held, row < 0)], _only(held, row >= 0), row[row >= 0]
-        sample, column = closing.keys >> 32, (closing.keys & _CELL) >> _BITS
-        quantiles = {}
-        for field in fields:
-            of = np.flatnonzero(column == self._columns.get(field, -1))
-            found = np.full((2, rows), np.nan)
-            found[:, row] = _quantiles(sample[of], closing.keys[of] & (1 << _BITS) - 1, closing.counts[of], len(row))
-            quantiles[field], quantiles[high(field)] = found
-        of, busiest = np.flatnonzero(column == self._columns[CLIENTS]), np.zeros(rows, np.int64)
-        np.maximum.at(busiest, row[sample[of]], closing.counts[of])
+        self._parts, closing, row = [_only(held, row < 0)], np.flatnonzero(row >= 0), row[row >= 0]
+        passed = np.concatenate([[0], held.counts.cumsum()])
+
+        def spans(column: int) -> Indices:
+            """Finds where the keys of each closing sample begin and end in one column, (2, samples)."""
+            return np.searchsorted(held.keys, (closing << 32) + (np.array([[column], [column + 1]]) << _BITS))
+
+        quantiles = {name: np.full(rows, np.nan) for field in fields for name in (field, high(field))}
+        for field in self._columns.keys() & fields:
+            before, after = passed[spans(self._columns[field])]
+            for name, percent in (field, 50), (high(field), 95):
+                nearest_rank = (before + np.ceil((after - before) * percent / 100).astype(np.int64))[after > before]
+                keys = held.keys[np.searchsorted(passed, nearest_rank) - 1]
+                quantiles[name][row[after > before]] = _value(keys & (1 << _BITS) - 1)
+        ends, (filled, busiest) = spans(self._columns[CLIENTS]), np.zeros((2, rows), np.int64)
+        filled[row] = (ends[1] - ends[0]).clip(max=_CLIENT_BUCKETS - 1)
+        busiest[row] = np.maximum.reduceat(np.append(held.counts, 0), ends.T.ravel())[::2] * (filled[row] > 0)
         # Clients share buckets more often as they grow many. This is the number that fills as many as are filled.
-        filled = np.bincount(row[sample[of]], minlength=rows).clip(max=_CLIENT_BUCKETS - 1)
         clients = np.round(_CLIENT_BUCKETS * np.log(_CLIENT_BUCKETS / (_CLIENT_BUCKETS - filled)))
         rounded = pl.DataFrame(quantiles, nan_to_null=True).select(pl.all().round_sig_figs(3))
         return [*rounded, pl.Series(CLIENTS, clients), pl.Series(BUSIEST, busiest.astype(np.uint32))]
@@ -96,11 +103,11 @@ class Histograms:
         self._parts = [_Part(state.samples, state.keys, state.counts)]
 
 
-def _bucket(values: Floats) -> Integers:
+def _bucket(values: Floats) -> np.ndarray:
     """Returns the bucket of each value. Buckets are in the order of the values."""
-    bits = np.abs(values).clip(max=_LARGEST).astype(np.float32).view(np.int32).astype(np.int64)
+    bits = np.minimum(np.abs(values), _LARGEST).astype(np.float32).view(np.int32)
     size = (bits + (1 << _DROPPED - 1)) >> _DROPPED
-    return np.where(values < 0, -size, size) + (1 << _BITS - 1)
+    return np.negative(size, out=size, where=values < 0) + (1 << _BITS - 1)
 
 
 def _value(buckets: Integers) -> Floats:
@@ -113,24 +120,20 @@ def _merged(parts: list[_Part]) -> _Part:
     samples = np.unique(np.concatenate([part.samples for part in parts]))
     keys = np.concatenate([_renumbered(part.keys, np.searchsorted(samples, part.samples)) for part in parts])
     order = np.argsort(keys, kind="stable")  # quick on sorted runs
-    keys, counts = keys[order], np.concatenate([part.counts for part in parts])[order]
-    starts = np.flatnonzero(np.diff(keys, prepend=-1))
-    return _Part(samples, keys[starts], np.add.reduceat(counts, starts))
+    keys, passed = keys.take(order), np.concatenate([part.counts for part in parts]).take(order).cumsum()
+    lasts = _lasts(keys)
+    return _Part(samples, keys.take(lasts), np.diff(passed.take(lasts), prepend=0))
+
+
+def _lasts(ordered: Integers) -> Indices:
+    """Returns the last place of each run of equal keys."""
+    return np.append(ordered[1:] != ordered[:-1], True)[: len(ordered)].nonzero()[0]
 
 
 def _only(part: _Part, chosen: NDArray[np.bool_]) -> _Part:
-    kept = chosen[part.keys >> 32]
+    kept = chosen.take(part.keys >> 32).nonzero()[0]
     return _Part(part.samples[chosen], _renumbered(part.keys[kept], np.cumsum(chosen) - 1), part.counts[kept])
 
 
 def _renumbered(keys: Integers, places: Integers) -> Integers:
-    return np.asarray(places[keys >> 32] << 32 | keys & _CELL)
-
-
-def _quantiles(row: Integers, buckets: Integers, count: Integers, rows: int) -> list[Floats]:
-    """Returns the median and the 95th percentile of each row, by nearest rank; NaN where there is no value."""
-    totals = np.bincount(row, count, rows)
-    before, passed = np.cumsum(totals) - totals, np.cumsum(count)
-    ranks = (before + np.ceil(totals * percent / 100) for percent in (50, 95))
-    found = (np.append(buckets, 1 << _BITS - 1)[np.searchsorted(passed, rank)] for rank in ranks)
-    return [np.where(totals > 0, _value(bucket), np.nan) for bucket in found]
+    return np.asarray(keys + ((places - np.arange(len(places))) << 32).take(keys >> 32))
