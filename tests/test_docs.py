@@ -117,7 +117,7 @@ def test_log_that_nginx_writes_so_has_a_latency_and_an_upstream(tmp_path, block)
         finally:
             nginx.kill()
     fields = results("inspect", "--json", log)[0]["fields"]
-    assert fields["upstream"] == f"127.0.0.1:{port}" and fields["rt"] >= 0
+    assert fields["upstream"] == f"127.0.0.1:{port}" and fields["request_time"] >= 0
 
 
 @pytest.mark.parametrize("block", blocks("yaml"), ids=lambda block: block.split("\n")[0])

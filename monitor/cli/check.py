@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 @options.state_dir
 @options.configured
 def command(state_dir: str | None, choice: options.Choice) -> None:
-    """Validate the configuration, and say what applying it would cost.
+    """Validate the configuration, and say what its edits cost.
 
     Without --config it reads /etc/anomaly-monitor/config.yaml.
 

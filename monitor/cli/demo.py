@@ -25,7 +25,7 @@ _PATIENCE = 60
 @click.option("--serve", is_flag=True, help="Keep running afterwards, so that you can open the status page.")
 @options.configured
 def command(serve: bool, choice: options.Choice) -> None:
-    """See the whole job on a made-up web server's log, with no set-up.
+    """Find three faults in a made-up web server's log.
 
     \b
     Example:

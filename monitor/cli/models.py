@@ -16,7 +16,7 @@ from monitor.core.errors import Failure, Misuse
 @options.state_dir
 @options.configured
 def command(use: str | None, forget: bool, as_json: bool, state_dir: str | None, choice: options.Choice) -> None:
-    """List the models that the daemon has kept, roll back, or start afresh.
+    """List the daemon's saved models, roll back, or start afresh.
 
     \b
     Examples:
