@@ -11,7 +11,8 @@ from msgspec.structs import asdict
 from monitor.core.arrays import Floats
 from monitor.core.incident import Incident
 from monitor.detectors.density.detector import Density, density_of
-from monitor.detectors.density.gaussians import kmeans, principal_axes, project
+from monitor.detectors.density.gaussians import principal_axes, project
+from monitor.detectors.density.kmeans import kmeans
 from monitor.detectors.density.scaling import Scaler, fit_scaler
 from monitor.engine.stream import Stream
 from monitor.state.schema import Model
