@@ -254,6 +254,8 @@ class Inputs:
         lasting = {name: why for name, why in problems.items() if self._suspected is None or name in self._suspected}
         for name in lasting.keys() - self._problems.keys():
             log.warning("%s", lasting[name])
+        for name in self._problems.keys() - lasting.keys():
+            log.info("The problem with %s is over.", name)
         self._suspected, self._problems = problems, lasting
 
     def _readers(self) -> list[JournalReader]:

@@ -64,6 +64,20 @@ def test_missing_path_is_reported_once_and_read_when_it_comes(follow, tmp_path, 
     assert (tail.read(), len(tail.inputs.problems)) == (["one"], 0)
 
 
+def test_rotated_log_that_is_made_again_only_for_its_next_line_is_no_problem(follow, tmp_path):
+    append(log := tmp_path / "auth.log", "one\n")
+    tail = follow(log)
+    tail.read()
+    log.rename(rotated := tmp_path / "auth.log.1")
+    assert tail.read() + tail.read() + tail.read(after=3600) == []
+    assert tail.inputs.problems == ()
+    rotated.unlink()
+    tail.read(), tail.read()
+    assert tail.inputs.problems == (f"{log} cannot be read: No such file or directory. Check the path.",)
+    append(log, "two\n")
+    assert (tail.read(), tail.inputs.problems) == (["two"], ())
+
+
 def test_unreadable_file_is_reported_and_read_once_it_may_be(follow, tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
     append("app.log", "one\n")

@@ -81,8 +81,10 @@ class Files:
         self.survey_due = search.overtaken
         self._queue([cursor for cursor in self._cursors if cursor.moved], now)
         self._never_matched &= set(listing.unmatched)
+        # Some programs, such as rsyslog, make the new file after a rotation only once they have a line for it.
+        rotated = {cursor.position.source for cursor in self._cursors if cursor.rotated and cursor.gone_at is None}
         self.problems = (
-            listing.problems
+            {path: why for path, why in listing.problems.items() if path not in rotated or path not in listing.missing}
             | {spec: f"{spec} matches no file. Check the path." for spec in self._never_matched}
             | {cursor.position.source: why for cursor, why in self._refused.items()}
         )

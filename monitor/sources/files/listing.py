@@ -63,6 +63,7 @@ class Listing:
         self.entries: dict[Inode, Entry] = {}
         self.pipes: dict[str, Inode] = {}
         self.problems: dict[str, str] = {}
+        self.missing: set[str] = set()  # the named paths at which there is no file
         self.unmatched: list[str] = []  # the globs that match nothing
         self.directories: set[str] = set()  # where changes are to be expected
         self._archived = {os.path.join(folder, os.path.basename(home)): home for home, folder in archives.items()}
@@ -107,6 +108,8 @@ class Listing:
             except OSError as error:
                 if source == spec or error.errno != errno.ENOENT:
                     self.problems[source] = names.cannot_read(source, error)
+                if error.errno == errno.ENOENT:
+                    self.missing.add(source)
 
     def _add_relatives(self, inodes: dict[int, str]) -> None:
         listed = {entry.path for entry in self.entries.values()}
