@@ -46,3 +46,8 @@ def places(values: np.ndarray, among: np.ndarray) -> Indices:
     first = _firsts(combined(np.concatenate([among, values], dtype=np.uint64, casting="unsafe")))[len(among) :]
     first[first >= len(among)] = -1
     return first
+
+
+def grouped(groups: Indices, count: int) -> Indices:
+    """Returns the stable order that brings each of so many groups together. For few it is a radix sort."""
+    return np.argsort(groups.astype(np.uint16) if count <= 1 << 16 else groups, kind="stable")

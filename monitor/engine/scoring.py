@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from monitor.config import Settings, seconds
 from monitor.core.arrays import Flags, Floats, Indices
+from monitor.core.frames import filled
 from monitor.core.incident import Feedback, Incident
 from monitor.core.masking import Redactor
 from monitor.core.outcome import Verdicts
@@ -221,7 +222,7 @@ class Scoring:
 
         def shown(rows: Indices) -> pl.Series:
             keys = samples[KEY][rows]
-            return self._redactor.column(keys) if field and len(rows) else keys.clear(len(rows))
+            return self._redactor.column(keys) if field and len(rows) else filled(KEY, None, pl.String, len(rows))
 
         if self.feedback.normal:
             suspects = undismissed(suspects, shown(suspects.rows), times[suspects.rows], self.feedback.normal)
@@ -267,7 +268,7 @@ class Scoring:
                     line=batch.samples[LINE][row],
                 )
         detector = self._using.detector
-        keys = seen.keys if batch.keys is not None else seen.keys.clear(len(seen.keys))
+        keys = seen.keys if batch.keys is not None else filled(KEY, None, pl.String, len(seen.keys))
         series = scores.series or detector.points(scores, rows_wanted(keys, update.progress))
         text = seen.text if self._settings.examples else None
         self._traces.update(series, keys, update.progress, text, online=detector.online)

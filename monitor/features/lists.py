@@ -5,6 +5,7 @@ import numpy as np
 import polars as pl
 
 from monitor.core.arrays import Indices
+from monitor.core.distinct import grouped
 from monitor.core.frames import copied, frame_of
 
 ROW = "row"  # of the sample
@@ -12,8 +13,8 @@ ROW = "row"  # of the sample
 
 def flatten(lists: pl.Series) -> pl.DataFrame:
     """Returns a row for each struct in the lists, with the ROW that it came from."""
-    rows = np.arange(len(lists), dtype=np.uint32).repeat(lists.list.len().fill_null(0).to_numpy())
     entries = lists.explode(empty_as_null=False, keep_nulls=False).struct.unnest()
+    rows = np.arange(len(lists), dtype=np.uint32).repeat(np.fmax(lists.list.len().to_numpy(), 0).astype(np.intp))
     return entries.insert_column(0, pl.Series(ROW, rows))
 
 
@@ -38,7 +39,7 @@ def own_copy(entries: pl.DataFrame) -> pl.DataFrame:
 def ranks(groups: Indices) -> Indices:
     """Returns, for each entry, how many entries of its group come before it. Groups are numbered from 0."""
     sizes = np.bincount(groups)
-    order = np.argsort(groups.astype(np.uint16) if len(sizes) <= 1 << 16 else groups, kind="stable")  # a radix sort
+    order = grouped(groups, len(sizes))
     found = np.empty_like(order)
     found[order] = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     return found

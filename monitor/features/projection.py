@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import nanoarrow
 import numpy as np
 import polars as pl
 
@@ -124,7 +125,7 @@ class Projection:
 
     def example(self, lines: pl.Series) -> pl.Series:
         """Cuts lines to the length that is kept of an example."""
-        if (lines.str.len_bytes().to_numpy() > _EXAMPLE_CHARACTERS).any():
+        if _longest(lines) > _EXAMPLE_CHARACTERS:
             # A secret that is cut in two would no longer be recognised.
             lines = self._redactor.column(lines).str.head(_EXAMPLE_CHARACTERS)
         return lines
@@ -159,12 +160,21 @@ class Projection:
         return self.redacted(frame) if self._keeps_text else frame
 
 
+def _longest(texts: pl.Series) -> int:
+    """Returns at least the bytes of the longest text. Each of Arrow's views begins with that, so no query is needed."""
+    parts = (
+        np.frombuffer(part.view().buffer(1), np.uint32)[4 * part.offset :: 4]
+        for part in nanoarrow.c_array_stream(texts)
+    )
+    return max((int(sizes.max(initial=0)) for sizes in parts), default=0)
+
+
 def level_numbers(frame: pl.DataFrame) -> np.ndarray:
     """Returns each record's place in LEVELS, counted from 1, or 0 if it has no level."""
     levels = frame[LEVEL]
     if levels.null_count() == len(levels):
         return np.zeros(len(levels), np.uint8)
-    return np.asarray(np.nan_to_num(levels.to_physical().to_numpy() + 1), np.uint8)
+    return np.fmax(levels.to_physical().to_numpy() + 1, 0).astype(np.uint8)
 
 
 def repeats(frame: pl.DataFrame) -> np.ndarray | None:

@@ -15,7 +15,7 @@ import polars as pl
 
 from monitor.config import Settings
 from monitor.core.arrays import Floats, Indices, Singles, known
-from monitor.core.distinct import distinct
+from monitor.core.distinct import distinct, grouped
 from monitor.core.scores import EXPLAINED, Explanation, Observations, Scores
 from monitor.core.series import Points, ScoredPoints
 from monitor.core.time import DAY, HOUR, local_times
@@ -261,7 +261,7 @@ class _Batch:
         learnt = heads[(kept := traits.kinds[feature[heads]] != NEW)]
         first = sample[learnt]
         slots[kept] = registry.slots_of(state, traits, feature[learnt], keys[first], self._local[first])
-        order = np.argsort(which.astype(np.uint16) if len(heads) <= 1 << 16 else which, kind="stable")
+        order = grouped(which, len(heads))
         if not (kept := slots >= 0).all():
             order = order[kept[which[order]]]
         evidence, gaps = np.full(len(sample), -np.inf, np.float32), np.full(len(sample), np.nan, np.float32)

@@ -112,8 +112,9 @@ def _add(state: SeasonalState, names: pl.DataFrame, kinds: Indices, times: Float
     for table in state.tables:
         table.resize(None, len(state.names))
     new, watch, forecast, tail = np.arange(first, len(state.names)), state.watch, state.forecast, state.tail
-    watch.falls[new[_named(names, _FILLS)]] = 1 << 30
-    tail.success[new] = _named(names, _SUCCESS)
+    if (kinds == GAUGE).any():
+        watch.falls[new[_named(names, _FILLS)]] = 1 << 30
+        tail.success[new] = _named(names, _SUCCESS)
     forecast.hour[new] = times // HOUR
 
     peers, lent, place = state.peers, np.zeros(len(new), bool), np.empty(0, np.intp)

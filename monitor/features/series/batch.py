@@ -12,6 +12,7 @@ import polars as pl
 
 from monitor.core.arrays import Flags, Floats, Indices
 from monitor.core.distinct import distinct, places
+from monitor.core.frames import kept
 from monitor.core.records import KEY, TEXT, Samples
 from monitor.features.lists import ROW, flatten
 from monitor.features.samples import EXAMPLES, LINES, NO_MESSAGE, PARTIAL, SAMPLE, SLICES, TEMPLATES, TEXTS
@@ -55,7 +56,7 @@ class LogBatch:
         self.lines: Floats = samples[LINES].to_numpy()
         self.whole: Flags = ~samples[PARTIAL].to_numpy()
         messages = flatten(samples[TEMPLATES])
-        self.messages = Entries(messages.filter(pl.col("id") != NO_MESSAGE))
+        self.messages = Entries(kept(messages, messages["id"].to_numpy() != NO_MESSAGE))
         self.templates = np.zeros(len(self.messages.rows), np.uint32)  # the id of each message's template, once known
         self.met: dict[int, Template] = {}  # those templates, by id
         self.overflowed = np.zeros(len(samples), np.bool_)  # the samples with too many kinds of message to tell apart

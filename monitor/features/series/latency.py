@@ -123,7 +123,7 @@ def _routes_of(cells: Entries, at: Indices) -> np.ndarray:
 
 def _quantiles(rows: Indices, values: Floats, counts: np.ndarray, totals: np.ndarray) -> list[Floats]:
     """Returns each of the _QUANTILES of every row, by nearest rank. Value i stands for counts[i] requests."""
-    order = np.argsort((rows << 32) + np.rint(values).astype(np.int64), kind="stable")
+    order = np.argsort((rows << 32) + (values := np.rint(values)).astype(np.int64))
     passed, before = np.cumsum(counts[order]), np.cumsum(totals) - totals
     ranks = (before + np.ceil(totals * share) for share, _, _ in _QUANTILES.values())
     return [np.append(values[order], np.nan)[np.searchsorted(passed, rank)] for rank in ranks]

@@ -1,11 +1,11 @@
 """Collects the points of a batch of samples from the parts that make them, and notes what each feature is about."""
 
-from collections.abc import Callable, Hashable
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from monitor.core.arrays import Flags, Floats, Indices
+from monitor.core.distinct import grouped
 from monitor.core.series import Feature, Points
 
 Measure: TypeAlias = Literal["traffic", "busiest", "troubles", "latency", "value", "message", "number", "other"]
@@ -32,7 +32,6 @@ class PointList:
     def __init__(self) -> None:
         self.subjects: dict[str, Subject] = {}  # by the name of the feature
         self._numbers: dict[str, int] = {}
-        self._made: dict[Hashable, int] = {}
         self._features: list[Feature] = []
         self._parts: list[tuple[Indices, Indices, Floats, Floats]] = []
 
@@ -42,12 +41,6 @@ class PointList:
         if number == len(self._features):
             self._features.append(feature)
             self.subjects[feature.name] = subject
-        return number
-
-    def numbered(self, make: Callable[..., tuple[Feature, Subject]], *arguments: Hashable) -> int:
-        """Returns the place of the feature that `make` gives for these arguments, which it is asked for only once."""
-        if (number := self._made.get(key := (make, arguments))) is None:
-            number = self._made[key] = self.number(*make(*arguments))
         return number
 
     def add(self, samples: Indices, features: Indices, values: Floats, totals: Floats) -> None:
@@ -82,5 +75,5 @@ class PointList:
         if not self._parts:
             return Points((), np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0))
         samples, features, values, totals = map(np.concatenate, zip(*self._parts, strict=True))
-        order = np.argsort(samples, kind="stable")
+        order = grouped(samples, int(samples.max(initial=0)) + 1)
         return Points(tuple(self._features), samples[order], features[order], values[order], totals[order])

@@ -4,6 +4,7 @@ In a field with very many values, such as a user, values come and go, so traffic
 (its heavy hitter). A value that says how something ended, such as `result=failed`, has a series of its own lines.
 """
 
+import functools
 import itertools
 import re
 from collections import Counter
@@ -195,7 +196,7 @@ class Slices:
     def _add_rises(self, counts: "_Counts", chosen: Indices, points: PointList) -> None:
         if len(chosen):
             entries, lines = self._watchlist.entries[chosen], counts.table(chosen, counts.lines)
-            features = [points.numbered(self._rise_feature, id) for id in entries["id"].tolist()]
+            features = [points.number(*_rise_feature(id, self._slices[id])) for id in entries["id"].tolist()]
             watched = counts.block.numbers[:, None] >= entries["watched_from"]
             # A share is of the lines that have its field, so it does not rise when only its message does.
             is_share = [self._slices[id].rise == "share" for id in entries["id"].tolist()]
@@ -209,16 +210,16 @@ class Slices:
         lines, (of_field, complete) = counts.table(chosen, counts.working), counts.of_groups(entries["group"])
         told = counts.batch.whole[counts.rows] & complete & (of_field > 0)
         told &= ~self._watchlist.replaced(counts.block, chosen, counts.window, counts.entry, counts.working)
-        features = [points.numbered(self._feature, id, "lines", 0) for id in entries["id"].tolist()]
+        features = self._numbers(entries["id"], "lines", 0, points)
         points.add_table(counts.rows, features, lines, of_field - lines, told)
 
     def _add_troubles(self, counts: "_Counts", chosen: Indices, points: PointList) -> None:
-        ids, lines = self._watchlist.entries["id"][chosen].tolist(), counts.table(chosen, counts.kept)
+        ids, lines = self._watchlist.entries["id"][chosen], counts.table(chosen, counts.kept)
         watched = (lines > 0) & (counts.block.numbers[:, None] >= self._watchlist.entries["watched_from"][chosen])
         for bit, name in _TROUBLES.items():
             if (possible := counts.batch.may_have[bit][counts.rows]).any():
                 troubled = counts.table(chosen, counts.kept * (counts.troubles & bit > 0))
-                features = [points.numbered(self._feature, id, name, bit) for id in ids]
+                features = self._numbers(ids, name, bit, points)
                 total = lines - troubled if bit == STATUS_4XX else lines
                 points.add_table(counts.rows, features, troubled, total, watched & possible)
 
@@ -232,24 +233,29 @@ class Slices:
         means = logs / np.maximum(timed, 1)
         values = np.where(entries["group"] == PATHS, np.exp2(means / LOG_STEPS), self._latency.in_units(means))
         told = (timed > 0) & ~np.isnan(values) & (counts.block.numbers[:, None] >= entries["watched_from"])
-        features = [points.numbered(self._feature, id, field, None) for id in entries["id"].tolist()]
+        features = self._numbers(entries["id"], field, None, points)
         points.add_table(counts.rows, features, values, timed, told)
 
-    def _feature(self, id: int, measure: str, troubles: int | None) -> tuple[Feature, Subject]:
-        """Returns the feature of a slice's latency if `troubles` is None, of its traffic if 0, or of those troubles."""
-        own = self._slices[id]
-        name, place = f"{measure} for {own.field}={own.value}", (own.field, own.value)
-        if troubles is None:
-            return Feature(name, measure, "mean", 1, SLOWER, False), Subject("latency", id, 0, *place)
-        if not troubles:
-            return Feature(name, "lines of a slice", "share", -1, 4.0, False), Subject("traffic", id, 0, *place)
-        feature = Feature(name, measure, "share" if troubles == STATUS_4XX else "errors", 1, 3.0, False)
-        return feature, Subject("troubles", id, troubles, *place)
+    def _numbers(self, ids: np.ndarray, measure: str, troubles: int | None, points: PointList) -> list[int]:
+        return [points.number(*_feature(id, self._slices[id], measure, troubles)) for id in ids.tolist()]
 
-    def _rise_feature(self, id: int) -> tuple[Feature, Subject]:
-        own = self._slices[id]
-        name, label = f"lines with {own.field}={own.value}", f"value {id:08x}"
-        return Feature(name, label, own.rise or "share", 1, 3.0, False), Subject("value", id, 0, own.field, own.value)
+
+# Every batch asks for the features of all the watched slices again.
+@functools.lru_cache(8 * _LIMITS.watched)
+def _feature(id: int, own: Slice, measure: str, troubles: int | None) -> tuple[Feature, Subject]:
+    """Returns the feature of a slice's latency if `troubles` is None, of its traffic if 0, or of those troubles."""
+    name, place = f"{measure} for {own.field}={own.value}", (own.field, own.value)
+    if troubles is None:
+        return Feature(name, measure, "mean", 1, SLOWER, False), Subject("latency", id, 0, *place)
+    if not troubles:
+        return Feature(name, "lines of a slice", "share", -1, 4.0, False), Subject("traffic", id, 0, *place)
+    feature = Feature(name, measure, "share" if troubles == STATUS_4XX else "errors", 1, 3.0, False)
+    return feature, Subject("troubles", id, troubles, *place)
+
+
+def _rise_feature(id: int, own: Slice) -> tuple[Feature, Subject]:
+    name, label = f"lines with {own.field}={own.value}", f"value {id:08x}"
+    return Feature(name, label, own.rise or "share", 1, 3.0, False), Subject("value", id, 0, own.field, own.value)
 
 
 class _Counts:

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from monitor.core.arrays import Flags, Floats, Indices
-from monitor.core.distinct import distinct
+from monitor.core.distinct import distinct, grouped, places
 from monitor.core.time import DAY, HOUR
 from monitor.features.lists import ranks
 from monitor.features.series.blocks import Block
@@ -70,9 +70,7 @@ class Watchlist:
 
     def find(self, ids: np.ndarray) -> Indices:
         """Returns the entry of each id, or -1."""
-        known, ids = np.ascontiguousarray(self.entries["id"]), ids.astype(np.uint64)
-        at = np.searchsorted(known, ids).clip(max=len(known) - 1)
-        return np.where(known[at] == ids, at, -1) if len(known) else at
+        return places(ids, self.entries["id"])
 
     def reviewed_lines(self, ids: np.ndarray) -> np.ndarray:
         """Returns how many lines each of these values had had before the present block."""
@@ -98,8 +96,8 @@ class Watchlist:
             at = self.find(ids)
         entries = self.entries
         entries["lines"] += np.bincount(at, lines, len(entries)).astype(np.int64)
-        some = np.flatnonzero(lines)
-        some = some[np.argsort(at[some], kind="stable")]
+        some = (lines != 0).nonzero()[0]
+        some = some.take(grouped(at.take(some), len(entries)))
         seen, numbers = at[some], block.first + window[some]
         gaps = numbers - np.where(np.diff(seen, prepend=-1), entries["last"][seen], np.roll(numbers, 1))
         entries["windows"] += np.bincount(seen[gaps > 0], minlength=len(entries))

@@ -1,5 +1,6 @@
 """Chooses the fields that a log is sliced by, and reduces their values to what stays the same from day to day."""
 
+import functools
 import re
 import zlib
 from collections.abc import Container, Iterable, Sequence
@@ -98,6 +99,7 @@ def folded(route: str, variables: Container[str]) -> str:
     return beginning[:-1]
 
 
+@functools.lru_cache(limits.FIELDS)
 def is_timing(field: str) -> bool:
     """Tells whether the name of a numeric field says that it holds how long something took."""
     return bool(_TIMING.search(field))
