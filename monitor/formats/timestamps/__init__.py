@@ -14,6 +14,7 @@ import polars as pl
 
 from monitor.core.arrays import Floats, Indices
 from monitor.core.records import LeadingTime
+from monitor.core.time import DAY, HOUR
 from monitor.formats.timestamps import calendar, time_formats
 from monitor.formats.timestamps.time_formats import EPOCH, ISO, SERIAL
 
@@ -97,7 +98,7 @@ def _read(stamps: pl.Series, time_format: str) -> tuple[Floats, Floats]:
             cast = stamps.str.strip_chars().cast(pl.Float64, strict=False)
         number = cast.to_numpy()
         if time_format == SERIAL:
-            return np.round((number - _SERIAL_OF_1970) * calendar.DAY), nowhere
+            return np.round((number - _SERIAL_OF_1970) * DAY), nowhere
         return number / _IN_A_SECOND[np.searchsorted(_FINER_FROM, number, side="right")], np.zeros(len(stamps))
     if not (parts := time_formats.parts(time_format)):
         zoned = re.search("%[:#]*z|%[s+]", time_format)
@@ -142,7 +143,7 @@ def _part_by_part(stamps: pl.Series, pattern: str, date: str) -> tuple[Floats, F
     )
     half = pl.col("half")
     hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * half.str.ends_with("PM"))
-    clock = pl.when(hour < 24, minute < 60, second <= 60).then(3600 * hour + 60 * minute + second)
+    clock = pl.when(hour < 24, minute < 60, second <= 60).then(HOUR * hour + 60 * minute + second)
     offsets = {zone: _offset_of(zone) for zone in found["zone"].drop_nulls().unique()}
     found = found.select(
         day=pl.col("date") + pl.col("year"),
@@ -163,6 +164,6 @@ def _strptime(stamps: pl.Series, pattern: str) -> Floats:
 
 def _offset_of(zone: str | None) -> float:
     if digits := re.search(r"([-+])(\d\d):?(\d\d)?", zone or ""):
-        return int(digits[1] + "1") * (3600 * int(digits[2]) + 60 * int(digits[3] or 0))
+        return int(digits[1] + "1") * (HOUR * int(digits[2]) + 60 * int(digits[3] or 0))
     hours = time_formats.ZONES.get((zone or "").strip())
-    return np.nan if hours is None else 3600 * hours
+    return np.nan if hours is None else HOUR * hours

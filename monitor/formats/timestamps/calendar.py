@@ -9,9 +9,8 @@ import numpy as np
 from monitor.core.arrays import Floats
 from monitor.core.distinct import distinct
 from monitor.core.errors import Misuse
+from monitor.core.time import DAY, WEEK
 
-DAY = 86_400
-_WEEK = 7 * DAY
 LEAP_YEAR = 2000  # stamps with no year are first read as of this one, which has every day
 _MARCH = 60 * DAY  # how far into a leap year it begins
 _NEAR = 30 * DAY
@@ -80,10 +79,10 @@ def in_utc(written: Floats, offset: Floats, context: Context) -> Floats:
         return times
     local = written[at]
     # No zone changes twice in a week, so only the stamps of a week that holds a change need a closer look.
-    weeks = np.floor(local / _WEEK)
+    weeks = np.floor(local / WEEK)
     heads, week = distinct(weeks.astype(np.int64))
-    weeks = weeks[heads] * _WEEK
-    offsets, at_end = _offsets(weeks, context.zone)[week], _offsets(weeks + _WEEK, context.zone)[week]
+    weeks = weeks[heads] * WEEK
+    offsets, at_end = _offsets(weeks, context.zone)[week], _offsets(weeks + WEEK, context.zone)[week]
     if len(near := np.flatnonzero(offsets != at_end)):
         quarters, quarter = np.unique(local[near] // 900 * 900, return_inverse=True)
         offsets[near] = _offsets(quarters, context.zone)[quarter]

@@ -10,10 +10,11 @@ import polars as pl
 from monitor.config.settings import Settings
 from monitor.core.arrays import Floats
 from monitor.core.errors import Failure, Misuse
+from monitor.core.time import DAY
 from monitor.formats import timestamps
 from monitor.formats.names import ROLES, Names, names_the_time, suggests_time
 from monitor.formats.timestamps import time_formats
-from monitor.formats.timestamps.calendar import DAY, Context
+from monitor.formats.timestamps.calendar import Context
 from monitor.formats.timestamps.time_formats import EPOCH, SERIAL, TIME_FORMATS, ZONES
 
 log = logging.getLogger(__name__)
