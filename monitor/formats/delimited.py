@@ -12,6 +12,7 @@ from monitor.core import limits
 from monitor.core.records import LINE, OURS, TEXT, InputFormat, count
 from monitor.formats.lines import Cells, guarded
 from monitor.formats.names import plain
+from monitor.formats.rows import IN_QUOTES
 
 W3C_HEADER = "#Fields: "
 _DATE_AND_TIME = r"([0-9]{4}-[0-9]{2}-[0-9]{2}) ([0-9]{2}:)"
@@ -36,7 +37,7 @@ def names_of(cells: Sequence[str]) -> tuple[str, ...]:
     """Makes a header's cells into names that are all different and not empty."""
     names: dict[str, None] = {}
     for place, cell in enumerate(cells, 1):
-        name = cell.lstrip(OURS) or f"unnamed: {place}"
+        name = cell.lstrip(OURS).replace("\n", " ") or f"unnamed: {place}"
         while name in names:
             name = f"{name}_{place}"
         names[name] = None
@@ -164,7 +165,7 @@ def split(text: pl.Series, table: InputFormat) -> pl.Series:
     if not text.str.contains('"', literal=True).any():
         return text.str.split(table.separator)
     mark = re.escape(table.separator)
-    found = (text + table.separator).str.extract_all(f'(?: *"(?:[^"]|"")*" *|[^{mark}]*){mark}')
+    found = (text + table.separator).str.extract_all(f'(?: *"{IN_QUOTES}" *|[^{mark}]*){mark}')
     return found.list.eval(pl.element().str.head(-1))
 
 

@@ -56,6 +56,7 @@ from monitor.formats.lines import (
 )
 from monitor.formats.logs import messages, traces
 from monitor.formats.logs.messages import MAY_HOLD, OWN, PROGRAM
+from monitor.formats.rows import whole_rows
 from monitor.formats.state import ParserState
 from monitor.formats.timestamps.calendar import Context, zone_named
 
@@ -143,7 +144,7 @@ class InputParser:
         if self.schema.is_log or self._settings.ignore or self._settings.extract or written.wrapper:
             return None
         binding = self.bindings(written)[0]
-        if not chunk.data or not binding.numeric or chunk.first_line < written.first_line:
+        if not chunk.data or not binding.numeric or chunk.first_line < written.first_line or job.state.held:
             return None
         if written.format not in ("csv", "json") or not needs_no_tidying(chunk.data):
             return None
@@ -166,11 +167,16 @@ class InputParser:
         if binding.entry.kind != "table":
             yield from self._growing(lines, None if wrapper else whole, job, release=release)
             return
+        if state.last_record is not None:
+            lines, state.last_record = stacked([state.last_record, lines]), None
+        lines, held = whole_rows(lines, state.input_format, release=release)
         features = () if self.schema.is_log else [name for name in binding.numbers if name not in self.schema.unproven]
         for names, rows in delimited.sections(lines, state.input_format, features):
             # The title has been passed, and a pipe's lines may be numbered anew after a restart.
             state.input_format = replace(state.input_format, names=names, first_line=1)
             yield from self._growing(rows, None, job, release=True)
+        if len(held):
+            state.last_record = _copy(held, held[LINE][0], len(held))
 
     def _growing(self, lines: pl.DataFrame, whole: Lines | None, job: _Job, *, release: bool) -> Iterator[Records]:
         """Reads the lines up to each change, makes the change, and goes on. `whole` may have the lines' bytes."""

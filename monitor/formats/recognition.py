@@ -21,6 +21,7 @@ from monitor.formats.format import ALIASES, FORMATS, WRAPPERS, Format, Wrapper
 from monitor.formats.lines import CONTAINER, Lines, Rejects, share, split
 from monitor.formats.logs import levels, requests, traces
 from monitor.formats.names import Names
+from monitor.formats.rows import whole_rows
 from monitor.formats.state import ParserState
 from monitor.formats.timestamps import finding
 from monitor.formats.timestamps.calendar import Context, zone_named
@@ -74,7 +75,7 @@ class Opening:
             lines = kept if len(kept) > 1 else lines
         found = replace(_own_format(lines, "auto" if named == wrapper else named, wrapper), wrapper=wrapper)
         if FORMATS[found.format].kind == "table":
-            _, lines = next(delimited.sections(lines, found, ()))
+            _, lines = next(delimited.sections(whole_rows(lines, found)[0], found, ()))
         elif found.format == "text":
             lines = traces.without_traces(lines)
         more = {name: extracted(lines[TEXT], pattern) for name, pattern in settings.extract.items()}

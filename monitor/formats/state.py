@@ -22,7 +22,7 @@ class ParserState(msgspec.Struct, kw_only=True):
 
     input_format: InputFormat
     partial_lines: pl.DataFrame | None = None  # the pieces of a container's lines that have not ended
-    last_record: pl.DataFrame | None = None  # the lines of the last record, which a stack trace may follow
+    last_record: pl.DataFrame | None = None  # the lines of the last record, which may yet go on
     last_time: tuple[int, float] | None = None  # the number of the last line that had a time, and that time
     report: ReportState | None = None
 

@@ -19,6 +19,7 @@ from monitor.core.records import LINE, TEXT, InputFormat
 from monitor.formats import delimited, numbers
 from monitor.formats.lines import Cells, Lines
 from monitor.formats.names import Names
+from monitor.formats.rows import whole_rows
 
 SEPARATORS = "\t;|,"  # the comma is last because the others' cells may hold one
 _TITLE_LINES = 50
@@ -31,15 +32,15 @@ def describe(lines: pl.DataFrame, name: str, *, named: bool, separators: str = S
     """Returns the table that these lines are, if they are one. Unless a kind was `named`, any kind will do."""
     if name == "w3c":
         return _w3c(lines)
-    top = lines.head(2 * _TITLE_LINES)
     candidates = [InputFormat(format="csv", separator=mark) for mark in separators if name == "csv"]
     candidates += [InputFormat(format="whitespace")] * (name == "whitespace" or not named)
     # Any text is one column, so that is tried last.
     for candidate, single in [*((each, False) for each in candidates), (candidates[0], True)]:
-        if table := _table(top, candidate, single=single, named=named):
+        whole, _ = whole_rows(lines, candidate)
+        if table := _table(whole.head(2 * _TITLE_LINES), candidate, single=single, named=named):
             if len(table.names) > limits.FIELDS:
                 raise Failure(f"the table has {len(table.names):,} columns, and the limit is {limits.FIELDS:,}.")
-            return msgspec.structs.replace(table, decimal=_decimal(lines, table))
+            return msgspec.structs.replace(table, decimal=_decimal(whole, table))
     return None
 
 

@@ -159,6 +159,7 @@ STAMP = "2026-03-14T15:09:26Z"
 TRACE = ["Traceback (most recent call last):", '  File "a.py", line 1', "    f()", "KeyError: 1", "\tat a.B.c(B:1)"]
 SOUND = {
     "csv": ["time,host,a,b", f"{STAMP},x,1.5,2", f'{STAMP},"y",,3', '"2026-03-14 15:09:27.5",z,-1e3,4', ",,,"],
+    "line breaks": ["a,note,b", "1,x,2", '3,"y",4', '5,"one', "two", 'three",6', '"7","', '",8'],
     "semicolons": ["a;b", "1,5;2", "2,25;1.000", ";3", "b;a"],
     "one column": ["a", "1", "2.5", "3"],
     "whitespace": [" r  b us", " 1  0 12", " 2  0 14"],
