@@ -5,7 +5,6 @@ daemon that has died lapse by themselves.
 """
 
 import contextlib
-import http.client
 import json
 import logging
 import socket
@@ -14,9 +13,6 @@ import time
 import urllib.parse
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-
-import urllib3
-from urllib3.connection import HTTPConnection, HTTPSConnection
 
 from monitor.config import Config
 from monitor.core.health import Vitals
@@ -126,7 +122,7 @@ class Alertmanager:
             # An empty list is posted too, so that a wrong address shows before the first incident.
             payloads = [_payload(each, groups[each.incident.group], ends[each.incident.id], config) for each in alerts]
             _post(config.alertmanager, payloads)
-        except (OSError, ValueError, http.client.HTTPException, urllib3.exceptions.HTTPError) as error:
+        except (OSError, ValueError) as error:
             if self._vitals.alertmanager_ok:
                 log.warning("cannot post to Alertmanager: %s. Incidents are kept, and sent when it answers.", error)
             self._vitals.alertmanager_ok = False
@@ -180,6 +176,13 @@ def _pages(config: Config) -> str:
 
 
 def _post(url: str, alerts: list[dict[str, object]]) -> None:
+    """Posts the alerts, or raises an OSError that says why it could not."""
+    # Imported here, to spare every daemon that has no Alertmanager their memory.
+    import http.client
+
+    import urllib3
+    from urllib3.connection import HTTPConnection, HTTPSConnection
+
     try:
         parts = urllib3.util.parse_url(url)
     except urllib3.exceptions.LocationParseError:  # its words may quote a part of the password
@@ -188,22 +191,25 @@ def _post(url: str, alerts: list[dict[str, object]]) -> None:
     headers = urllib3.make_headers(basic_auth=login or None, basic_auth_encoding="utf-8")
     kind = HTTPSConnection if parts.scheme == "https" else HTTPConnection
     deadline = time.monotonic() + TIMEOUT
-    with contextlib.closing(kind((parts.host or "").strip("[]"), parts.port, timeout=TIMEOUT)) as connection:
-        connection.connect()
-        # A timeout limits only each read, so a server that drips its reply is cut off from another thread.
-        timer = threading.Timer(deadline - time.monotonic(), _hang_up, [connection.sock])
-        timer.daemon = True
-        timer.start()
-        try:
-            path = f"{(parts.path or '').rstrip('/')}/api/v2/alerts"
-            headers["Content-Type"] = "application/json"
-            connection.request("POST", path, json.dumps(alerts).encode(), headers, preload_content=False)
-            with connection.getresponse() as response:
-                status, target = response.status, response.get_redirect_location()
-        finally:
-            timer.cancel()
-            if time.monotonic() >= deadline:
-                raise TimeoutError(f"it did not answer within {TIMEOUT:g} seconds")
+    try:
+        with contextlib.closing(kind((parts.host or "").strip("[]"), parts.port, timeout=TIMEOUT)) as connection:
+            connection.connect()
+            # A timeout limits only each read, so a server that drips its reply is cut off from another thread.
+            timer = threading.Timer(deadline - time.monotonic(), _hang_up, [connection.sock])
+            timer.daemon = True
+            timer.start()
+            try:
+                path = f"{(parts.path or '').rstrip('/')}/api/v2/alerts"
+                headers["Content-Type"] = "application/json"
+                connection.request("POST", path, json.dumps(alerts).encode(), headers, preload_content=False)
+                with connection.getresponse() as response:
+                    status, target = response.status, response.get_redirect_location()
+            finally:
+                timer.cancel()
+                if time.monotonic() >= deadline:
+                    raise TimeoutError(f"it did not answer within {TIMEOUT:g} seconds")
+    except (http.client.HTTPException, urllib3.exceptions.HTTPError) as error:
+        raise OSError(error) from None
     if target:
         raise OSError(
             f"it redirects to {urllib.parse.urljoin(parts._replace(auth=None).url, target).partition('?')[0]!r}, "
