@@ -8,7 +8,7 @@ import functools
 import json
 import operator
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -63,10 +63,10 @@ def describe(lines: pl.DataFrame, name: str, *, named: bool) -> InputFormat | No
 
 def cells(lines: Lines, input_format: InputFormat, fields: Collection[str], numeric: Collection[str]) -> Cells:
     """Parses the lines. One that is no JSON costs only itself."""
-    data = lines.data or joined(lines.text)
-    if input_format.format != "json" and not numeric and (texts := _flat_texts(lines.text, data, fields)):
+    parts = lines.data or (joined(lines.text),)
+    if input_format.format != "json" and not numeric and (texts := _flat_texts(lines.text, parts, fields)):
         return _as_cells(texts, input_format)
-    if found := clean_cells(data, len(lines.text), input_format, fields, numeric):
+    if found := clean_cells(b"".join(parts), len(lines.text), input_format, fields, numeric):
         return found
     wanted, text = _wanted(input_format, fields, numeric), _mended(lines.text)
     *columns, fits = _read_apart(text, wanted)
@@ -86,7 +86,7 @@ def clean_cells(
 ) -> Cells | None:
     """Parses so many lines straight from their bytes, or returns None unless each is an object with sound numbers."""
     wanted = _wanted(input_format, fields, numeric)
-    if (frame := _parsed(data, wanted, lenient=False)) is None or len(frame) != height or _has_deep(data, height):
+    if (frame := _parsed(data, wanted, lenient=False)) is None or len(frame) != height or _has_deep([data], height):
         return None
     columns = {name: _field(frame, path) for name, (path, _) in wanted.items()}
     found = _as_cells(columns, input_format)
@@ -94,13 +94,13 @@ def clean_cells(
     return found
 
 
-def _flat_texts(text: pl.Series, data: bytes, fields: Collection[str]) -> dict[str, pl.Series] | None:
+def _flat_texts(text: pl.Series, parts: Sequence[bytes], fields: Collection[str]) -> dict[str, pl.Series] | None:
     """Reads the journal's and Docker's lines a third faster, unless one is odd or has more than a text in a field."""
-    if any("." in name for name in fields) or not ((text >= "{") & (text < "|")).all() or _has_deep(data, len(text)):
+    if any("." in name for name in fields) or not ((text >= "{") & (text < "|")).all() or _has_deep(parts, len(text)):
         return None
     decoded = _decoder(tuple(fields))
     try:
-        blocks = [some.to_frame().select_seq(decoded).to_series() for _, some in in_blocks(text, len(data))]
+        blocks = [some.to_frame().select_seq(decoded).to_series() for _, some in in_blocks(text, sum(map(len, parts)))]
     except pl.exceptions.PolarsError:
         return None
     found = stacked([each.struct.unnest() for each in blocks])
@@ -112,10 +112,10 @@ def _decoder(fields: tuple[str, ...]) -> pl.Expr:
     return pl.first().str.json_decode(pl.Struct(dict.fromkeys(fields, pl.String)))
 
 
-def _has_deep(data: bytes, height: int) -> bool:
+def _has_deep(parts: Sequence[bytes], height: int) -> bool:
     """Each line has a brace of its own, so with few more in all, none is nested too deep."""
-    brackets = count(data, "{") + (count(data, "[") if b"[" in data else 0)
-    return brackets - height >= limits.JSON_DEPTH and len(_too_deep(data)) > 0
+    brackets = sum(count(data, "{") + (count(data, "[") if b"[" in data else 0) for data in parts)
+    return brackets - height >= limits.JSON_DEPTH and any(len(_too_deep(data)) for data in parts)
 
 
 def _as_cells(columns: dict[str, pl.Series], input_format: InputFormat) -> Cells:

@@ -30,7 +30,7 @@ class Lines(NamedTuple):
     """Some lines as a column and, where that costs nothing, as the bytes that they came in."""
 
     text: pl.Series
-    data: Utf8 | None = None  # the same lines, each with its newline
+    data: tuple[Utf8, ...] = ()  # the same lines, each with its newline, in one part or more
     ends: Indices | None = None  # where those newlines stand, or would
 
     def joined(self, padding: int = 0) -> tuple[Utf8, Indices]:
@@ -39,17 +39,17 @@ class Lines(NamedTuple):
         A null counts as empty.
         """
         text = self.text.fill_null("") if self.text.has_nulls() else self.text
-        parts = (joined(text), b"\n") if self.data is None else (self.data,)
+        parts = self.data or (joined(text), b"\n")
         ends = ends_of(sizes_of(text)) if self.ends is None else self.ends
         return Utf8(b"".join((b"\n", *parts, bytes(padding)))), np.concatenate(([0], ends + 1))
 
     def below(self, text: pl.Series) -> "Lines":
         """Returns that column, which is a few other lines and then these, with its bytes."""
-        above = [f"{line}\n".encode() for line in text.head(len(text) - len(self.text)).to_list()]
-        if not above or self.data is None or self.ends is None:
+        above = [Utf8(f"{line}\n".encode()) for line in text.head(len(text) - len(self.text)).to_list()]
+        if not above or self.ends is None:
             return Lines(text) if above else self
         ends = np.cumsum([len(line) for line in above])
-        return Lines(text, Utf8(b"".join((*above, self.data))), np.concatenate((ends - 1, self.ends + ends[-1])))
+        return Lines(text, (*above, *self.data), np.concatenate((ends - 1, self.ends + ends[-1])))
 
     def only(self, kept: pl.Series) -> "Lines":
         """Returns the lines with null in place of those that are not kept."""
@@ -123,7 +123,7 @@ def split(chunk: Chunk, rejects: Rejects) -> tuple[pl.DataFrame, Lines]:
     if 0 in data or ord("\x1b") in data:
         lines = lines.with_columns(pl.col(TEXT).str.replace_all(UNSEEN, ""))
     lines = without_blanks(lines)
-    return lines, Lines(text, data, ends) if lines is whole and len(text) else Lines(lines[TEXT])
+    return lines, Lines(text, (data,), ends) if lines is whole and len(text) else Lines(lines[TEXT])
 
 
 def needs_no_tidying(data: bytes) -> bool:

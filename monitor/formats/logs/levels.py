@@ -74,18 +74,20 @@ def scale_of(format: str, field: str, names: tuple[str, ...]) -> str:
 
 def of_field(values: pl.Series, scale: str) -> pl.Series:
     """Returns the places of the levels that a field gives, or null where it gives none."""
-    spellings, places = _table(scale)
-    known = values.cast(spellings, strict=False)
+    spelling, places = _table(scale)
+    known = values.to_frame().select_seq(spelling).to_series()
     if known.null_count() > values.null_count():
-        known = values.str.strip_chars().str.to_lowercase().cast(spellings, strict=False)
-    return places[known.to_physical()]
+        known = values.str.strip_chars().str.to_lowercase().to_frame().select_seq(spelling).to_series()
+    return places[known]
 
 
 @functools.cache
-def _table(scale: str) -> tuple[pl.Enum, pl.Series]:
+def _table(scale: str) -> tuple[pl.Expr, pl.Series]:
+    """Returns what numbers the spellings of a scale, and the level of each."""
     words = _BY_FIELD | _SCALES[scale]
     words |= {word.upper(): place for word, place in words.items()}
-    return pl.Enum(list(words)), pl.Series(LEVEL, list(words.values()), pl.UInt8)
+    spelling = pl.first().cast(pl.Enum(list(words)), strict=False).to_physical().cast(pl.UInt32)
+    return spelling, pl.Series(LEVEL, list(words.values()), pl.UInt8)
 
 
 def are_levels(values: pl.Series) -> bool:
