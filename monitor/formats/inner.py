@@ -13,7 +13,7 @@ from monitor.core.records import BODY, TEXT, TIME, InputFormat, Schema
 from monitor.formats import recognition
 from monitor.formats.binding import WHOLE, Binding, Change, Columns
 from monitor.formats.format import Format
-from monitor.formats.lines import FAULT, HEADED, SHOWN
+from monitor.formats.lines import FAULT, HEADED, SHOWN, begins
 from monitor.formats.logs.messages import MAY_HOLD, OWN, PROGRAM, UNIT
 from monitor.formats.timestamps.calendar import Context
 
@@ -25,7 +25,7 @@ def look_inside(
 ) -> Change | None:
     """Reads the messages that are in an inner format, and puts what they hold among the columns."""
     entry, height = inner.entry, len(columns[BODY])
-    chosen = columns[BODY].str.contains(f"^(?:{entry.in_messages})") if entry.in_messages else ~columns[HEADED]
+    chosen = begins(columns[BODY], entry.in_messages) if entry.in_messages else ~columns[HEADED]
     chosen = chosen & ~columns[WHOLE] if WHOLE in columns else chosen
     if not chosen.any():
         return None
@@ -76,4 +76,4 @@ def torn(columns: Columns, entry: Format) -> pl.Series:
     if FAULT not in columns or not entry.torn:
         return filled("", False, pl.Boolean, len(columns[TEXT]))
     misfits = columns[FAULT].is_not_null()
-    return misfits.clone().scatter(at := misfits.arg_true(), columns[TEXT][at].str.contains(f"^(?:{entry.torn})"))
+    return misfits.clone().scatter(at := misfits.arg_true(), begins(columns[TEXT][at], entry.torn))

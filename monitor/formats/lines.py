@@ -12,7 +12,7 @@ from monitor.core import limits
 from monitor.core.arrays import Floats, Indices
 from monitor.core.frames import frame_of, kept, placed
 from monitor.core.records import LINE, NONE_REJECTED, TEXT, Chunk, InputFormat, Rejected
-from monitor.formats.spans import Utf8, cut, joined, split_at
+from monitor.formats.spans import Utf8, cut, joined, split_at, utf8
 
 # The working columns, which never leave this package.
 FAULT = "§fault"  # String: why the line does not fit its format, or null
@@ -21,6 +21,7 @@ HEADED = "§headed"  # Boolean: the line has a header of its own, so it is no ba
 CONTAINER = "§container"  # String: the name that docker compose puts in front of a line
 
 UNSEEN = r"\x1b\[[0-?]*[ -/]*[@-~]|\x00"  # a terminal's colours, and the holes that a crash leaves in a file
+_ODD_SPACES = {"\ufeff": "", "\xa0": " ", "\u202f": " "}  # with what each is read as
 _FIRST_BYTES = 2 << 20
 _DETAIL_CHARACTERS = 2_000  # a detail is masked later and only then shortened, so this is far more than is shown
 _SIZES = pl.first().str.len_bytes()  # building an expression costs as much as running it on a thousand rows
@@ -107,20 +108,18 @@ class Rejects:
 
 
 def split(chunk: Chunk, rejects: Rejects) -> tuple[pl.DataFrame, Lines]:
-    """Returns LINE and TEXT of the lines that are not blank, without colours, NULs and no-break spaces; and TEXT again,
-    with its bytes if it still has them all.
+    """Returns LINE and TEXT of the lines that are not blank, without colours, NULs and no-break spaces.
+
+    It also returns TEXT as Lines, which have their bytes unless one was changed or dropped.
     """
-    data = Utf8(chunk.data)
-    if not data.isascii():
-        decoded = data.decode(errors="replace")
-        data = Utf8(decoded.replace("\ufeff", "").replace("\xa0", " ").replace("\u202f", " ").encode())
+    data = utf8(chunk.data, _ODD_SPACES)
     text, ends = split_at(data, b"\n")
     lines = whole = frame_of([numbered(chunk, len(text)), text.alias(TEXT)])
     if ord("\r") in data:
         lines = lines.with_columns(pl.col(TEXT).str.strip_suffix("\r"))
-    if may_have_long_line(chunk.data):
+    if _may_have_long_line(chunk.data):
         lines = rejects.without_long(lines)
-    if 0 in data or ord("\x1b") in data:
+    if _has_unseen(data):
         lines = lines.with_columns(pl.col(TEXT).str.replace_all(UNSEEN, ""))
     lines = without_blanks(lines)
     return lines, Lines(text, (data,), ends) if lines is whole and len(text) else Lines(lines[TEXT])
@@ -128,8 +127,12 @@ def split(chunk: Chunk, rejects: Rejects) -> tuple[pl.DataFrame, Lines]:
 
 def needs_no_tidying(data: bytes) -> bool:
     """Tells whether `split` would leave each of these lines as it is, so that a parser may take the bytes."""
-    odd = b"\0" in data or b"\x1b" in data or may_have_long_line(data)
-    return not odd and (data.isascii() or not any(each.encode() in data for each in "\ufeff\xa0\u202f"))
+    odd = _has_unseen(data) or _may_have_long_line(data)
+    return not odd and (data.isascii() or not any(each.encode() in data for each in _ODD_SPACES))
+
+
+def _has_unseen(data: bytes) -> bool:
+    return b"\0" in data or b"\x1b" in data
 
 
 def sizes_of(text: pl.Series) -> np.ndarray:
@@ -150,9 +153,14 @@ def without_blanks(lines: pl.DataFrame) -> pl.DataFrame:
     return lines
 
 
+def begins(text: pl.Series, pattern: str) -> pl.Series:
+    """Tells which lines begin with a match of this regular expression."""
+    return text.str.contains(f"^(?:{pattern})")
+
+
 def share(text: pl.Series, pattern: str) -> float:
     """Returns the part of the lines that begin with this pattern."""
-    return float(text.str.contains(f"^(?:{pattern})").sum()) / max(1, len(text))
+    return float(begins(text, pattern).sum()) / max(1, len(text))
 
 
 def guarded(data: bytes) -> bytes:
@@ -165,7 +173,7 @@ def numbered(chunk: Chunk, height: int) -> pl.Series:
     return pl.Series(LINE, np.arange(chunk.first_line, chunk.first_line + height))
 
 
-def may_have_long_line(data: bytes) -> bool:
+def _may_have_long_line(data: bytes) -> bool:
     """Tells cheaply whether a line could be past the limit."""
     step = limits.LINE_BYTES // 2
     return any(data.find(b"\n", start, start + step) < 0 for start in range(0, len(data), step))

@@ -49,6 +49,7 @@ from monitor.formats.lines import (
     SHOWN,
     Lines,
     Rejects,
+    begins,
     needs_no_tidying,
     numbered,
     pieces,
@@ -176,7 +177,7 @@ class InputParser:
             state.input_format = replace(state.input_format, names=names, first_line=1)
             yield from self._growing(rows, None, job, release=True)
         if len(held):
-            state.last_record = _copy(held, held[LINE][0], len(held))
+            state.last_record = _copy(held)
 
     def _growing(self, lines: pl.DataFrame, whole: Lines | None, job: _Job, *, release: bool) -> Iterator[Records]:
         """Reads the lines up to each change, makes the change, and goes on. `whole` may have the lines' bytes."""
@@ -205,22 +206,19 @@ class InputParser:
     def _rows(self, lines: pl.DataFrame, whole: Lines | None, job: _Job) -> tuple[pl.DataFrame, Change | None]:
         """Returns a row for each line, and the first change that they call for."""
         written, context = job.state.input_format, self._context(job)
-        outer, *inner = self.bindings(written)
+        outer = self.bindings(written)[0]
         columns = {column.name: column for column in lines.get_columns()}
-        takes_bytes = outer.entry.kind == "fields" or written.format in ("access", "journald")
-        cells = outer.cells(columns, whole.below(columns[TEXT]) if whole and takes_bytes else None)
+        cells = outer.cells(columns, whole and whole.below(columns[TEXT]))
         found = outer.columns(cells, columns, len(lines), context)
         if not self.schema.is_log and TEXT in found:
             found[SHOWN] = found.pop(TEXT)
         columns |= found
         changes = [None if self._trial else outer.change(cells, columns, context, at_once=self._at_once)]
         if self.schema.is_log and (self.schema.has_messages or FAULT in columns):
-            changes += [look_inside(columns, each, written, context, at_once=self._at_once) for each in inner]
-            said = messages.read(columns, self._settings.redact, MAY_HOLD_FIELDS, is_text=written.format == "text")
+            said = self._said(columns, written, context, changes)
             if said[MAY_HOLD].any() and (repeated := messages.repeats(columns[BODY])):
                 columns |= repeated
-                changes += [look_inside(columns, each, written, context, at_once=self._at_once) for each in inner]
-                said = messages.read(columns, self._settings.redact, MAY_HOLD_FIELDS, is_text=written.format == "text")
+                said = self._said(columns, written, context, changes)
             columns |= said
             if written.format == "json" and "stream" in written.names:
                 columns[OWN] |= columns[TEXT].str.contains(messages.OWN_TEXT)
@@ -228,6 +226,12 @@ class InputParser:
                 changes.append(new_in_messages(columns, outer, self.schema, context, at_once=self._at_once))
         change = min(filter(None, changes), key=lambda each: each.row, default=None)
         return _frame(columns), None if self._trial else change
+
+    def _said(self, columns: Columns, written: InputFormat, context: Context, changes: list[Change | None]) -> Columns:
+        """Reads the inner formats in the messages, adds the changes that they call for, and returns what is said."""
+        _, *inner = self.bindings(written)
+        changes += [look_inside(columns, each, written, context, at_once=self._at_once) for each in inner]
+        return messages.read(columns, self._settings.redact, MAY_HOLD_FIELDS, is_text=written.format == "text")
 
     def _finished(self, rows: pl.DataFrame, lines: pl.DataFrame, job: _Job, *, release: bool) -> Records:
         """Joins, rejects and dates the rows that were made of these lines."""
@@ -240,7 +244,8 @@ class InputParser:
             release = release or not (entry.gathers or rows[BODY].tail(1).count())
             rows, held = traces.join(rows, goes_on, rejects, gathered, release=release)
             if len(held):
-                job.state.last_record = _copy(lines, held[LINE][0], len(held))
+                start = int(np.argmax(lines[LINE].to_numpy() == held[LINE][0]))
+                job.state.last_record = _copy(lines.slice(start, len(held)))
         for pattern in self._settings.ignore:
             rows = rejects.without(rows, rows[TEXT].str.contains(pattern), "ignored", pl.col(TEXT))
         if OWN in rows:
@@ -268,11 +273,11 @@ class InputParser:
                 apart |= (writer.ne_missing(writer.shift(1)) & writer.is_not_null()).to_numpy()
         goes_on = traces.continues(rows, apart, dated=bool(written.time))
         if entry.continues:
-            goes_on |= text.str.contains(f"^(?:{entry.continues})").to_numpy()
+            goes_on |= begins(text, entry.continues).to_numpy()
         if entry.starts:
-            goes_on |= ~text.str.contains(f"^(?:{entry.starts})").to_numpy()
+            goes_on |= ~begins(text, entry.starts).to_numpy()
         if entry.opens:
-            goes_on[1:] |= text.str.contains(f"^(?:{entry.opens})").to_numpy()[:-1]
+            goes_on[1:] |= begins(text, entry.opens).to_numpy()[:-1]
         return goes_on & ~apart
 
     def _log_times(self, rows: pl.DataFrame, job: _Job) -> pl.Series:
@@ -373,11 +378,10 @@ def _frame(columns: Columns) -> pl.DataFrame:
     return frame_of([column.alias(name) for name, column in columns.items()])
 
 
-def _copy(lines: pl.DataFrame, first_line: int, count: int) -> pl.DataFrame:
+def _copy(lines: pl.DataFrame) -> pl.DataFrame:
     """Copies a few lines, which would otherwise keep the memory of their whole chunk alive."""
-    start = int(np.argmax(lines[LINE].to_numpy() == first_line))
-    at = pl.Series(np.arange(start, start + count, dtype=np.uint32))
-    return frame_of([copied(each[at]) if each.dtype == pl.String else each[at] for each in lines.get_columns()])
+    at = pl.Series(np.arange(len(lines), dtype=np.uint32))
+    return frame_of([copied(each) if each.dtype == pl.String else each[at] for each in lines.get_columns()])
 
 
 def _merged(read: list[Records]) -> list[Records]:

@@ -18,7 +18,7 @@ from monitor.core.masking import check_pattern
 from monitor.core.records import LINE, TEXT, TIME, Chunk, InputFormat
 from monitor.formats import delimited, tables, timestamps
 from monitor.formats.format import ALIASES, FORMATS, WRAPPERS, Format, Wrapper
-from monitor.formats.lines import CONTAINER, Lines, Rejects, share, split
+from monitor.formats.lines import CONTAINER, Lines, Rejects, begins, share, split
 from monitor.formats.logs import levels, requests, traces
 from monitor.formats.names import Names
 from monitor.formats.rows import whole_rows
@@ -122,10 +122,10 @@ def _trials(entry: Format, bodies: pl.Series, open_to: pl.Series | None, *, at_o
         return
     surely = entry.in_messages if entry.kind == "fields" else entry.looks
     if at_once and entry.in_messages not in ("", surely) and share(bodies, entry.in_messages) > 0.3:
-        yield bodies.str.contains(f"^(?:{entry.in_messages})").arg_true()
-    alike = bodies.str.contains(f"^(?:{surely})")
+        yield begins(bodies, entry.in_messages).arg_true()
+    alike = begins(bodies, surely)
     if entry.unlike and alike.any():
-        alike &= ~bodies.str.contains(f"^(?:{entry.unlike})")
+        alike &= ~begins(bodies, entry.unlike)
     if len(rows := (alike if open_to is None else alike & open_to).arg_true()):
         yield from [rows] if at_once else (rows[place : place + 1] for place in range(min(len(rows), _TRIES)))
 

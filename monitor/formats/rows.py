@@ -17,7 +17,7 @@ import polars as pl
 from monitor.core import limits
 from monitor.core.frames import kept
 from monitor.core.records import TEXT, InputFormat
-from monitor.formats.lines import sizes_of
+from monitor.formats.lines import begins, sizes_of
 
 IN_QUOTES = '(?:[^"]|"")*'
 _VALUE = " *[-+]?[0-9][0-9.:/TZ +-]*"  # a number or a time
@@ -29,9 +29,8 @@ _ROW = re.compile(rb"[GCB][gG]{0,%d}(?:(?P<closed>[cC])|\Z)" % (limits.RECORD_LI
 def whole_rows(lines: pl.DataFrame, table: InputFormat, *, release: bool = True) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Returns a row for each record; and, unless it is released, the lines of a last one that may yet be closed."""
     text, end = lines[TEXT], len(lines)
-    if table.format != "csv" or not text.str.contains('"', literal=True).any():
-        return lines, lines.clear()
-    if not text.str.contains("^" + _opening(table.separator)).any():
+    has_quotes = table.format == "csv" and text.str.contains('"', literal=True).any()
+    if not (has_quotes and begins(text, _opening(table.separator)).any()):
         return lines, lines.clear()
     starts = np.ones(len(lines), np.bool_)
     for row in _rows(text, table.separator):

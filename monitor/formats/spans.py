@@ -7,7 +7,7 @@ and only with cuts between whole characters.
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NewType
 
 import nanoarrow
@@ -27,9 +27,14 @@ _INLINE = 12  # a text of up to so many bytes stands in its view
 _TAKEN = np.array([bytes(4) + b"\xff" * size for size in (*range(_INLINE + 1), 4)], "S16").view("<u8").reshape(-1, 2)
 
 
-def utf8(data: bytes) -> Utf8:
-    """Replaces whatever is no UTF-8."""
-    return Utf8(data if data.isascii() else data.decode(errors="replace").encode())
+def utf8(data: bytes, replacing: Mapping[str, str] | None = None) -> Utf8:
+    """Replaces whatever is no UTF-8, and while it is at it, some characters that are no ASCII."""
+    if data.isascii():
+        return Utf8(data)
+    text = data.decode(errors="replace")
+    for old, new in (replacing or {}).items():
+        text = text.replace(old, new)
+    return Utf8(text.encode())
 
 
 def cut(data: Utf8, fields: Sequence[tuple[Indices, Indices]]) -> list[pl.Series]:

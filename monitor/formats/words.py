@@ -23,7 +23,7 @@ from monitor.formats.spans import eight_bytes, places_of, ranks
 QUOTED = r'"(?:[^"\\]|\\.)*"'
 PAIR = rf'[^\t ="]+=(?:{QUOTED}|[^\t "]*)'
 _KEY = r"[\w.@%-][\w.@/%-]*"
-_QUOTE = ord('"')
+QUOTE = ord('"')
 
 
 class Words:
@@ -36,7 +36,7 @@ class Words:
         self.data, between = lines.joined(padding=8)
         self.raw = raw = np.frombuffer(plain := without_escapes(self.data), np.uint8, between[-1] + 1)
         parts = raw <= ord(" ") if separator == " " else raw == ord(separator)
-        self._has_quotes = _QUOTE in self.data
+        self._has_quotes = QUOTE in self.data
         if self._has_quotes:
             parts &= _outside_quotes(plain, between)
         parts[between] = True
@@ -77,8 +77,8 @@ class Words:
         if not self._has_quotes:
             return spans
         rows, starts, ends = spans
-        starts = starts + ((self.raw[starts] == _QUOTE) & (ends > starts))
-        return Spans(rows, starts, ends - ((self.raw[ends - 1] == _QUOTE) & (ends > starts)))
+        starts = starts + ((self.raw[starts] == QUOTE) & (ends > starts))
+        return Spans(rows, starts, ends - ((self.raw[ends - 1] == QUOTE) & (ends > starts)))
 
     def cut(self, fields: Mapping[str, Spans]) -> dict[str, pl.Series]:
         """Returns the text of each field, with null in the lines that lack it."""
@@ -101,7 +101,7 @@ class Pairs:
         signs = places_of(words.data, sign.encode())
         first = ranks(signs, np.append(words.starts, len(words.data)))[:-1]
         signs = np.append(signs, len(words.data))[first]
-        self.at = ((signs < words.ends) & (words.raw[words.starts] != _QUOTE)).nonzero()[0]
+        self.at = ((signs < words.ends) & (words.raw[words.starts] != QUOTE)).nonzero()[0]
         self._signs, self._rows = (
             signs[self.at],
             np.repeat(np.arange(words.height), words.stops - words.firsts)[self.at],

@@ -17,11 +17,11 @@ from msgspec.structs import replace
 
 from monitor.core.arrays import Indices
 from monitor.core.records import TEXT, InputFormat
-from monitor.formats.lines import Cells, Lines
+from monitor.formats.lines import Cells, Lines, begins
 from monitor.formats.logs import levels
 from monitor.formats.names import Names, suggests_time
 from monitor.formats.spans import eight_bytes, joined
-from monitor.formats.words import Pairs, Words
+from monitor.formats.words import QUOTE, Pairs, Words
 
 METHODS = "GET|POST|PUT|DELETE|HEAD|PATCH|OPTIONS"
 STATUS = "[1-5][0-9][0-9]"
@@ -36,7 +36,6 @@ SURELY = (
 _PLACES = 16  # words on each side of the request that may be fields
 _SAMPLED = 200
 _MARKS = "[]();, "  # around a value in a layout that nobody knows
-_QUOTE = ord('"')
 _METHOD_STARTS = [int.from_bytes(method[:3].encode(), "little") for method in METHODS.split("|")]
 _ADDRESS = r"(?:(?:[0-9]{1,3}\.){3}[0-9]{1,3}|\[?[0-9a-f:]*(?:::|(?::[0-9a-f]{1,4}){7})[0-9a-f:.]*\]?)"
 _AND_MORE = "(?:(?:, | : ).+)?"
@@ -70,9 +69,9 @@ class Layout:
     def cells(
         self, lines: Lines, input_format: InputFormat, fields: Collection[str], numeric: Collection[str]
     ) -> Cells:
-        fits = lines.text.str.contains(f"^(?:{self.looks})")
+        fits = begins(lines.text, self.looks)
         words = Words(lines.only(fits), lists=True)
-        quoted = np.flatnonzero(words.raw[words.starts] == _QUOTE)
+        quoted = np.flatnonzero(words.raw[words.starts] == QUOTE)
         request = words.first_of(quoted)
         at = {word: (request if late else words.firsts) + place for word, (late, place) in self._places.items()}
         spans = {name: words.spans(at[name]) for name in (*fields, "request") if name in at}
@@ -128,7 +127,7 @@ class ByShape:
         words = Words(Lines(text), separator, lists=True)
         if separator != " ":
             return words, words.firsts
-        starts = words.starts + (words.raw[words.starts] == _QUOTE)
+        starts = words.starts + (words.raw[words.starts] == QUOTE)
         methods = np.isin(eight_bytes(words.data)[starts] & 0xFFFFFF, _METHOD_STARTS)
         return words, words.first_of(np.flatnonzero(methods))
 

@@ -32,10 +32,8 @@ def parse(
 
     In place of null stamps, some times may be `known`: as they are written, and whether that is in UTC.
     """
-    written, offset = np.full((2, len(stamps)), np.nan)
-    if stamps.count():
-        different, run = _runs(stamps)
-        written, offset = (each[run] for each in _read(different, time_format))
+    stamps, run = (stamps, slice(None)) if known else _runs(stamps)
+    written, offset = _read(stamps, time_format) if stamps.count() else np.full((2, len(stamps)), np.nan)
     unread = np.isnan(written).sum() > stamps.null_count()
     if known:
         given = ~np.isnan(known[0])
@@ -45,7 +43,7 @@ def parse(
     if time_format != ISO and unread:
         at = np.flatnonzero(np.isnan(written))
         written[at], offset[at] = _read(stamps[at], ISO)
-    return calendar.in_utc(_plausible(written), offset, context)
+    return calendar.in_utc(_plausible(written), offset, context)[run]
 
 
 def leading_time(lines: pl.Series, time_format: str) -> LeadingTime | None:
