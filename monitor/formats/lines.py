@@ -216,9 +216,9 @@ class Spans(NamedTuple):
     ends: Indices
 
 
-def cut_fields(data: Utf8, height: int, fields: Mapping[str, Spans]) -> dict[str, pl.Series]:
-    """Returns a column for each field, with null in the rows that lack it and with escaped quotes undone."""
+def cut_fields(data: Utf8, height: int, fields: Mapping[str, Spans], *, escaped: bool) -> dict[str, pl.Series]:
+    """Returns a column for each field, with null in the rows that lack it and with any `escaped` quotes undone."""
     texts = cut(data, [(starts, ends) for _, starts, ends in fields.values()])
-    if ord("\\") in data and data.find(b'\\"') >= 0:  # a search for one byte is far quicker
+    if escaped:
         texts = [text.str.replace_all('\\"', '"', literal=True) for text in texts]
     return {name: placed([text], fields[name].rows, height)[0] for name, text in zip(fields, texts, strict=True)}

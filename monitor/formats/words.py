@@ -36,7 +36,7 @@ class Words:
         self.data, between = lines.joined(padding=8)
         self.raw = raw = np.frombuffer(plain := without_escapes(self.data), np.uint8, between[-1] + 1)
         parts = raw <= ord(" ") if separator == " " else raw == ord(separator)
-        self._has_quotes = QUOTE in self.data
+        self._has_quotes, self._escaped = QUOTE in self.data, plain is not self.data
         if self._has_quotes:
             parts &= _outside_quotes(plain, between)
         parts[between] = True
@@ -82,7 +82,7 @@ class Words:
 
     def cut(self, fields: Mapping[str, Spans]) -> dict[str, pl.Series]:
         """Returns the text of each field, with null in the lines that lack it."""
-        return cut_fields(self.data, self.height, fields)
+        return cut_fields(self.data, self.height, fields, escaped=self._escaped)
 
     def column(self, at: Indices) -> pl.Series:
         """Returns one word of each line."""
@@ -166,8 +166,21 @@ class KeyValues:
 
 
 def without_escapes(data: bytes) -> bytes:
-    """Blanks out the escaped quotes, so that every quote that is left opens or closes something."""
-    return data.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in data else data
+    """Blanks out the escaped quotes, so that every quote that is left opens or closes something.
+
+    It returns the same object if no quote follows a backslash.
+    """
+    if b"\\" not in data:
+        return data
+    slashes = places_of(data, b"\\")
+    before_quote = np.frombuffer(data, np.uint8).take(slashes + 1, mode="clip") == QUOTE
+    if not before_quote.any():
+        return data
+    # Of a run of backslashes, the first escapes the second, the third the fourth, and so on.
+    firsts = np.maximum.accumulate(slashes * (np.diff(slashes, prepend=-2) > 1))
+    plain = np.frombuffer(data, np.uint8).copy()
+    plain[slashes[before_quote & ((slashes - firsts) % 2 == 0)] + 1] = ord("_")
+    return plain.tobytes()
 
 
 def _outside_quotes(data: bytes, between: Indices) -> np.ndarray:

@@ -32,3 +32,8 @@ def test_values_are_read_as_they_were_written_and_the_last_of_a_key_counts(lines
 def test_quote_that_is_left_open_does_not_reach_the_next_line():
     words = Pairs(Words(Lines(pl.Series(['a="cut b=1', 'a="x y" b=2', 'a="ends in \\\\" b=3']))))
     assert value(words, "b").to_list() == ["1", "2", "3"]
+
+
+def test_quote_is_escaped_only_by_an_odd_number_of_backslashes():
+    lines = pl.Series(['a="x' + "\\" * count + '" b=1 c="' for count in range(5)])
+    assert value(Pairs(Words(Lines(lines))), "b").to_list() == ["1", None, "1", None, "1"]

@@ -26,3 +26,8 @@ def test_shapes_are_the_same_in_a_batch_that_takes_several_blocks():
     lines = ["took 12 ms for a1f " * (number % 9) or None for number in range(20_000)] + ["#011at 7"]
     expected = [line and line.replace("12", "0").replace("a1f", "0") for line in lines[:-1]]
     assert shapes(pl.Series(lines)).to_list() == [*expected, "\tat 0"]
+
+
+def test_hexadecimal_number_is_one_0_wherever_it_stands():
+    lines = ["x" * place + " abcdefab7abcdefab 7abcdefabc" for place in range(70)]
+    assert shapes(pl.Series(lines)).to_list() == ["x" * place + " 0 0c" for place in range(70)]

@@ -70,6 +70,7 @@ class _Usual:
         data, between = lines.joined(_PADDING)
         self._data, self._height, self._rows = data, len(between) - 1, np.arange(len(between) - 1)
         self._raw = raw = np.frombuffer(plain := without_escapes(data), np.uint8)
+        self._escaped = plain is not data
         starts, ends = between[:-1] + 1, between[1:]
         quotes = places_of(plain, b'"')
         first, quotes = ranks(quotes, between)[:-1], np.concatenate((quotes, np.full(8, between[-1])))
@@ -107,9 +108,8 @@ class _Usual:
 
     def cut(self, names: Collection[str]) -> dict[str, pl.Series]:
         """Returns these fields and the client. A line does not fit after all if what begins it makes no sense."""
-        found = cut_fields(
-            self._data, self._height, {name: self._where(name) for name in {*names, "client"} - {"host"}}
-        )
+        spans = {name: self._where(name) for name in {*names, "client"} - {"host"}}
+        found = cut_fields(self._data, self._height, spans, escaped=self._escaped)
         if len(at := np.flatnonzero(self.fits & ~self._plain)):
             hosts, behind, first = found["client"][at].str.extract_groups(_FRONT).struct.unnest()
             found["client"] = found["client"].clone().scatter(at, first_of([first, behind]))
