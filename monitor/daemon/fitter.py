@@ -1,4 +1,4 @@
-"""Fits in a child process, so that the daemon keeps reading and never imports scikit-learn."""
+"""Fits in a child process, so that the daemon keeps reading and never holds a fit's memory or scikit-learn."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""Trains the support vector svm on labelled samples, with scikit-learn's solver.
+"""Trains the support vector machine on labelled samples, with scikit-learn's solver.
 
 The classes are balanced. Grouped five-fold cross-validation picks C and the kernel's width by average precision, and
 then the cut on the decision function by F1.

@@ -5,12 +5,12 @@ the pooled one. With `components`, the groups differ only along the principal ax
 history are first filled by stochastic EM.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from monitor.core.arrays import Flags, Floats, Indices
+from monitor.core.arrays import Floats, Indices
 from monitor.detectors.density.kmeans import kmeans
 from monitor.detectors.density.mixture import Mixture
 
@@ -54,13 +54,10 @@ class Moments:
             sets.append((len(rows), mean, np.einsum("nd,nd->d", rows, rows) if diagonal else rows.T @ rows))
         return cls(*map(np.array, zip(*sets, strict=True)))
 
-    def __getitem__(self, some: Flags) -> "Moments":
-        return Moments(self.counts[some], self.means[some], self.scatters[some])
-
-    def merged(self, labels: Indices | None = None) -> "Moments":
-        """Joins the sets that have the same label, or all of them, by the parallel axis theorem."""
+    def merged(self, unions: Iterable[Indices | slice] = (slice(None),)) -> "Moments":
+        """Makes one set of each union of sets, or of them all, by the parallel axis theorem."""
         sets = []
-        for members in [slice(None)] if labels is None else _members(labels):
+        for members in unions:
             counts, means = self.counts[members], self.means[members]
             offsets = means - (mean := counts @ means / counts.sum())
             between = counts @ np.square(offsets) if self.scatters.ndim == 2 else offsets.T * counts @ offsets
@@ -69,6 +66,7 @@ class Moments:
 
 
 def _members(labels: Indices) -> list[Indices]:
+    """Returns the places of each label that occurs."""
     counts = np.bincount(labels)
     order = np.argsort(labels.astype(np.min_scalar_type(len(counts))), kind="stable")  # small integers sort in one pass
     return np.split(order, counts[counts > 0].cumsum()[:-1])
@@ -90,12 +88,15 @@ def project(z: Floats, components: int | None) -> Floats:
 
 
 def cross_fit(z: Floats, fold: Indices, folds: int, config: MixtureConfig) -> Iterator[Mixture]:
-    """Yields the mixture of all rows, and then one without each fold. They share one k-means."""
+    """Yields the mixture of all rows, and then one without each fold.
+
+    They share one k-means. A row has so little say in the centres that the rate of false alarms stayed as asked.
+    """
     cell = kmeans(project(z, config.components), config.clusters)[0] * folds + fold
     cells = Moments.of(z, cell, diagonal=config.diagonal)
     group, part = np.divmod(np.flatnonzero(np.bincount(cell)), folds)
-    for left_out in range(-1, folds):
-        yield fit_mixture(cells[part != left_out].merged(group[part != left_out]), config)
+    for kept in np.arange(len(part)), *(np.flatnonzero(part != left_out) for left_out in range(folds)):
+        yield fit_mixture(cells.merged(kept[members] for members in _members(group[kept])), config)
 
 
 def fit_gaussian(z: Floats, config: MixtureConfig) -> Mixture:

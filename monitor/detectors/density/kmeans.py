@@ -11,8 +11,8 @@ from monitor.core.blocks import blocks, highest
 
 _SAMPLE_ROWS = 4_000  # centres placed from more rows than this were no better
 _ROWS_PER_GROUP = 20
-_MOST_STARTS = 10
-_CENTRES = 48  # of all starts together: among many groups, one start is about as good as another
+_FEWEST_STARTS, _MOST_STARTS = 2, 10
+_CENTRES = 64  # of all starts together: among many groups, the starts differ less
 _MOST_STEPS = 50
 _SETTLED = 0.002  # a step that takes less than this share off the distortion is the last
 
@@ -28,7 +28,7 @@ def kmeans(z: Floats, k: int) -> tuple[Indices, float]:
     random = np.random.default_rng(0)
     sample = z[random.choice(len(z), min(len(z), max(_SAMPLE_ROWS, _ROWS_PER_GROUP * k)), replace=False)]
     points = _extended(sample).astype(np.float32)
-    starts = min(max(_CENTRES // k, 1), _MOST_STARTS)
+    starts = min(max(_CENTRES // k, _FEWEST_STARTS), _MOST_STARTS)
     centres, total = _settled(points, _seeded(points, starts, k, random)).astype(np.float64), 0.0
     for rows in blocks(len(z), k + z.shape[1], at_least=256):
         nearness, group[rows] = highest(-_distances(centres, _extended(z[rows])))

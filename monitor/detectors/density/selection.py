@@ -62,10 +62,8 @@ def choose_config(
     for k in [clusters] if clusters else sizes:
         labels, its_distortions = zip(*(kmeans(train, k) for train in projected), strict=True)
         distortions[k] = float(np.mean(its_distortions))
-        if model.clusters not in (None, "auto", k):
-            continue
         groups = [Moments.of(train, its, diagonal=base.diagonal) for train, its in zip(trains, labels, strict=True)]
-        for config in _variants(replace(base, clusters=k), auto):
+        for config in _variants(replace(base, clusters=k), auto) if model.clusters in (None, "auto", k) else ():
             log_p = [fit_mixture(its, config).log_density(test)[0] for its, test in zip(groups, tests, strict=True)]
             tried.append((config, _likelihood(np.concatenate(log_p))))
         # Large models take most of the time, and are not tried where the last few sizes have only done worse.

@@ -284,3 +284,11 @@ def test_failures_that_are_common_or_that_the_user_vouches_for_are_normal():
 def test_wide_skewed_rows_get_at_most_32_groups(fit, random):
     x = random.uniform(20, 80, (5, 16))[random.integers(5, size=5000)] + random.lognormal(1, 0.8, (5000, 16))
     assert 5 <= fit(x)[1].clusters <= 32
+
+
+@pytest.mark.parametrize("n", [300, 3000])
+def test_many_groups_flag_the_share_of_new_rows_that_was_asked(fit, random, n):
+    mixing = random.normal(size=(6, 6))
+    histories = np.exp(0.5 * random.normal(size=(4, n + 2000, 6)) @ mixing / 2)
+    shares = [fit(x[:n], threshold={"rate": 0.05}, clusters=16)[0].rate(x[n:]).anomaly.mean() for x in histories]
+    assert np.mean(shares) == pytest.approx(0.05, abs=0.015)

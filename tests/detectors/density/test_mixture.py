@@ -33,7 +33,7 @@ def test_density_and_group_equal_scipys(mixture, covariances):
     assert (group == np.argmax(terms, axis=0)).all()
 
 
-@pytest.mark.parametrize(("k", "d"), [(1, 300), (5, 70), (64, 17)])
+@pytest.mark.parametrize(("k", "d"), [(1, 300), (5, 70), (64, 17), (32, 16), (12, 1)])
 def test_density_of_many_features_and_groups_equals_scipys(k, d):
     random = np.random.default_rng(2)
     means, factors, z = random.normal(size=(k, d)), random.normal(size=(k, d, 2 * d)), random.normal(size=(700, d))
