@@ -24,6 +24,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from monitor.core.arrays import Floats, Indices, Singles
+from monitor.core.distinct import combined, distinct
 from monitor.core.errors import Failure
 from monitor.core.masking import Redactor
 from monitor.core.series import Feature, ScoredPoints
@@ -48,8 +49,7 @@ _WIDTHS = (10, 60, 300, 900, 1800, 3600)  # seconds; each is a multiple of the o
 _FINE_ROWS = 1_000_000  # the buckets are the narrowest in which SPAN takes no more rows than this
 _TILE_ROWS = 1_024
 _CHARACTERS = 400  # of a name
-_WAITING_POINTS, _WAITING_BATCHES, _WAITING_SECONDS = 100_000, 200, 5
-_ODD = np.uint64(0x9E3779B97F4A7C15)  # multiplying by it spreads small numbers over 64 bits
+_WAITING_POINTS, _WAITING_BATCHES, _WAITING_SECONDS = 30_000, 200, 5
 _SCHEMA = """
 PRAGMA user_version = 2;
 CREATE TABLE streams (name TEXT PRIMARY KEY, redact TEXT);
@@ -363,7 +363,7 @@ def _joined(*parts: Rows) -> Rows:
 
 def _cells(series: NDArray[np.unsignedinteger], times: Floats, width: int) -> _Hashes:
     """Returns a number for each pair of a series and a bucket."""
-    return series.astype(np.uint64) + np.floor(times / width).astype(np.int64).view(np.uint64) * _ODD
+    return series.astype(np.uint64) + combined(np.floor(times / width).astype(np.int64))
 
 
 def _strongest(groups: NDArray[np.unsignedinteger], strength: Singles) -> Indices:
@@ -371,7 +371,9 @@ def _strongest(groups: NDArray[np.unsignedinteger], strength: Singles) -> Indice
     # Floats that are not negative sort as their bits do, so one maximum finds both the strength and the place.
     bits = np.fmax(np.abs(strength), 0, dtype=np.float32).view(np.uint32).astype(np.uint64)
     ranks = bits << np.uint64(32) | np.arange(len(bits), dtype=np.uint64)
-    best = pl.DataFrame({"group": groups, "rank": ranks}).group_by("group").max()["rank"].to_numpy()
+    heads, group = distinct(groups)
+    best = np.zeros(len(heads), np.uint64)
+    np.maximum.at(best, group, ranks)
     return np.sort(best.astype(np.uint32)).astype(np.intp)
 
 
