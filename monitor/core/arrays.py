@@ -12,14 +12,14 @@ Flags: TypeAlias = NDArray[np.bool_]
 State: TypeAlias = dict[str, Any]
 """A stage's snapshot: JSON values, bytes, arrays and frames, nested at will."""
 
-_Numbers = TypeVar("_Numbers", Floats, Singles)
+_Numbers = TypeVar("_Numbers", bound=np.floating)
 
 GOLDEN = (5**0.5 - 1) / 2  # its multiples fall evenly, and in step with no period that samples may have
 
 
-def known(values: _Numbers) -> _Numbers:
+def known(values: NDArray[_Numbers]) -> NDArray[_Numbers]:
     """Returns the values with 0 for each NaN. It costs a fifth of np.nan_to_num."""
-    return np.where(np.isnan(values), 0, values)  # type: ignore[return-value]
+    return np.where(np.isnan(values), 0, values)
 
 
 def median(values: Singles) -> Singles:

@@ -23,7 +23,7 @@ def distinct(*columns: np.ndarray) -> tuple[Indices, Indices]:
 
 def combined(*columns: np.ndarray) -> NDArray[np.uint64]:
     """Returns a hash of each row. Those of a single column never collide."""
-    keys = np.multiply(columns[0], _ODD, dtype=np.uint64, casting="unsafe")
+    keys: NDArray[np.uint64] = np.multiply(columns[0], _ODD, dtype=np.uint64, casting="unsafe")
     for column in columns[1:]:
         np.add(keys, column, out=keys, dtype=np.uint64, casting="unsafe")
         keys *= _ODD

@@ -255,10 +255,14 @@ class Scoring:
             own = np.array([~np.isin(its, each.others) for (each, _), its in zip(wanted, names, strict=True)])
             found = found.take(some, found.contribution[some] * own)
             told = self._using.observer.evidence(batch.samples, schema, scores, found)
+            series = {feature.name for feature in found.features}
             for (each, _), evidence, row, features in zip(
                 wanted, told, found.rows.tolist(), found.feature, strict=True
             ):
-                each.leading = [found.features[feature].name for feature in features[: len(evidence.reasons)]]
+                # A log's reasons are chosen among its series. Other reasons are the strongest ones, under masked names.
+                each.leading = [reason.feature for reason in evidence.reasons]
+                if not series.issuperset(each.leading):
+                    each.leading = [found.features[feature].name for feature in features[: len(each.leading)]]
                 each.incident = replace(
                     each.incident,
                     reasons=evidence.reasons,
@@ -269,9 +273,9 @@ class Scoring:
                 )
         detector = self._using.detector
         keys = seen.keys if batch.keys is not None else filled(KEY, None, pl.String, len(seen.keys))
-        series = scores.series or detector.points(scores, rows_wanted(keys, update.progress))
+        points = scores.series or detector.points(scores, rows_wanted(keys, update.progress))
         text = seen.text if self._settings.examples else None
-        self._traces.update(series, keys, update.progress, text, online=detector.online)
+        self._traces.update(points, keys, update.progress, text, online=detector.online)
 
 
 def _explained(detector: Detector, scores: Scores, rows: Indices) -> Explanation:

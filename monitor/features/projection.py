@@ -174,7 +174,7 @@ def level_numbers(frame: pl.DataFrame) -> np.ndarray:
     levels = frame[LEVEL]
     if levels.null_count() == len(levels):
         return np.zeros(len(levels), np.uint8)
-    return np.fmax(levels.to_physical().to_numpy() + 1, 0).astype(np.uint8)
+    return np.asarray(np.fmax(levels.to_physical().to_numpy() + 1, 0), np.uint8)
 
 
 def repeats(frame: pl.DataFrame) -> np.ndarray | None:

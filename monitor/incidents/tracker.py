@@ -344,9 +344,11 @@ class Tracker:
         own = [(at, name, size) for at, (name, size) in enumerate(suspect.at_fault.items()) if name not in each.others]
         # Once a later incident of the key has opened, an older one keeps its own evidence.
         worst = bool(own) and own[0][2] > each.peak and (not each.peak or self._latest(suspect.key) is each)
+        # Evidence mounts while a fault lasts, but an incident is told by a sample that was further off than any before.
+        furthest = worst and not abs(_off(found, index, own[0][0])) < max(map(abs, each.off.get(own[0][1], [0])))
         for at, name, _ in own if settling or worst else ():
             if name in each.off or (settling and widens):
-                off = min(max(float(found.value[index, at]) - float(found.expected[index, at]), -_LARGEST), _LARGEST)
+                off = _off(found, index, at)
                 low, high = each.off.get(name, (0.0, 0.0))
                 each.off[name] = (low, high) if math.isnan(off) else (min(low, off), max(high, off))
         for at, name, _ in own if suspect.key == lead.key else ():
@@ -354,7 +356,7 @@ class Tracker:
                 each.value = float(found.value[index, at])
                 each.shift = abs(each.value - float(found.expected[index, at])) if settling else each.shift
         if worst:
-            each.peak, progress.worst = own[0][2], index
+            each.peak, progress.worst = own[0][2], index if furthest else progress.worst
         if len(each.incident.signature.rows) + len(progress.first_suspects) < _SIGNATURE_ROWS:
             progress.first_suspects.append(suspect.row)
         each.last, each.end, each.heard = suspect.clock, batch.samples[TIME][suspect.row], now
@@ -473,6 +475,11 @@ class Tracker:
 
     def _reports(self) -> list[Incident]:
         return [self.event_report(event) for event in self._taken()]
+
+
+def _off(found: Explanation, suspect: int, rank: int) -> float:
+    """Returns how far one of a suspect's features is above what was expected."""
+    return min(max(float(found.value[suspect, rank]) - float(found.expected[suspect, rank]), -_LARGEST), _LARGEST)
 
 
 def _identity(*facts: object) -> str:

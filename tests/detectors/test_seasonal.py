@@ -5,6 +5,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from monitor.core.records import Chunk
 from monitor.state import model_file
 from tests.made_up import MONDAY
 from tests.replays import DAY, HOUR, MINUTE, Replay, access_log, clock, during, fleet, noise, replay, table
@@ -401,3 +402,31 @@ def test_fault_of_two_samples_pages_in_a_young_series_whichever_sample_it_begins
     t = np.arange(first + 4) * 5 * MINUTE
     [start] = replay(table(t, latency=noise(t) * (1 + 2 * during(t, t[first], 10 * MINUTE)))).starts()
     assert start in t[first : first + 2]
+
+
+def chatter_and_timer(hours, every):
+    """A log with a line every few seconds, and one more at each time that `every` gives."""
+    seconds = np.random.default_rng(0).uniform(0, hours * HOUR, hours * 1500)
+    lines = [(second, "INFO served a page") for second in seconds] + [(at, "INFO stored a snapshot") for at in every]
+    return "".join(f"{np.datetime64(MONDAY + int(second), 's')}Z {text}\n" for second, text in sorted(lines))
+
+
+@pytest.mark.parametrize("last", [9 * HOUR, 9.5 * HOUR, 9.8 * HOUR])
+def test_message_of_every_ten_minutes_that_stops_on_its_first_day_pages(last):
+    [incident] = replay(chatter_and_timer(13, np.arange(7, last, 10 * MINUTE))).incidents()
+    assert incident.reasons[0].feature == "message: stored a snapshot"
+    assert 0 < incident.start - MONDAY - last <= 90 * MINUTE
+
+
+def test_timer_that_is_slowed_for_good_is_learnt():
+    every = [*np.arange(7, 12 * HOUR, 10 * MINUTE), *np.arange(12 * HOUR + 7, 72 * HOUR, 2 * HOUR)]
+    run = replay(chatter_and_timer(72, every))
+    assert run.starts() and not run.starts(2 * DAY) and run.incidents()[-1].outcome != "ended"
+
+
+def test_series_that_is_too_young_to_page_has_no_band():
+    t = clock(1, MINUTE)
+    late = table(t, cpu=noise(t), io=np.where((t > 0) & (t < t[-10]), np.nan, noise(t, seed=1))).fill_nan(None)
+    series = Replay().stream.feed(Chunk("input", "input", 1, late.write_csv().encode())).series[-1]
+    young = series.points.feature == [each.name for each in series.points.features].index("io")
+    assert np.isnan(series.high[young]).all() and (series.high[~young] < 200).all()

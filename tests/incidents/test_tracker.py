@@ -278,3 +278,12 @@ def test_service_that_is_slow_itself_is_named_before_a_caller_that_waits_longer_
     ]
     incident = replay(pl.concat(services).sort("time", maintain_order=True), "key=service").incidents()[0]
     assert [place.value for place in incident.where] == ["cart", "front"]
+
+
+def test_incident_is_told_by_its_highest_window_although_evidence_mounts_after_it():
+    t = clock(0.2, MINUTE)
+    errors = np.zeros(len(t), int)
+    errors[200:204] = 36, 23, 23, 23
+    [incident] = replay(access_log(t, [400] * len(t), errors)).incidents()
+    assert (incident.reasons[0].feature, incident.reasons[0].value) == ("status 5xx", 36)
+    assert {reason.feature for reason in incident.reasons} <= {trace.feature for trace in incident.traces}

@@ -48,12 +48,14 @@ class Learner:
         # A block may end on the first sample of a fault, which is no anomaly yet.
         leapt = (watch.peak[:, views.JUMP] > TUNING.leap * usual[:, views.JUMP]).any(axis=1)
         leapt &= gauges & (tail.known > TUNING.warm_samples)
-        level.latest = np.where((count > 0) & (anomalies == 0) & ~leapt, mean, level.latest)
+        # Or in a gap that is no anomaly yet, and never would be if it lowered the rate that is expected.
+        overdue = tails.is_overdue(tail, watch.missed) & (anomalies == 0) & ~errors
+        level.latest = np.where((count > 0) & (anomalies == 0) & ~(leapt | overdue), mean, level.latest)
 
         # Errors, and a log that has fallen silent, never become the level.
         # But a new host or route that has failed as often from its first day is taken as it is.
         proven = ~np.isnan(level.latest) | (tail.age < self._adopt_after)
-        never = errors & (anomalies > 0) & proven | (kinds == EVENTS) & off & (mean == 0)
+        never = errors & (anomalies > 0) & proven | (kinds == EVENTS) & off & (mean == 0) | overdue
         forecasting.learn_step(watch, level, tail, ~never, self._step, held / 8)
         # A fault that lasts counts only as far as the threshold, so that its size never hides the next one.
         for family in True, False:
@@ -61,7 +63,7 @@ class Learner:
                 reach = tails.scale_of(tail.take(lasted), family, self._threshold).reach(self._threshold)
                 watch.peak[lasted] = np.fmin(watch.peak[lasted], reach.transpose(2, 0, 1))
         # Among few values, the first sample of a fault would set the swing that its second one is measured by.
-        tails.learn_peaks(watch, level, tail, state.past, slots, level.faulty < 2, gauges & ~leapt)
+        tails.learn_peaks(watch, level, tail, state.past, slots, (level.faulty < 2) & ~overdue, gauges & ~leapt)
         forecasting.learn_hour(watch, level, forecast, state.past, slots, times // HOUR)
         watch.sums[:], watch.peak[:] = 0, 0
 

@@ -94,7 +94,7 @@ class SeriesScorer:
         factor, directions = points.factors[run.series], points.directions[run.series]
         if family == GAUGE:
             before = views.median_before(planes[VALUE])
-            seen = views.of_gauges(*planes[:TOTAL], before, curves[USUAL], forecast)
+            seen = views.of_gauges(planes[VALUE], planes[LOW], planes[HIGH], before, curves[USUAL], forecast)
             _excuse_habits(seen, planes[:, RECENT:], habitual, forecast)
             mattering = _mattering_of_gauges(seen, planes, tail, factor)
             calm = views.without_spikes(value, low, high, before, seen, passed < _FAST)

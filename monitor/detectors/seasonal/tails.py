@@ -48,8 +48,8 @@ class Scale:
     regularity: Singles | None = None  # (series,) of the others: how much more a gap says than it would by chance
 
     def reach(self, evidence: float) -> Singles:
-        """Returns how far each view must go to give so much evidence."""
-        reach: Singles = self.usual * np.exp(np.minimum(self.tail * (evidence - self.offset), 30))
+        """Returns how far each view must go to give so much evidence, which is infinite while a series says nothing."""
+        reach: Singles = self.usual * np.exp(self.tail * (evidence - self.offset))
         reach[HELD] = reach[HELD] if self.record is None else np.minimum(reach[HELD], self.record)
         return reach
 
@@ -84,14 +84,31 @@ def _scale_of_counts(tail: Tail, usual: Singles, doubt: Singles) -> Scale:
     dispersion = np.fmax(tail.quantiles[:, QUARTILE, :LASTING].max(axis=(1, 2)), borrowed) / TUNING.poisson_peak
     slope = np.full(usual.shape, TUNING.tail_of_counts[0], np.float32)
     slope[:ZEROS] = np.interp(dispersion, (1, 2), TUNING.tail_of_counts)
-    by_chance = np.log1p(tail.known * np.minimum(tail.size, 1) / 3)  # the events that its longer gaps would miss
-    regularity = by_chance / (tail.quantiles[:, DECILE, ZEROS, DOWN] + tail.size) - 1
+    regularity = _regularity(tail)
     regularity[dispersion < TUNING.steady_dispersion] = np.inf
     regularity[lent] = 1
     regularity = np.minimum(np.fmax(regularity, 1), TUNING.most_regularity) / dispersion.clip(1, 2) ** 2
     offset = np.full(usual.shape, np.where(lent, 0, -doubt))
     offset[ZEROS] = -doubt  # peers say nothing of its own rate
     return Scale(usual, slope, offset, np.full(usual.shape, np.inf, np.float32), None, regularity)
+
+
+def _usual_gap(tail: Tail) -> Singles:
+    """Returns how many events are expected from one of a count's events to the next, in its longer gaps."""
+    gap: Singles = tail.quantiles[:, DECILE, ZEROS, DOWN] + tail.size
+    return gap
+
+
+def _regularity(tail: Tail) -> Singles:
+    """Compares those gaps with the ones that chance would leave. It is above 1 for what comes by a timer."""
+    by_chance = np.log1p(tail.known * np.minimum(tail.size, 1) / 3)
+    regularity: Singles = (by_chance / _usual_gap(tail) - 1).astype(np.float32)
+    return regularity
+
+
+def is_overdue(tail: Tail, missed: Singles) -> Flags:
+    """Tells which counts come by a timer, and have now missed more events than they usually do."""
+    return (missed > _usual_gap(tail)) & (_regularity(tail) > TUNING.by_timer)
 
 
 def _scale_of_gauges(tail: Tail, usual: Singles, doubt: Singles, threshold: float) -> Scale:
@@ -130,9 +147,7 @@ def evidence_of(views: list[Singles], scale: Scale, threshold: float) -> tuple[S
             surprise = size * size / 2 if index < ZEROS else size * scale.regularity
             if index == LOG_RATIO:
                 surprise = np.square(views[HELD]) / 2 * np.minimum(scale.regularity, 1)
-            # A fall is surprising only if the rate is right, and that of a young series is unsure.
-            unsure = np.where(rise, 0, scale.offset[ZEROS, DOWN])
-            evidence = np.minimum(evidence, surprise + unsure - TUNING.chance)
+            evidence = np.minimum(evidence, surprise - TUNING.chance)
         np.copyto(sign, view, where=evidence > best)
         np.fmax(best, evidence, out=best)
     return best, np.sign(sign), (best > threshold) & (views[LASTING] * sign > scale.usual[LASTING].min(axis=0))

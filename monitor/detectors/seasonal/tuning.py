@@ -51,6 +51,7 @@ class Tuning:
     least_gap_and_ratio: tuple[float, float] = (1.0, 0.5)  # the same for events missed in a row, and for e-folds
     steady_dispersion: float = 0.125  # of that of chance, below which a count is as regular as can be
     most_regularity: float = 4.0  # times as much as by chance, which a gap in such a count says
+    by_timer: float = 1.5  # the regularity from which a long gap is not learnt as a lower rate
     poisson_peak: float = 3.0  # standard errors, which is the usual peak of a count that varies by chance alone
     tail_of_counts: tuple[float, float] = (0.2, 0.28)  # for such a count, and for one that varies twice as much
     chance: float = 9.0  # evidence taken off the Poisson deviance, for the many windows of a day

@@ -317,7 +317,7 @@ def _keeping_lines(
     group, rank = groups.take(at), lots.rank.take(at)
     heads, which = distinct(samples.take(at), group, ids.take(at), messages.take(at) * (group == NUMBERS))
     kept[at] = rank == _highest(rank, which, len(heads)).take(which)
-    return kept.nonzero()[0]
+    return np.flatnonzero(kept)
 
 
 def _merged(cells: pl.DataFrame) -> pl.DataFrame:

@@ -203,5 +203,5 @@ def _highest(peaks: pl.DataFrame) -> pl.DataFrame:
 def _first_highest(values: Floats, group: Indices, groups: int) -> Indices:
     highest = np.full(groups, -np.inf)
     np.fmax.at(highest, group, values)
-    rows = (values == highest.take(group)).nonzero()[0]
+    rows = np.flatnonzero(values == highest.take(group))
     return rows[distinct(group[rows])[0]]

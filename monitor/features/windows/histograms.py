@@ -77,7 +77,8 @@ class Histograms:
 
         def spans(column: int) -> Indices:
             """Finds where the keys of each closing sample begin and end in one column, (2, samples)."""
-            return np.searchsorted(held.keys, (closing << 32) + (np.array([[column], [column + 1]]) << _BITS))
+            least: Integers = (closing << 32) + (np.array([[column], [column + 1]]) << _BITS)
+            return np.searchsorted(held.keys, least)
 
         quantiles = {name: np.full(rows, np.nan) for field in fields for name in (field, high(field))}
         for field in self._columns.keys() & fields:
@@ -107,7 +108,7 @@ def _bucket(values: Floats) -> np.ndarray:
     """Returns the bucket of each value. Buckets are in the order of the values."""
     bits = np.minimum(np.abs(values), _LARGEST).astype(np.float32).view(np.int32)
     size = (bits + (1 << _DROPPED - 1)) >> _DROPPED
-    return np.negative(size, out=size, where=values < 0) + (1 << _BITS - 1)
+    return np.asarray(np.negative(size, out=size, where=values < 0) + (1 << _BITS - 1))
 
 
 def _value(buckets: Integers) -> Floats:
