@@ -37,6 +37,7 @@ _COOLDOWN_SPELLS = 42  # quiet spells until a cooldown has faded: 21 hours, for 
 _BLIP = 0.9  # by which the score of a blip must pass the threshold at first
 _CLEARER = 2.8  # the contribution that a feature needs to stand out from an incident that is still settling
 _LASTING = 8  # so many anomalies in a run are no blip
+_LAPSE = 3.5  # steps from one anomaly to the next, after which other features are another fault
 _SIGNATURE_ROWS = 32
 _LARGEST = 1e300  # JSON has no infinity
 _STEADY = 32  # anomalies in a row that change nothing, after which such ones are passed over in bulk
@@ -251,7 +252,7 @@ class Tracker:
         return bool(going_on) and not opened and suspect.clock > going_on[0].opened + batch.quiet
 
     def _goes_on(self, each: OpenIncident, suspect: _Suspect, batch: Batch) -> bool:
-        if suspect.clock <= each.opened + batch.quiet:
+        if _settles(each, suspect, batch):
             # While it settles, a second incident of a key must not live on the first one's anomalies.
             return not each.others or any(
                 size >= 1 for name, size in suspect.at_fault.items() if name not in each.others
@@ -260,7 +261,7 @@ class Tracker:
 
     def _takes_in(self, each: OpenIncident, suspect: _Suspect, lead: str, batch: Batch) -> bool:
         """Whether a further feature belongs to an incident that is still settling, or is something else."""
-        if suspect.clock > each.opened + batch.quiet:
+        if not _settles(each, suspect, batch):
             return False
         strength, resumes = suspect.at_fault[lead], suspect.clock > each.last + 1.5 * batch.step
         if resumes and any(feature.name == lead and feature.kind == "new" for feature in batch.suspects.features):
@@ -475,6 +476,12 @@ class Tracker:
 
     def _reports(self) -> list[Incident]:
         return [self.event_report(event) for event in self._taken()]
+
+
+def _settles(each: OpenIncident, suspect: _Suspect, batch: Batch) -> bool:
+    """Whether an incident may still take in other features. It may not once its own have been well for a while."""
+    over = batch.step > 0 and suspect.clock > each.last + _LAPSE * batch.step
+    return suspect.clock <= each.opened + batch.quiet and not (over and each.off.keys().isdisjoint(suspect.at_fault))
 
 
 def _off(found: Explanation, suspect: int, rank: int) -> float:

@@ -287,3 +287,11 @@ def test_incident_is_told_by_its_highest_window_although_evidence_mounts_after_i
     [incident] = replay(access_log(t, [400] * len(t), errors)).incidents()
     assert (incident.reasons[0].feature, incident.reasons[0].value) == ("status 5xx", 36)
     assert {reason.feature for reason in incident.reasons} <= {trace.feature for trace in incident.traces}
+
+
+def test_other_fault_soon_after_one_has_ended_pages_and_leaves_its_record_alone():
+    t = clock(1, MINUTE)
+    first, second = during(t, 20 * HOUR, 4 * MINUTE), during(t, 20 * HOUR + 9 * MINUTE, 4 * MINUTE)
+    cpu, io = replay(two(t, 12 * first, 12 * second)).incidents()
+    assert [[reason.feature for reason in each.reasons] for each in (cpu, io)] == [["cpu"], ["io"]]
+    assert cpu.group != io.group
