@@ -34,6 +34,7 @@ from monitor.state.schema import Job, Model, PendingFit, StreamState
 log = logging.getLogger(__name__)
 _GATHERED_CHUNKS = 4
 _GATHERED_CELLS = 900_000
+_GATHERED_LINES = 20_000  # that are counted in windows or sessions
 
 
 class Fit(Protocol):
@@ -134,10 +135,7 @@ class Stream:
         """Takes in some input, and returns what came of it."""
         batch = self.pipeline.feed(data)
         outcome = self._scored(batch, data.arrived if isinstance(data, Chunk) else self._ticked)
-        # Only plain rows gain enough for the memory.
-        plain = isinstance(data, Chunk) and batch.samples and self.pipeline.reached is None
-        plain = plain and not (self.learns or self._online or self.settings.key)
-        self.batch_chunks = _batch_chunks(data, batch, outcome) if plain and isinstance(data, Chunk) else 1
+        self.batch_chunks = self._chunks_in_batch(data, batch, outcome) if isinstance(data, Chunk) else 1
         return outcome
 
     def resume(self, now: float) -> Outcome:
@@ -242,6 +240,22 @@ class Stream:
     @property
     def _online(self) -> bool:
         return bool(self.scoring.model and self.scoring.model.detector.online)
+
+    def _chunks_in_batch(self, chunk: Chunk, batch: Batch, outcome: Outcome) -> int:
+        """Counts the full chunks like this one that fit a batch.
+
+        Only windows, sessions and plain rows gain enough for the memory. An anomalous row or a bad line takes that of
+        ten others.
+        """
+        rows = batch.records + 10 * len(outcome.rejected)
+        if self.pipeline.plan:
+            room = _GATHERED_LINES
+        elif batch.samples and not (self.learns or self._online or self.settings.key):
+            room = _GATHERED_CELLS // batch.samples[0].width
+            rows += 10 * int(outcome.verdicts["anomaly"].sum())
+        else:
+            return 1
+        return min(max(room * len(chunk.data) // (max(rows, 1) * limits.CHUNK_BYTES), 1), _GATHERED_CHUNKS)
 
     def _warm_up(self) -> tuple[float, str, float | None]:
         if sampler := self.pipeline.sampler:
@@ -348,10 +362,3 @@ class Stream:
             self.scoring.use(replace(model, learnt=None))
             self._ready, self._model_id, self._last_fit_failed = True, None, False
         self.schedule.fit_ended(worked=not self._last_fit_failed, online=self._online)
-
-
-def _batch_chunks(chunk: Chunk, batch: Batch, outcome: Outcome) -> int:
-    """Counts the full chunks like this one that fit a batch. An anomaly or a bad line takes the memory of ten rows."""
-    rows = batch.records + 10 * (int(outcome.verdicts["anomaly"].sum()) + len(outcome.rejected))
-    room = _GATHERED_CELLS * len(chunk.data) // (rows * batch.samples[0].width * limits.CHUNK_BYTES)
-    return min(max(room, 1), _GATHERED_CHUNKS)

@@ -30,7 +30,7 @@ from monitor.features.windows.windows import Windows
 log = logging.getLogger(__name__)
 
 _GATHERED_FRAMES = 200
-_GATHERED_BYTES = 3 << 20
+_GATHERED_BYTES = 1 << 20
 _BACKLOG_BYTES = 12 << 20  # between closings, which cost the same for few records as for many
 _BACKLOG_COUNTS = 15_000  # a flood of new messages takes far more memory than its lines
 _TRICKLE = 200  # records; more at once means that more are coming, or else a tick

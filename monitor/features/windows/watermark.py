@@ -218,7 +218,7 @@ class Watermark:
             rises = np.diff(clocks, prepend=origin.clock) if origin.shift else clocks[:0]
             returns = np.flatnonzero(rises > origin.shift / 2)
             done = int(returns[0]) if len(returns) else len(clocks)
-            rest = _detached(frame[done:]) if len(state.origins) > FEW_ORIGINS and done >= _ENOUGH else frame[done:]
+            rest = _detached(frame[done:]) if done >= _ENOUGH else frame[done:]
             origin.held = [rest] if len(rest) else []
             if done:
                 origin.drops, origin.median = _drops(origin, votes[:done]), float(smooth[done - 1])
