@@ -66,8 +66,8 @@ class History:
     def _make_room(self, size: int) -> None:
         """Drops the oldest block, and thins what comes next if the blocks would stand for too little.
 
-        They should stand for a day, or else for the later half of the stream. Blocks that are sealed are not thinned
-        again, which took a third of the history's time, so the older ones may be twice as dense for a while.
+        They should stand for a day, or else for the later half of the stream. Sealed blocks would cost much to
+        thin, so the older ones may be twice as dense until they are dropped.
         """
         state = self.state
         oldest, newest = next(iter(self.blocks)), next(reversed(self.blocks))

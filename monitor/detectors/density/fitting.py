@@ -1,7 +1,7 @@
 """Fits the density detector on a history.
 
 The steps are those of the textbook: transform, z-score, PCA, k-means, and a Gaussian for each group. Five-fold
-cross-validation then gives every row a density from a model that has not seen it, and ε is a quantile of those.
+cross-validation then gives every row a density from Gaussians that have not seen it, and ε is a quantile of those.
 """
 
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ from monitor.detectors.threshold import Labelled, best_log_epsilon
 FEWEST_SAMPLES = 5
 _FOLDS = 5
 _BLOCKS_IN_TIME = 20
-_SAME_SPREAD = 0.05
+_SAME_SPREAD = 0.05  # two spreads within this share of each other are much the same
 
 
 class Summary(msgspec.Struct, frozen=True, kw_only=True):
@@ -53,7 +53,7 @@ class _Density:
     config: MixtureConfig
     mixture: Mixture
     distortions: dict[int, float]
-    whole: Floats  # the z-scores that it was fitted on, with their gaps filled
+    variances: Floats
     held_out: Floats  # the log density of every row given, from a fit that had not seen the row
 
     def log_p(self, x: Floats) -> Floats:
@@ -114,7 +114,6 @@ def fit_detector(
     if empty := [name for name, spread in zip(names, density.scaler.spread, strict=True) if not spread]:
         notes.append(f"The history has no value for {', '.join(empty)}, which will be ignored.")
     groups = len(density.mixture.weights)
-    variances = np.empty(0) if _is_wide(x, model) else principal_axes(density.whole)[0]
     return detector, Summary(
         samples=n,
         trimmed=int((~clean).sum()),
@@ -122,7 +121,7 @@ def fit_detector(
         transforms={name: formula for index, name in enumerate(names) if (formula := density.scaler.formula(index))},
         covariance="diagonal" if density.config.independent else "full",
         components=density.config.components,
-        variances=(variances / (variances.sum() or 1)).tolist(),
+        variances=(density.variances / (density.variances.sum() or 1)).tolist(),
         clusters=groups if density.distortions else None,
         distortions=list(density.distortions.items()),
         log_epsilon=log_epsilon,
@@ -168,7 +167,8 @@ def _density(
     """Fits on the `clean` rows. `first` is an earlier fit, which left out other rows."""
     scaler = fit_scaler(_rows(x, clean), transforms)
     z, log_jacobian = scaler.forward(x)
-    whole, part = filled(_rows(z, clean), model.kind == "gaussian" or _is_wide(x, model)), fold[clean]
+    wide = x.shape[1] > WIDEST and model.pca is None
+    whole, part = filled(_rows(z, clean), model.kind == "gaussian" or wide), fold[clean]
     # Choosing the number of groups takes most of the time. It stands if k-means would see much the same z-scores.
     if first and np.allclose(scaler.spread, first.scaler.spread, rtol=_SAME_SPREAD, atol=0):
         config, distortions = choose_config(whole, part, model, first.config.clusters)[0], first.distortions
@@ -178,13 +178,10 @@ def _density(
     mixture, held_out = next(mixtures), log_jacobian
     for index, without in enumerate(mixtures):
         held_out[fold == index] += without.log_density(_rows(z, fold == index))[0]
-    return _Density(scaler, config, mixture, distortions, whole, held_out)
+    variances = np.empty(0) if wide else principal_axes(whole)[0]
+    return _Density(scaler, config, mixture, distortions, variances, held_out)
 
 
 def _rows(x: Floats, chosen: Flags) -> Floats:
     """Returns x[chosen] in column order, and without a copy if that is all of x."""
     return x if chosen.all() else x.T.take(np.flatnonzero(chosen), axis=1).T
-
-
-def _is_wide(x: Floats, model: ModelSettings) -> bool:
-    return x.shape[1] > WIDEST and model.pca is None

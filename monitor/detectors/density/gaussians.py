@@ -90,7 +90,7 @@ def project(z: Floats, components: int | None) -> Floats:
 def cross_fit(z: Floats, fold: Indices, folds: int, config: MixtureConfig) -> Iterator[Mixture]:
     """Yields the mixture of all rows, and then one without each fold.
 
-    They share one k-means. A row has so little say in the centres that the rate of false alarms stayed as asked.
+    They share one k-means. A row has so little say in the centres that its density is still as good as held out.
     """
     cell = kmeans(project(z, config.components), config.clusters)[0] * folds + fold
     cells = Moments.of(z, cell, diagonal=config.diagonal)
