@@ -37,7 +37,9 @@ GROUPS = {
         "Isolation Forest, skewed": SKEWED.by("isolation_forest pipe", 400_000),
         "proxied access, file": PROXIED.by("file"),
         "mtail, proxied": PROXIED.by("mtail file", 400_000),
+        "busy access, file": _log("busy access", 1_000_000).by("file"),
         "text": TEXT,
+        "busy text": _log("busy text", 1_000_000),
         "Drain3": TEXT.by("drain3 pipe", 100_000),
         "jsonl": JSON,
         "HalfSpaceTrees": JSON.by("half_space_trees pipe", 100_000),
@@ -141,6 +143,8 @@ _AGAINST_PEERS = [
 TARGETS = [  # ours, the other, the floor and the goal for the ratio of their speeds
     ("skewed csv", "Isolation Forest, skewed", 4, 8),
     ("proxied access, file", "mtail, proxied", 4, 6),
+    ("busy access, file", "mtail, proxied", 4, 6),
+    ("busy text", "Drain3", 12, 25),
     ("journald", "Polars parsing journald", 0.5, 0.8),
     (*LIVE_FILES, 0.2, 0.5),
     ("csv, learning", "csv", 0.3, 0.6),

@@ -69,7 +69,7 @@ def keyed(first, count):
     return _csv(hosts.hstack(_rows(first, count)))
 
 
-def _events(first, count):
+def _events(first, count, lines_a_second=LINES_A_SECOND):
     random = np.random.default_rng([3, first])
 
     def pick(values, skew=1.5):
@@ -80,7 +80,7 @@ def _events(first, count):
     phrases = [" ".join(world.choice(_WORDS, world.integers(3, 8))) for _ in range(100)]
     numbers = np.arange(first, first + count)
     # Arrivals are uneven, or every window would hold the same number of lines.
-    seconds = np.sort(random.uniform(first, first + count, count)) / LINES_A_SECOND
+    seconds = np.sort(random.uniform(first, first + count, count)) / lines_a_second
     routes = [f"/api/{noun}s{end}" for end in ("", "/ID", "/ID/history") for noun in _NOUNS.split()]
     return pl.DataFrame(
         {
@@ -108,7 +108,7 @@ def _events(first, count):
 
 
 def _log(pattern, *columns):
-    return lambda first, count: _events(first, count).select(pl.format(pattern, *columns)).to_series()
+    return lambda first, count, **rate: _events(first, count, **rate).select(pl.format(pattern, *columns)).to_series()
 
 
 _ACCESS_TIME = pl.col("time").dt.strftime("%d/%b/%Y:%H:%M:%S +0000")
@@ -176,12 +176,14 @@ KINDS = {
     "malformed jsonl": (None, partial(_malformed, jsonl)),
     "access": (None, access),
     "proxied access": (None, proxied),
+    "busy access": (None, partial(proxied, lines_a_second=2_000)),
     "malformed access": (None, partial(_malformed, access)),
     "syslog": (None, syslog),
     "journald": (None, journald),
     "logfmt": (None, logfmt),
     "cri": (None, cri),
     "text": (None, text),
+    "busy text": (None, partial(text, lines_a_second=2_000)),
     "traces": (None, traces),
     "novel": (None, novel),
 }
