@@ -41,6 +41,7 @@ class Cooldown(msgspec.Struct):
     key: str | None
     since: float  # on the stream's clock
     anomalies: list[float] = []  # the last few that did not page
+    features: list[str] = []  # that were at fault
 
 
 class TrackerState(msgspec.Struct):

@@ -279,7 +279,9 @@ class Tracker:
             before, self._state.falls[suspect.key] = self._state.falls.get(suspect.key, -math.inf), suspect.clock
             if suspect.clock - before > 1.5 * batch.step:
                 return False
-        if (cooldown := self._cooldowns.get(suspect.key)) is None:
+        # A fault of one slice or message is no reason to doubt that of another.
+        cooldown = self._cooldowns.get(suspect.key)
+        if cooldown is None or not (feature.whole or feature.name in cooldown.features):
             return True
         left = 1 - (suspect.clock - cooldown.since) / (_COOLDOWN_SPELLS * batch.quiet)
         in_run = cooldown.anomalies and suspect.clock <= cooldown.anomalies[-1] + batch.quiet
@@ -435,7 +437,7 @@ class Tracker:
         for each in sorted(over, key=lambda each: each.last):
             self._close(each, int(np.searchsorted(batch.clock, each.last + batch.quiet, "right")))
             for member in each.members if batch.step else ():
-                self._cooldowns[member.key] = Cooldown(member.key, each.last)
+                self._cooldowns[member.key] = Cooldown(member.key, each.last, features=list(each.off))
 
     def _expire(self, row: int) -> None:
         time = self._state.time
