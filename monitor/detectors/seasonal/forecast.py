@@ -184,7 +184,7 @@ def draw_curves(
     forecast.typical[:] = np.where((days.known > 1)[:, None], typical, np.nan)
 
 
-def find_habits(forecast: Forecast, past: Past, slots: Indices, days: Days, usual: Singles) -> None:
+def find_habits(forecast: Forecast, past: Past, slots: Indices, days: Days, usual: Singles, gauges: Flags) -> None:
     """Finds the peaks and dips that come at about this hour on many days, or in both of the last weeks."""
     hours = forecast.hour.astype(np.intp)
     rank = np.clip(days.known // 2 + 1, 2, TUNING.habit_days)
@@ -195,5 +195,6 @@ def find_habits(forecast: Forecast, past: Past, slots: Indices, days: Days, usua
         habit = np.fmax(daily, np.minimum(peaks[:, 0], peaks[:, 7]))
         height = habit - (sign * forecast.curves[:, HIGH if side == UP else LOW]).max(axis=1)
         unusual = habit - sign * forecast.typical[:, side] > 2 * usual[:, views.DISTANCE, side]
-        stands_out = (height > usual[:, views.JUMP, side]) | unusual
+        # Only a gauge is judged by its distance from the level of whole days, which an ordinary night is far from.
+        stands_out = (height > usual[:, views.JUMP, side]) | (unusual & gauges)
         forecast.habit[:, side] = np.where(stands_out, sign * (habit + TUNING.habit_margin * height.clip(0)), np.nan)

@@ -76,7 +76,7 @@ class Learner:
         forecast.curves[errors] = level.level[errors, :1, None]
         # Daily figures have no shape in a day, so their week is all habit, however small.
         daily = tail.span[:, 1] > DAY / 2 * tail.span[:, 0]
-        forecasting.find_habits(forecast, state.past, slots, days, usual * ~daily[:, None, None])
+        forecasting.find_habits(forecast, state.past, slots, days, usual * ~daily[:, None, None], gauges)
         forecast.habit[errors & (level.faulty > 2)] = np.nan  # errors that go on are no habit
         tail.borrowed[tail.age >= DAY] = np.nan
         for table, rows in zip(state.tables, (watch, forecast, tail, level), strict=False):

@@ -219,5 +219,6 @@ def _in_units(
     if family == MEAN:
         error = views.mean_error(3 * total)
         return np.exp(value), np.exp(expected), np.exp(low - down * error), np.exp(high + up * error)
+    low = np.maximum(low, 0)
     below, above = down * views.count_error(3 * low) / 3, up * views.count_error(3 * high) / 3 + up * up / 18
     return value, expected, (low - below).clip(min=0), high + above
