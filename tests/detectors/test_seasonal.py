@@ -432,9 +432,8 @@ def test_series_that_is_too_young_to_page_has_no_band():
     assert np.isnan(series.high[young]).all() and (series.high[~young] < 200).all()
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_log_that_stops_in_the_night_pages_although_its_nights_have_few_lines(seed):
-    t = clock(5.1)
-    lines = np.random.default_rng(seed).poisson(45 - 40 * np.cos(2 * np.pi * t / DAY)) * ~during(t, 5 * DAY, HOUR)
-    [start] = replay(access_log(t, lines, 0 * lines), "window=5m").starts(2 * DAY)
-    assert 0 <= start - 5 * DAY < HOUR
+def test_quiet_nights_of_a_log_are_no_habit_that_would_excuse_a_stop():
+    t = clock(5)
+    lines = np.random.default_rng(0).poisson(45 - 40 * np.cos(2 * np.pi * t / DAY))
+    state = Replay("window=5m").feed(access_log(t, lines, 0 * lines)).stream.scoring.state
+    assert np.isnan(state.forecast.habit[state.names["name"].index_of("lines")]).all()

@@ -7,6 +7,7 @@ import pytest
 from monitor.core.incident import Feedback
 from monitor.incidents.groups import Groups
 from tests import made_up
+from tests.features.watching import shop
 from tests.made_up import MONDAY
 from tests.replays import DAY, HOUR, MINUTE, Replay, access_log, clock, during, fleet, noise, replay, table
 
@@ -295,3 +296,12 @@ def test_other_fault_soon_after_one_has_ended_pages_and_leaves_its_record_alone(
     cpu, io = replay(two(t, 12 * first, 12 * second)).incidents()
     assert [[reason.feature for reason in each.reasons] for each in (cpu, io)] == [["cpu"], ["io"]]
     assert cpu.group != io.group
+
+
+def test_small_fault_of_one_route_pages_an_hour_after_that_of_another():
+    def change(window, request):
+        failing = {"/cart": range(200, 205), "/pay": range(270, 274)}.get(request["path"], ())
+        request["status"] = 500 if window in failing and request["chance"] < 0.25 else 200
+
+    incidents = replay("\n".join(shop(300, change)) + "\n", "window=1m").incidents(-np.inf)
+    assert [each.where[0].value for each in incidents] == ["/cart", "/pay"]
