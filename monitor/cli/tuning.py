@@ -14,7 +14,8 @@ def tune() -> None:
     for pool in "POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS":
         os.environ.setdefault(pool, "1")
     # So neither Polars' allocator nor glibc's needs an arena for each thread, whose free memory no other can use.
-    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1,tcache:false,dirty_decay_ms:100,muzzy_decay_ms:0")
+    # This is not left to the environment, since a parent that has imported Polars hands down Polars' own value.
+    os.environ["_RJEM_MALLOC_CONF"] = "narenas:1,tcache:false,dirty_decay_ms:100,muzzy_decay_ms:0"
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_ARENA_MAX, 1)
     # Freeing one large block teaches glibc to reuse memory of that size, and not to map it anew for each batch.

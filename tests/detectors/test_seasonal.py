@@ -435,5 +435,5 @@ def test_series_that_is_too_young_to_page_has_no_band():
 def test_quiet_nights_of_a_log_are_no_habit_that_would_excuse_a_stop():
     t = clock(5)
     lines = np.random.default_rng(0).poisson(45 - 40 * np.cos(2 * np.pi * t / DAY))
-    state = Replay("window=5m").feed(access_log(t, lines, 0 * lines)).stream.scoring.state
+    state = replay(access_log(t, lines, 0 * lines), "window=5m").stream.scoring.state
     assert np.isnan(state.forecast.habit[state.names["name"].index_of("lines")]).all()
