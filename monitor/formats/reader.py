@@ -49,7 +49,6 @@ class Reader:
         self._held: dict[str, Chunk] = {}
         self._undated: set[str] = set()  # the held origins that wait for another one to decide the schema
         self._trickles: dict[str, Chunk] = {}  # the last record of each origin that is parsed together with others
-        self._binary: set[str] = set()
         self._headers: dict[str, str] = {}
         self._early: list[Records] = []  # from a snapshot that could not hold their lines
         self._has_read = False
@@ -97,7 +96,6 @@ class Reader:
                 parsed += self._read(each, release=each.last)
             if each.last:
                 self._origins.pop(each.origin, None)
-                self._binary.discard(each.origin)
         if self._undated and (self._parser or not chunk.waiting):
             parsed += self._overdue(self._undated, None)
         return parsed + (self._together(together, chunk.arrived) if chunk.arrived is not None else [])
@@ -157,7 +155,7 @@ class Reader:
         """Settles a new origin's format, or holds its lines until there are enough to tell."""
         self._undated.discard(chunk.origin)
         opening, enough = first_lines(from_first_text(chunk), OPENING_LINES)
-        if not opening.data or chunk.origin in self._binary or self._skips(opening):
+        if not opening.data:
             return
         if (schema := self.schema) and not (self._matcher and self._matcher.schema is schema):
             self._matcher = Matcher(self._settings, schema)
@@ -209,17 +207,6 @@ class Reader:
         known = oldest.input_format
         return known if (known.wrapper, known.format) == (written.wrapper, written.format) else written
 
-    def _skips(self, opening: Chunk) -> bool:
-        """Tells whether an origin is a binary file, which is an error only if it is the whole input."""
-        if not recognition.is_binary(opening.data):
-            return False
-        why = f"{opening.source}: it is a spreadsheet, an archive or another binary file"
-        if not self._has_read and self._settings.input in ((), ("-",), (opening.source,)) and not self._waiting:
-            raise Failure(f"{why}. Export or unpack it as text.")
-        log.warning("%s, so it is skipped.", why)
-        self._binary.add(opening.origin)
-        return True
-
     def _read(self, chunk: Chunk, *, release: bool) -> list[Records]:
         if not (state := self._origins.get(chunk.origin)) or not self._parser:
             return []
@@ -259,7 +246,6 @@ class Reader:
 
     def snapshot(self) -> ReaderState:
         """Returns what has to be stored, with the held text masked."""
-        origins = {name: OriginState(is_binary=True) for name in self._binary}
         early, schema = list(self._early), self.schema
         saved = {name: self._as_it_stands(name) for name in {**self._origins, **self._held}}
         # Hundreds of trickles may need masking, so those are all saved as if their wait had run out, in one pass.
@@ -271,9 +257,8 @@ class Reader:
         for name in self._held:
             saved[name], read, schema = self._without_secrets(name, saved[name], schema)
             early += map(self._masked_records, read)
-        origins |= saved
         return ReaderState(
-            origins=origins,
+            origins=saved,
             parsed=early,
             schema=None if schema is self.schema else schema,
             headers=dict(self._headers),
@@ -291,8 +276,6 @@ class Reader:
                 self._held[name] = saved.held
             if saved.trickle:
                 self._trickles[name] = saved.trickle
-            if saved.is_binary:
-                self._binary.add(name)
 
     def inherit(self, state: ReaderState) -> None:
         """Takes over the headers in another reader's snapshot, since a file or pipe will not give them again."""

@@ -28,8 +28,6 @@ from monitor.formats.timestamps.calendar import Context, zone_named
 
 _INNER = 8  # formats that one log may have beside its own
 _TRIES = 3  # lines that look like a format are tried in it, in one batch
-_ARCHIVES = (b"PK\3\4", b"PAR1", b"LPKSHHRH", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh9", b"\x7fELF", b"SQLite format")
-_UTF_16 = rb"(?:\xff\xfe|\xfe\xff)?\0?(?:[^\0]\0){8}"
 _SAMPLE = r"[a-zA-Z_:][\w:]*(?:\{[^\n]*\})? (?:[-+0-9.eE]+|NaN|[-+]Inf)(?: [0-9.]+)?$"  # of Prometheus
 
 
@@ -43,14 +41,6 @@ def check(settings: Settings) -> None:
         check_pattern("ignore", pattern)
     for name, pattern in settings.extract.items():
         check_pattern(f"extract.{name}", pattern)
-
-
-def is_binary(data: bytes) -> bool:
-    """Tells whether a file's first bytes are no text. One long run of NULs is only the hole that a truncation left."""
-    start = data.lstrip(b"\0")[:65_536]
-    odd = len(re.findall(rb"\0+|[\1-\6\16-\32\34-\37]", start))
-    damaged = 20 * odd > len(start.replace(b"\0", b"")) and odd >= 8 and odd > 2 * start.count(b"\n")
-    return start.startswith(_ARCHIVES) or (not re.match(_UTF_16, start) and damaged)
 
 
 def extracted(text: pl.Series, pattern: str) -> pl.Series:
@@ -187,8 +177,6 @@ def _completed(
 
 def _check_saved_form(data: bytes, text: pl.Series, named: str) -> None:
     start = data[:4096]
-    if re.match(_UTF_16, start):
-        raise Failure("it looks like UTF-16. Set encoding to utf-16.")
     if re.match(rb'(?:\xef\xbb\xbf)?\s*(?:\[\s*\{\s*\n\s*"|\[\{"|\{\s*\n\s*")', start):
         raise Failure(
             "it is a JSON array or indented JSON. Give one object on each line, as `jq -c '.[]'` writes them."

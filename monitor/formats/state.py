@@ -38,7 +38,6 @@ class OriginState(msgspec.Struct, frozen=True, kw_only=True):
     parser: ParserState | None = None  # None until its format is known
     held: Chunk | None = None  # its first lines until then; later an empty chunk, while the parser holds lines
     trickle: Chunk | None = None  # the lines of its last record, if it is parsed together with other origins
-    is_binary: bool = False  # and so it is skipped
 
 
 class ReaderState(msgspec.Struct, frozen=True, kw_only=True):

@@ -13,9 +13,15 @@ WINDOW = limits.LINE_BYTES + 1
 """The most that is cut at once. No whole line in it can be too long, so none has to be measured."""
 
 _SIGNATURES = re.compile(
-    rb"(?P<gzip>\x1f\x8b)|(?P<bzip2>BZh[1-9](?:1AY&SY|\x17rE8P))|(?P<xz>\xfd7zXZ)|(?P<zip>PK\x03\x04)"
+    rb"(?P<gzip>\x1f\x8b)|(?P<bzip2>BZh[1-9](?:1AY&SY|\x17rE8P))|(?P<xz>\xfd7zXZ)"
     rb"|(?P<zstd>\x28\xb5\x2f\xfd|\x50\x2a\x4d\x18)|(?P<lz4>\x04\x22\x4d\x18)"
 )
+# These may hold so much text that only their first bytes give them away.
+_CONTAINERS = {
+    b"PK\3\4": "a spreadsheet or a zip archive",
+    b"PAR1": "a Parquet file",
+    b"SQLite format 3\0": "an SQLite database",
+}
 _CONTROLS = re.compile(rb"\0+|[\x01-\x07\x0e-\x1a\x1c-\x1f]")
 HEAD_BYTES = 64 << 10  # so much is looked at, so that one garbled line does not make a log binary
 
@@ -35,6 +41,8 @@ def is_binary(head: bytes) -> bool:
 
     A run of NULs counts as one control character, since a crash or a truncation can leave one in a log.
     """
+    if head.startswith(tuple(_CONTAINERS)):
+        return True
     head = head.lstrip(b"\0")[:HEAD_BYTES]
     if not (nuls := head.count(0)):
         return False
@@ -45,7 +53,7 @@ def is_binary(head: bytes) -> bool:
 def _is_utf16(head: bytes) -> bool:
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return True
-    return re.match(rb"\0?(?:[\t\n\r -~]\0){16}", head) is not None
+    return re.match(rb"\0?(?:[\t\n\r -~]\0){8}", head) is not None
 
 
 class Lines:
@@ -73,6 +81,9 @@ class Lines:
         """Raises Failure if an origin's first bytes show that no line of it could be read."""
         if name := compression_of(head):
             raise NotText(f"{source} is packed with {name}. Unpack it first, or give a gzip, xz, bzip2 or zstd file.")
+        for signature, kind in _CONTAINERS.items():
+            if head.startswith(signature):
+                raise NotText(f"{source} is {kind}, not text. Export it as CSV, or unpack it.")
         if self.position.encoding.startswith(("utf-16", "utf-32")):
             return
         if _is_utf16(head):

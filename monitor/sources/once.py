@@ -188,8 +188,6 @@ class _WholePipe:
         with _reported(pipe.origin, _fail):
             pipe.gather(GATHER_SECONDS)
             chunk = pipe.read(None)
-        if chunk and chunk.first_line == 1:
-            pipe.lines.check(pipe.origin, chunk.data)
         if pipe.ended and isinstance(pipe, Journalctl):
             pipe.finish()
         return chunk

@@ -15,7 +15,7 @@ from monitor.core import limits
 from monitor.core.errors import Failure
 from monitor.core.records import Chunk
 from monitor.sources.files import names
-from monitor.sources.lines import WINDOW, Lines
+from monitor.sources.lines import HEAD_BYTES, WINDOW, Lines
 from monitor.sources.source import STDIN
 from monitor.sources.state import PipePosition
 
@@ -126,6 +126,8 @@ class Pipe:
         return self._held - before
 
     def _cut(self, now: float | None, *, final: bool) -> Chunk | None:
+        if not self.lines.position.count:
+            self.lines.check(self.origin, bytes(self._buffer[: min(self._held, HEAD_BYTES)]))
         data, used = self.lines.cut(self._buffer, range(self._held), final=final)
         self._buffer[: self._held - used] = self._buffer[used : self._held]
         self._held -= used

@@ -91,9 +91,9 @@ def test_one_bare_number_does_not_make_a_table(wrapped):
     assert (got.schema.is_log, len(got.rows)) == (True, 22)
 
 
-def test_binary_or_undated_file_does_not_decide_for_the_others(caplog):
+def test_undated_file_does_not_decide_for_the_others():
     reader = Reader(settings())
-    files = {"btmp": b"\7\0\0\0pts/0".ljust(384, b"\0") * 40 + b"\n", "notes": "hello\n", "app": f"{WHEN}Z INFO up\n"}
+    files = {"notes": "hello\n", "app": f"{WHEN}Z INFO up\n"}
     parsed = [
         records
         for place, (name, text) in enumerate(files.items())
@@ -101,10 +101,9 @@ def test_binary_or_undated_file_does_not_decide_for_the_others(caplog):
     ]
     got = gathered(reader, parsed)
     assert (got[MESSAGE], got.times, reader.pending) == (["up", "hello"], [WHEN, None], 0)
-    assert "btmp: it is a spreadsheet, an archive or another binary file, so it is skipped" in caplog.text
 
 
-def test_hole_at_the_start_of_a_truncated_file_does_not_make_it_binary():
+def test_hole_at_the_start_of_a_truncated_file_is_no_part_of_its_first_line():
     assert read(b"\0" * 100_000 + b"INFO up\n")[MESSAGE] == ["up"]
 
 

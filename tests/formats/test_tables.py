@@ -216,7 +216,6 @@ def test_string_kernel_never_reads_the_label():
     [
         ("time,a\n01/02/2026,1\n03/02/2026,2\n", {}, "day and month could be swapped in '01/02/2026'.*time_format"),
         ("a\tb\n1,234\t5\n", {}, "comma in '1,234'"),
-        ("cpu,mem\n1,2\n".encode("utf-16-le"), {}, "Set encoding"),
         (json.dumps([{"a": 1}], indent=2), {}, "one object on each line"),
         ("a,b\n1,2\n", {"key": "host"}, "key names 'host', but the fields are: a, b"),
         ("a,b\n1,2\n", {"features": ["c"]}, "features names 'c'"),
@@ -225,7 +224,7 @@ def test_string_kernel_never_reads_the_label():
         ("\n".join(",".join(f"{c}{i}" for i in range(limits.FIELDS + 1)) for c in "x1"), {}, "limit is 4,096"),
         (json.dumps(dict.fromkeys(range(limits.FIELDS + 1), 1)), {}, "limit is 4,096"),
     ],
-    ids=range(10),
+    ids=range(9),
 )
 def test_input_that_cannot_be_read_rightly_is_refused_with_the_cause(text, settings, message):
     with pytest.raises(Failure, match=message):

@@ -128,7 +128,7 @@ def test_named_pipe_is_read_until_its_writer_closes_it(tmp_path):
         (gzip.compress(b"line\n" * 1000)[:-12], "cut short"),
         (gzip.compress(b"line\n" * 1000)[:-8] + bytes(8), "damaged"),
         (lzma.compress(b"line\n" * 1000)[:-12], "xz data is cut short"),
-        (b"PK\x03\x04\n", "packed with zip"),
+        (b"PK\x03\x04\n", "a spreadsheet or a zip archive"),
         (b"\7\0\0\0pts/0".ljust(384, b"\0") * 40, "is a binary file"),
         ("time,cpu,requests,io\n".encode("utf-16-be"), "Set encoding to utf-16-be"),
         ("a,b\n".encode("utf-16"), "Set encoding to utf-16"),

@@ -4,6 +4,8 @@ import threading
 
 import pytest
 
+from monitor.core.errors import Failure
+
 
 @pytest.fixture
 def as_stdin():
@@ -35,6 +37,24 @@ def test_stdin_waits_for_half_a_line_and_ends_with_its_last(follow, writer):
     writer.close()
     assert (tail.read(), tail.inputs.ended, tail.inputs.descriptors()) == (["two", "three"], True, [])
     assert tail.chunks[-1].last
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ("cpu,mem\n1,2\n".encode("utf-16-le"), "is in UTF-16, not UTF-8. Set encoding to utf-16"),
+        (b"\7\0\0\0pts/0".ljust(384, b"\0") * 40, "is a binary file"),
+        (b"PK\3\4\n", "is a spreadsheet or a zip archive"),
+        (b"PAR1" + b"a line of text\n" * 100, "is a Parquet file"),
+        (b"SQLite format 3\0" + b"a line of text\n" * 100, "is an SQLite database"),
+    ],
+    ids=range(5),
+)
+def test_live_pipe_that_brings_no_text_is_refused_at_once(follow, writer, data, message):
+    tail = follow("-")
+    writer.write(data)
+    with pytest.raises(Failure, match=f"stdin {message}"):
+        tail.read()
 
 
 def test_pipe_holds_a_whole_chunk(follow, writer):
