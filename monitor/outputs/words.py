@@ -34,6 +34,9 @@ def headline(incident: Incident, *, named: bool = True) -> str:
     # A slice's series is named `MEASURE for FIELD=VALUE`. That place is told first, and only once.
     if own := next((each for each in incident.where if what.endswith(f" for {each.field}={each.value}")), None):
         what, fields = what.removesuffix(f" for {own.field}={own.value}"), {own.field: []} | fields
+        # "All of the lines were from there" would be nonsense for a slice that has fallen silent.
+        if reason and (reason.value or 0) < (reason.expected or 0):
+            fields[own.field] = [Place(own.field, own.value)]
     statuses = fields.get("status", [])
     if len(statuses) == 1 and what == f"status {statuses[0].value[:1]}xx":
         what = f"{fields.pop('status')[0].value}s"

@@ -52,6 +52,12 @@ ERRORS = Reason("status 5xx", 212.0, 3.0, counted=True)
             [Place("status", "502", 1.0), Place("upstream", "b", 0.5), Place("path", "/pay", 1.0)],
             "shop: 502s, all on /pay, from upstream b (50% of the change): 31, expected 0",
         ),
+        (
+            Reason("lines for upstream=b", 0.0, 353.0, counted=True),
+            None,
+            [Place("upstream", "b", 1.0)],
+            "shop: lines from upstream b: 0 in 5 minutes, expected 353",
+        ),
         (Reason("cpu", 9.5, 4.0), "db-1", [Place("host", "db-1")], "shop/db-1: cpu: 9.5, expected 4"),
         (
             Reason("cpu", 9.5, 4.0),
