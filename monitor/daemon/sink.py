@@ -22,6 +22,7 @@ from monitor.state.store import Change, Store
 from monitor.state.timeline import Timeline
 
 log = logging.getLogger(__name__)
+UNSAVED_INCIDENTS = 100  # of each stream, kept in memory beside a state directory
 RATE_SECONDS = 10.0  # a new stream is watched for so long before we say how long its warm-up will take
 
 
@@ -34,7 +35,7 @@ class Sink:
         self.stdout = stdout
         self.meters: dict[str, Meter] = {}  # request threads read it, so it is replaced and never changed in place
         # The state gets an incident only with a checkpoint, but an alert's link must work at once, and on a full disk.
-        self.recent = Store(None)
+        self.recent = Store(None, most_incidents=UNSAVED_INCIDENTS if store else None)
         self.store = store or self.recent
         self.timeline = Timeline(self.store.directory)
         self._selection = selection

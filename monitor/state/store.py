@@ -108,8 +108,9 @@ class Store:
     With no directory, the store is in memory.
     """
 
-    def __init__(self, directory: Path | None, *, guest: bool = False) -> None:
+    def __init__(self, directory: Path | None, *, guest: bool = False, most_incidents: int | None = None) -> None:
         self.directory = directory
+        self._most_incidents = most_incidents or (INCIDENTS if directory else INCIDENTS_IN_MEMORY)
         self._path = directory / FILE if directory else Path(":memory:")
         self._turn = threading.Lock()
         self._told = False
@@ -286,7 +287,7 @@ class Store:
             incidents.rewrite(self._db, stream, change.remask)
         if change.incidents:
             for among in "open = 0 AND label IS NULL", "open = 1 AND label IS NULL":
-                _trim(self._db, "incidents", stream, INCIDENTS if self.directory else INCIDENTS_IN_MEMORY, among)
+                _trim(self._db, "incidents", stream, self._most_incidents, among)
 
     def _insert(self, table: str, columns: Sequence[object], data: object) -> None:
         """Adds a row whose last column is `data`. It goes by way of a file, so that no second copy is in memory."""
