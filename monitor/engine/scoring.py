@@ -20,12 +20,13 @@ from monitor.engine.advice import Advice
 from monitor.engine.observing import Observer, verdicts_of
 from monitor.features.samples import LINES
 from monitor.incidents.absence import AbsenceDetector, Absences
+from monitor.incidents.batch import Batch, Update
 from monitor.incidents.feedback import paused, undismissed
 from monitor.incidents.groups import Groups
 from monitor.incidents.severity import critical_samples
 from monitor.incidents.state import OpenIncident
 from monitor.incidents.traces import Traces, rows_wanted
-from monitor.incidents.tracker import Batch, Tracker, Update
+from monitor.incidents.tracker import Tracker
 from monitor.state.schema import Learnt, Model, ScoringState
 
 

@@ -11,7 +11,7 @@ from monitor.core import limits
 from monitor.core.arrays import Floats, Indices
 from monitor.core.incident import Reading, Trace
 from monitor.core.series import ScoredPoints
-from monitor.incidents.tracker import Progress
+from monitor.incidents.batch import Progress
 
 _BEFORE = 120  # points before an incident opens
 _DURING = 240  # at most so many from then on

@@ -7,7 +7,6 @@ which sample each incident is to be told by, and the engine puts that into words
 
 import hashlib
 import math
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -16,16 +15,18 @@ from msgspec.structs import replace
 
 from monitor.config import Settings, seconds
 from monitor.core import limits
-from monitor.core.arrays import Flags, Floats
+from monitor.core.arrays import Floats
 from monitor.core.incident import Ending, Feedback, Incident, Place, Reason, Severity
 from monitor.core.keys import EXPIRY
-from monitor.core.records import LINE, SOURCE, TIME, Samples
+from monitor.core.records import LINE, SOURCE, TIME
 from monitor.core.scores import Explanation
 from monitor.incidents.absence import Silence
+from monitor.incidents.batch import Batch, Event, Progress, Update
 from monitor.incidents.causes import blame
+from monitor.incidents.cooldowns import Cooldowns
 from monitor.incidents.feedback import at_the_same_hours, keys_of, paused
 from monitor.incidents.groups import Groups, together
-from monitor.incidents.state import Cooldown, Member, OpenIncident, TrackerState
+from monitor.incidents.state import Member, OpenIncident, TrackerState
 
 SILENCE = "silence"
 LONG_PAST = 3600.0  # seconds: a fault that is older when it is read does not page
@@ -33,61 +34,11 @@ _BEFORE_SHARING = 3  # so many keys of a group have an incident each, and all th
 _AT_FAULT = 0.3  # contribution from which a feature is part of an anomaly
 _ANOTHER = 1.4  # and from which a further feature opens a second incident of the key
 _MUCH_WORSE = 16.0  # times the contribution: four times as far off
-_COOLDOWN_SPELLS = 42  # quiet spells until a cooldown has faded: 21 hours, for samples a minute apart
-_BLIP = 0.9  # by which the score of a blip must pass the threshold at first
 _CLEARER = 2.8  # the contribution that a feature needs to stand out from an incident that is still settling
-_LASTING = 8  # so many anomalies in a run are no blip
 _LAPSE = 3.5  # steps from one anomaly to the next, after which other features are another fault
 _SIGNATURE_ROWS = 32
 _LARGEST = 1e300  # JSON has no infinity
 _STEADY = 32  # anomalies in a row that change nothing, after which such ones are passed over in bulk
-
-
-@dataclass(frozen=True, slots=True)
-class Batch:
-    """n samples, of which m are suspects: anomalies that may open an incident, or keep one open."""
-
-    samples: Samples
-    clock: Floats  # (n,) the stream's elapsed seconds; with no times, its count of samples
-    score: Floats  # (n,)
-    critical: Flags  # (n,)
-    suspects: Explanation
-    keys: list[str | None] | None  # (m,) where the stream has keys
-    shown: list[str | None] | None  # the same, masked
-    silences: list[tuple[Silence, str]]  # each with its key masked
-    quiet: float  # so long on the clock without a suspect closes an incident
-    step: float  # the seconds that a sample covers, or 0 where samples are independent
-    windows: bool  # they count the lines of a log
-
-
-@dataclass(slots=True)
-class Progress:
-    """What became of an incident in one batch."""
-
-    incident: OpenIncident
-    start: int
-    opened: bool = False
-    stop: int | None = None  # the sample before which it closed
-    ending: Ending | None = None  # None if that depends on where its value stands
-    worst: int | None = None  # the suspect that it is now to be told by
-    first_suspects: list[int] = field(default_factory=list)  # that its signature has room for
-
-
-class Event(NamedTuple):
-    """An incident that opened or closed."""
-
-    progress: Progress
-    opening: OpenIncident | None  # a copy of it as it opened
-    suspect: int | None  # that it opened at
-    causes: list[Place]
-
-
-class Update(NamedTuple):
-    """What a batch did to the incidents."""
-
-    events: list[Event]
-    progress: list[Progress]  # of every incident that was open during it
-    ages: Floats  # (n,) of the incident that each sample is part of, or NaN
 
 
 class _Suspect(NamedTuple):
@@ -108,7 +59,7 @@ class Tracker:
         self.score_threshold = 0.0
         self._stream, self._groups, self._state = stream, groups, state
         self._severity, self._adopt_after = settings.severity, seconds(settings.adopt_after)
-        self._cooldowns = {each.key: each for each in state.cooldowns}
+        self._cooldowns = Cooldowns(state.cooldowns)
         self._members: dict[str | None, list[OpenIncident]] = {}
         self._events: list[Event] = []
         self._progress: dict[int, Progress] = {}
@@ -125,7 +76,7 @@ class Tracker:
 
     def snapshot(self) -> TrackerState:
         """Returns the state as it stands."""
-        self._state.cooldowns = list(self._cooldowns.values())
+        self._state.cooldowns = self._cooldowns.snapshot()
         return self._state
 
     def update(self, batch: Batch, now: float | None) -> Update:
@@ -279,15 +230,8 @@ class Tracker:
             before, self._state.falls[suspect.key] = self._state.falls.get(suspect.key, -math.inf), suspect.clock
             if suspect.clock - before > 1.5 * batch.step:
                 return False
-        # A fault of one slice or message is no reason to doubt that of another.
-        cooldown = self._cooldowns.get(suspect.key)
-        if cooldown is None or not (feature.whole or feature.name in cooldown.features):
-            return True
-        left = 1 - (suspect.clock - cooldown.since) / (_COOLDOWN_SPELLS * batch.quiet)
-        in_run = cooldown.anomalies and suspect.clock <= cooldown.anomalies[-1] + batch.quiet
-        cooldown.anomalies = [*(cooldown.anomalies if in_run else ()), suspect.clock]
-        clear = batch.score[suspect.row] >= self.score_threshold + _BLIP * left
-        return left <= 0 or clear or len(cooldown.anomalies) >= _LASTING
+        excess = float(batch.score[suspect.row]) - self.score_threshold
+        return self._cooldowns.lets_through(suspect.key, feature, excess, suspect.clock, batch.quiet)
 
     def _open(self, batch: Batch, suspect: _Suspect, others: set[str], group: str | None) -> OpenIncident:
         source, line, start = (batch.samples[name][suspect.row] for name in (SOURCE, LINE, TIME))
@@ -310,7 +254,7 @@ class Tracker:
             pages=False,
         )
         member = Member(suspect.key, suspect.shown, lead)
-        self._cooldowns.pop(suspect.key, None)
+        self._cooldowns.end(suspect.key)
         return self._enter(incident, member, suspect.clock, suspect.row, suspect.index, sorted(others))
 
     def _enter(
@@ -437,7 +381,7 @@ class Tracker:
         for each in sorted(over, key=lambda each: each.last):
             self._close(each, int(np.searchsorted(batch.clock, each.last + batch.quiet, "right")))
             for member in each.members if batch.step else ():
-                self._cooldowns[member.key] = Cooldown(member.key, each.last, features=list(each.off))
+                self._cooldowns.begin(member.key, each.last, each.off)
 
     def _expire(self, row: int) -> None:
         time = self._state.time
@@ -467,9 +411,7 @@ class Tracker:
         return [Place(self.key_field, key[: limits.LABEL_CHARACTERS]) for key in ranked]
 
     def _forget(self, clock: float, quiet: float) -> None:
-        self._cooldowns = {
-            key: each for key, each in self._cooldowns.items() if clock <= each.since + _COOLDOWN_SPELLS * quiet
-        }
+        self._cooldowns.forget(clock, quiet)
         self._state.falls = {key: when for key, when in self._state.falls.items() if clock <= when + quiet}
 
     def _taken(self) -> list[Event]:

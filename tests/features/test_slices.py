@@ -203,6 +203,17 @@ def test_points_and_lines_do_not_depend_on_how_the_input_was_cut(seed, settings,
     assert pieces.evidence(39, "level error") == whole.evidence(39, "level error")
 
 
+def test_client_that_is_to_be_masked_is_named_by_its_mask_and_never_stored():
+    def change(window, request):
+        request["client"] = "203.0.113.9" if window >= FAULT and request["chance"] < 0.5 else request["client"]
+
+    lines = list(shop(FAULT + 2, change))
+    watch = Watch(redact=(r"203\.0\.113",)).feed(lines[: FAULT * 120 + 90]).restart()
+    assert b"10.0.0." in watch.stored and b"203.0.113" not in watch.stored
+    evidence = watch.read(lines[FAULT * 120 + 90 :]).evidence(FAULT, "lines of the busiest client")
+    assert places(evidence) == [("client", "***.9")]
+
+
 def test_stored_state_holds_no_secret():
     def change(_, request):
         request |= {"path": "/reset?token=hunter2", "status": 500, "agent": "tool password=hunter2"}
