@@ -110,7 +110,7 @@ class Store:
 
     def __init__(self, directory: Path | None, *, guest: bool = False, most_incidents: int | None = None) -> None:
         self.directory = directory
-        self._most_incidents = most_incidents or (INCIDENTS if directory else INCIDENTS_IN_MEMORY)
+        self._most_incidents = most_incidents
         self._path = directory / FILE if directory else Path(":memory:")
         self._turn = threading.Lock()
         self._told = False
@@ -286,8 +286,9 @@ class Store:
         if change.remask:
             incidents.rewrite(self._db, stream, change.remask)
         if change.incidents:
+            most = self._most_incidents or (INCIDENTS if self.directory else INCIDENTS_IN_MEMORY)
             for among in "open = 0 AND label IS NULL", "open = 1 AND label IS NULL":
-                _trim(self._db, "incidents", stream, self._most_incidents, among)
+                _trim(self._db, "incidents", stream, most, among)
 
     def _insert(self, table: str, columns: Sequence[object], data: object) -> None:
         """Adds a row whose last column is `data`. It goes by way of a file, so that no second copy is in memory."""
