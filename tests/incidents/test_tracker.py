@@ -305,3 +305,11 @@ def test_small_fault_of_one_route_pages_an_hour_after_that_of_another():
 
     incidents = replay("\n".join(shop(300, change)) + "\n", "window=1m").incidents(-np.inf)
     assert [each.where[0].value for each in incidents] == ["/cart", "/pay"]
+
+
+def test_outage_is_told_by_its_errors_and_not_by_the_successes_that_are_gone():
+    t = clock(0.2, MINUTE)
+    lines = np.random.default_rng(0).poisson(700, len(t))
+    errors = np.where(during(t, 4 * HOUR, 12 * MINUTE), lines, np.random.default_rng(1).poisson(20, len(t)))
+    [incident] = replay(access_log(t, lines, errors)).incidents()
+    assert incident.reasons[0].feature == "status 5xx"

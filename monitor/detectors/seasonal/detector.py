@@ -115,7 +115,7 @@ class SeasonalDetector(msgspec.Struct, frozen=True, kw_only=True, tag="seasonal"
         series, counts = self.points(scores, rows), np.diff(scores.starts)[rows]
         owner, firsts = np.arange(len(rows)).repeat(counts), counts.cumsum() - counts
         at = np.arange(len(owner)) + (scores.starts[rows] - firsts)[owner]
-        size = _errors_first(np.nan_to_num(np.abs(series.strength[at])), series.points, at, owner)
+        size = _errors_first(np.nan_to_num(series.strength[at]), series.points, at, owner)
         order = np.lexsort((-size, owner))
         at, size = np.append(at[order], 0), np.append(size[order], 0)
         ranks = np.arange(max(1, min(EXPLAINED, counts.max(initial=1))))
@@ -150,15 +150,20 @@ def name_codes(names: list[str] | tuple[str, ...]) -> np.ndarray:
     return np.array([zlib.crc32(name.encode()) for name in names], np.uint32)
 
 
-def _errors_first(size: Singles, points: Points, at: Indices, owner: Indices) -> Singles:
-    """Errors that page lead over the gauges of their sample, such as the size of the error page."""
-    kinds = np.array([each.kind for each in points.features])
+def _errors_first(strength: Singles, points: Points, at: Indices, owner: Indices) -> Singles:
+    """Returns the size of each strength, but errors that page lead over what they bring about in their sample.
+
+    That is a gauge, such as the size of the error page, or a total that falls, such as the requests that work.
+    """
+    kinds, size = np.array([each.kind for each in points.features]), np.abs(strength)
     if "errors" not in kinds or not len(at):
         return size
-    errors, gauges = ((kinds == kind)[points.feature[at]] for kind in ("errors", "gauge"))
+    whole_shares = (kinds == "share") & [each.whole for each in points.features]
+    errors, gauges, shares = (each[points.feature[at]] for each in (kinds == "errors", kinds == "gauge", whole_shares))
     worst = np.zeros(owner[-1] + 1, np.float32)
     np.maximum.at(worst, owner[errors], size[errors])
-    return np.where(gauges & (worst[owner] > 1), np.minimum(size, np.float32(0.99) * worst[owner]), size)
+    follows = (gauges | shares & (strength < 0)) & (worst[owner] > 1)
+    return np.where(follows, np.minimum(size, np.float32(0.99) * worst[owner]), size)
 
 
 def _decimal(values: Singles) -> Floats:

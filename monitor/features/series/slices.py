@@ -248,7 +248,7 @@ def _feature(id: int, own: Slice, measure: str, troubles: int | None) -> tuple[F
     if troubles is None:
         return Feature(name, measure, "mean", 1, SLOWER, False), Subject("latency", id, 0, *place)
     if not troubles:
-        return Feature(name, "lines of a slice", "share", -1, 4.0, False), Subject("traffic", id, 0, *place)
+        return Feature(name, "traffic", "share", -1, 4.0, False), Subject("traffic", id, 0, *place)
     feature = Feature(name, measure, "share" if troubles == STATUS_4XX else "errors", 1, 3.0, False)
     return feature, Subject("troubles", id, troubles, *place)
 
