@@ -188,7 +188,9 @@ class Planner:
 
     def _without_monitoring(self, name: str, promql: str) -> str:
         is_implied = name in _PROCESS and name != self._selector.name
-        return f"{promql} unless on (job, instance) {_MONITORING}" if is_implied else promql
+        # Over the whole step, or a program that stops in the middle of one would turn up as a new target.
+        monitoring = f"last_over_time({_MONITORING}[{_span(self._step)}])"
+        return f"{promql} unless on (job, instance) {monitoring}" if is_implied else promql
 
 
 def expression_queries(expressions: Sequence[str]) -> list[Query]:

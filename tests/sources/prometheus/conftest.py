@@ -44,6 +44,8 @@ def _samples():
     yield f'odd{{{a},path="/é \\"x\\" ]],[\\\\"}}', 15, lambda t: 1
     yield f"broken{{{a}}}", 15, lambda t: "NaN"
     yield 'thread_count{job="batch"}', 15, lambda t: 7
+    for name in "process_open_fds", "node_exporter_build_info":  # it runs for one minute in ten
+        yield f'{name}{{instance="c",job="node"}}', 15, lambda t: 1 if (START + t) % 600 < 60 else None
     for noise in "up", "scrape_samples_scraped", "go_goroutines", "app_info", "anomaly_monitor_series", "job:x:sum":
         yield f"{noise}{{{a}}}", 15, lambda t: 1
     for clock in "node_time_seconds", "last_backup_seconds":

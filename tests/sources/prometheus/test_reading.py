@@ -84,6 +84,11 @@ def test_missed_scrapes_leave_a_gap_and_no_false_drop(whole):
     assert rates.to_list() == pytest.approx([3] * 57)
 
 
+def test_exporter_that_stops_within_a_step_does_not_turn_up_as_a_target(server, settings):
+    read = batches(settings(server, 'prometheus.query={__name__=~"process_.*|temperature"}', "prometheus.step=10m"))
+    assert {key for records in read for key in records.frame[KEY]} == {"a", "b"}
+
+
 def test_records_do_not_depend_on_the_slices(server, settings, whole, monkeypatch):
     for name, size in {"SLICE_POINTS": 400, "REQUEST_POINTS": 60, "RECORDS_POINTS": 70}.items():
         monkeypatch.setattr(reading, name, size)
