@@ -47,7 +47,10 @@ def headline(incident: Incident, *, named: bool = True) -> str:
     where = ", ".join(_phrase(places, counted=bool(reason and reason.counted)) for places in told[:_FIELDS_TOLD])
     if where:
         what += f", {where}" if where.startswith("all ") else f" {where}"
-    parts = [who(incident.stream, incident.key) if named else "", what, amount(reason, incident.step) if reason else ""]
+    how_much = amount(reason, incident.step) if reason else ""
+    if incident.since is not None and reason and reason.value is not None:
+        what, how_much = f"silent for {duration(reason.value)}{f' {where}' if where else ''}", ""
+    parts = [who(incident.stream, incident.key) if named else "", what, how_much]
     return printable(": ".join(filter(None, parts)) + (f"; also {_phrase(others, counted=False)}" if others else ""))
 
 

@@ -71,3 +71,10 @@ ERRORS = Reason("status 5xx", 212.0, 3.0, counted=True)
 def test_headline_says_what_changed_where_and_by_how_much(reason, key, where, said):
     known = {"id": "7f3a", "stream": "shop", "start": 0.0, "score": 9.0, "feature": "x", "step": 300.0}
     assert headline(Incident(**known, key=key, reasons=[reason], where=where)) == said
+
+
+def test_headline_of_a_silence_says_for_how_long():
+    known = {"id": "7f3a", "stream": "hosts", "start": 660.0, "since": 0.0, "score": 9.0, "feature": "silence"}
+    reasons, where = [Reason("seconds of silence", 1020.0, 60.0)], [Place("host", "db-1"), Place("host", "db-2")]
+    said = headline(Incident(**known, key="db-1", reasons=reasons, where=where))
+    assert said == "hosts/db-1: silent for 17m; also on host db-2"
