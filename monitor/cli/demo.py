@@ -16,7 +16,7 @@ from monitor.cli import options
 from monitor.core.errors import Failure
 
 _US = [sys.executable, "-P", "-m", "monitor"]
-_SHOWN = r"(?m)^anomaly_monitor_(?:records_total|incidents_total|incident_open|incident_where)\{(?!.*id=" ").*$"
+_SHOWN = r'(?m)^anomaly_monitor_(?:records_total|incidents_total|incident_open|incident_where)\{(?!.*id="").*$'
 _HEARTBEAT, _SCORED = "heartbeat_timestamp_seconds", "samples_total"
 _PATIENCE = 60
 
