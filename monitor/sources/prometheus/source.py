@@ -47,6 +47,7 @@ class PrometheusSource(Source):
         self._thread: threading.Thread | None = None
         self._assigned = False
         self._position: PrometheusPosition | None = None  # after the last batch that was handed out
+        self._past_read = False  # its last batch has been handed out, and the daemon has yet to go live
         # The thread writes the rest.
         self._next: int | None = None  # the step to read
         self._past_ends: int | None = None
@@ -59,7 +60,7 @@ class PrometheusSource(Source):
     @property
     def status(self) -> Status:
         """How it stands now."""
-        waiting, problem = self._thread is not None and self._batches.empty(), self._problem
+        waiting, problem = self._thread is not None and self._batches.empty() and not self._past_read, self._problem
         return Status(rest=_REST if waiting else 0.0, problems=(problem,) if problem else (), gaps=self._gaps)
 
     def poll(self, now: float, demands: Mapping[Shard, Demand]) -> list[Event]:
@@ -70,6 +71,7 @@ class PrometheusSource(Source):
         if None not in demands:
             return []
         self._begin(with_past=False)
+        self._past_read = False
         caught_up = self._caught_up  # read first, so that no batch can come between the look and the claim
         if batch := self._take():
             return [Data(batch.records)] if len(batch.records.frame) else []
@@ -85,11 +87,10 @@ class PrometheusSource(Source):
     def past(self, reached: Reached) -> Iterator[Records]:
         """Yields the server's history, with empty batches while it is on its way."""
         self._begin(with_past=True)
-        while True:
+        while not self._past_read:
             batch = self._take()
+            self._past_read = bool(batch and batch.ends_past)
             yield batch.records if batch else self._server.nothing()
-            if batch and batch.ends_past:
-                return
 
     def position(self, shard: Shard) -> SourcePosition:
         """Returns the last step that was handed out."""

@@ -63,6 +63,14 @@ def test_live_steps_go_on_from_the_past_with_none_lost_or_repeated(start):
     until(lambda: follower.poll().idle)
 
 
+def test_daemon_need_not_wait_for_a_live_step_to_finish_the_past(start):
+    follower = start()
+    for _ in follower.source.past(lambda: None):
+        pass
+    assert follower.source.status.rest == 0
+    assert follower.poll().source.status.rest > 0
+
+
 def test_restart_catches_up_from_the_position(start):
     follower = start(PrometheusPosition(time=NOON - 180, lines=100))
     follower.reach(0)
