@@ -111,6 +111,7 @@ class Scoring:
         if using := self._using:
             observations = using.observer.observe(samples, schema, self._times(samples), resting)
             using.detector.score(using.state, observations, self._settings)
+            self._absences(samples, observations.times, schema)  # so that a key is known to be regular from the start
         self._note(samples)
         return Scored(samples.hstack([pl.Series(INCIDENT, resting)]), verdicts_of(samples), [])
 

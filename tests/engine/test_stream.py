@@ -171,3 +171,15 @@ def test_history_of_a_step_or_two_only_counts_towards_the_warm_up(steps, ready):
     list(stream.load_history(lambda _: [Chunk("old", "old", 1, text)]))
     stream.resume(0)
     assert (stream.health.model_ready, stream.health.fit_failures) == (ready, 0)
+
+
+def test_key_that_stops_just_after_its_history_is_missed_and_one_that_stopped_within_it_is_not():
+    stream = Stream("s", Settings(key="host"), FitWhenNeeded)
+    old = (
+        made_up.minutes(60, hosts="abc")
+        + made_up.minutes(60, start=made_up.MONDAY + 3600, hosts="ab").split("\n", 1)[1]
+    )
+    list(stream.load_history(lambda _: [Chunk("old", "old", 1, old.encode())]))
+    new = made_up.minutes(15, start=made_up.MONDAY + 7200, hosts="a")
+    opened = stream.feed(Chunk("new", "new", 1, new.encode(), last=True)).incidents
+    assert [(each.key, each.feature) for each in opened] == [("b", "silence")]
