@@ -22,6 +22,7 @@ class OpenIncident(msgspec.Struct, kw_only=True):
     incident: Incident
     members: list[Member]
     shared: bool = False  # it takes in all further keys of its group
+    critical: bool = False  # by the rule, whatever `severity` is set to
     opened: float
     last: float
     end: float | None = None  # the time of its last anomaly

@@ -182,8 +182,7 @@ class Tracker:
     def _follow(self, batch: Batch, suspect: _Suspect, ages: Floats, now: float | None) -> bool:
         """Gives a suspect to the incidents that it goes on with, or to a new one. True if it changed nothing much."""
         ours = [each for each in self._members.get(suspect.key, ()) if not each.members[0].silent]
-        turns_critical = self._severity == "auto" and batch.critical[suspect.row]
-        turns_critical = turns_critical and not any(each.incident.severity == "critical" for each in ours)
+        turns_critical = batch.critical[suspect.row] and not any(each.critical for each in ours)
         going_on = [each for each in ours if self._goes_on(each, suspect, batch)]
         known = {name for each in ours for name in each.off}
         lead, strength = next(((name, size) for name, size in suspect.at_fault.items() if name not in known), ("", 0))
@@ -194,6 +193,8 @@ class Tracker:
             opened = self._open(batch, suspect, set(), going_on[-1].incident.group if going_on else None)
         elif strength >= _ANOTHER and not any(self._takes_in(each, suspect, lead, batch) for each in ours):
             opened = self._open(batch, suspect, known, None)
+        elif _is_much_worse(ours, suspect, batch):
+            opened = self._open(batch, suspect, set(), None)
         for each in going_on:
             self._absorb(each, batch, suspect, now, widens=not opened and lead != "")
         if opened:
@@ -255,7 +256,9 @@ class Tracker:
         )
         member = Member(suspect.key, suspect.shown, lead)
         self._cooldowns.end(suspect.key)
-        return self._enter(incident, member, suspect.clock, suspect.row, suspect.index, sorted(others))
+        opened = self._enter(incident, member, suspect.clock, suspect.row, suspect.index, sorted(others))
+        opened.critical |= critical
+        return opened
 
     def _enter(
         self, incident: Incident, member: Member, clock: float, row: int, suspect: int | None, others: list[str]
@@ -328,7 +331,7 @@ class Tracker:
         clock = batch.clock[rows]
         plain = ours[:, 0] & (strengths[:, 0] <= each.peak) & (ours | (strengths < _ANOTHER)).all(axis=1)
         plain &= (np.diff(clock, prepend=each.last) <= batch.quiet) & (batch.score[rows] <= each.incident.score)
-        plain &= ~batch.critical[rows] | (each.incident.severity == "critical")
+        plain &= ~batch.critical[rows] | each.critical
         if skipped := max(int(np.append(plain, False).argmin()) - 1, 0):
             each.last, ages[rows[:skipped]] = float(clock[skipped - 1]), clock[:skipped] - each.opened
         return index + skipped
@@ -420,6 +423,15 @@ class Tracker:
 
     def _reports(self) -> list[Incident]:
         return [self.event_report(event) for event in self._taken()]
+
+
+def _is_much_worse(ours: list[OpenIncident], suspect: _Suspect, batch: Batch) -> bool:
+    """Whether a series that is at fault has leapt far past all that it has done so far, well after it began."""
+    (name, strength), latest = next(iter(suspect.at_fault.items())), ours[-1]
+    if not batch.step or strength <= latest.peak or together(suspect.clock, batch.step, latest.opened, batch.step):
+        return False
+    furthest = max(abs(end) for each in ours for end in each.off.get(name, [0]))
+    return 0 < _MUCH_WORSE**0.5 * furthest <= abs(_off(batch.suspects, suspect.index, 0))
 
 
 def _settles(each: OpenIncident, suspect: _Suspect, batch: Batch) -> bool:

@@ -313,3 +313,16 @@ def test_outage_is_told_by_its_errors_and_not_by_the_successes_that_are_gone():
     errors = np.where(during(t, 4 * HOUR, 12 * MINUTE), lines, np.random.default_rng(1).poisson(20, len(t)))
     [incident] = replay(access_log(t, lines, errors)).incidents()
     assert incident.reasons[0].feature == "status 5xx"
+
+
+@pytest.mark.parametrize(("more", "minutes"), [(20, [0]), (100, [0, 61])])
+def test_fault_that_leaps_to_be_much_worse_pages_again(more, minutes):
+    t = clock(1, MINUTE)
+    run = replay(two(t, 15 * during(t, 20 * HOUR, 2 * HOUR) + more * during(t, 21 * HOUR, 20 * MINUTE)))
+    assert run.starts() == [20 * HOUR + MINUTE * minute for minute in minutes]
+    assert len({each.group for each in run.incidents()}) == len(minutes)
+
+
+def test_fault_that_grows_steadily_pages_once():
+    t = clock(1, MINUTE)
+    assert len(replay(two(t, (t - 20 * HOUR).clip(min=0) / MINUTE * 3)).starts()) == 1
