@@ -17,7 +17,7 @@ _PLENTY = 10_000  # samples
 _NOW = Mark(0, 0, 0)
 _WARM_ROWS = Mark(300, 0, 300)
 WARM_SERIES = Mark(15, 300, 300)
-_WARM_KEYS = Mark(100, 900, 300_000)
+_WARM_KEYS = Mark(15, 900, 300_000)
 
 
 class Schedule:
