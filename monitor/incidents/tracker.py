@@ -431,7 +431,7 @@ def _is_much_worse(ours: list[OpenIncident], suspect: _Suspect, batch: Batch) ->
     if not batch.step or strength <= latest.peak or together(suspect.clock, batch.step, latest.opened, batch.step):
         return False
     furthest = max(abs(end) for each in ours for end in each.off.get(name, [0]))
-    return 0 < _MUCH_WORSE**0.5 * furthest <= abs(_off(batch.suspects, suspect.index, 0))
+    return 0 < math.sqrt(_MUCH_WORSE) * furthest <= abs(_off(batch.suspects, suspect.index, 0))
 
 
 def _settles(each: OpenIncident, suspect: _Suspect, batch: Batch) -> bool:
