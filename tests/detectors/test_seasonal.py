@@ -155,7 +155,9 @@ def test_errors_and_silence_never_become_normal(fault, feature):
     if fault == "silence":
         lines[during(t, 2 * DAY, 20 * HOUR)] = 0
     errors = rng.binomial(lines, np.where(broken & (fault == "errors"), 0.2, 0.002))
-    [incident] = replay(access_log(t, lines, errors), "window=5m", "adopt_after=2h", "severity=warning").incidents(HOUR)
+    incident, *later = replay(access_log(t, lines, errors), "window=5m", "adopt_after=2h").incidents(HOUR)
+    # By chance, a window of the errors passes a quarter of its lines.
+    assert [each.severity for each in later] == ["critical"] * (fault == "errors")
     assert incident.start - MONDAY == 2 * DAY and feature in [reason.feature for reason in incident.reasons]
     lasted = 3 * DAY if fault == "errors" else 20 * HOUR
     assert incident.end - incident.start == pytest.approx(lasted, abs=15 * MINUTE)
