@@ -439,3 +439,8 @@ def test_quiet_nights_of_a_log_are_no_habit_that_would_excuse_a_stop():
     lines = np.random.default_rng(0).poisson(45 - 40 * np.cos(2 * np.pi * t / DAY))
     state = replay(access_log(t, lines, 0 * lines), "window=5m").stream.scoring.state
     assert np.isnan(state.forecast.habit[state.names["name"].index_of("lines")]).all()
+
+
+def test_count_of_exactly_one_in_each_window_is_no_success_rate():
+    state = replay(chatter_and_timer(8, np.arange(7, 8 * HOUR, 5 * MINUTE))).stream.scoring.state
+    assert state.tail.size[state.names["name"].index_of("message: stored a snapshot")] == 1

@@ -111,7 +111,7 @@ def last_days(past: Past, slots: Indices, hours: Indices) -> Days:
     return Days(count, shape, centre, trend)
 
 
-def settle(level: Level, tail: Tail, days: Days, usual: Singles) -> Flags:
+def settle(level: Level, tail: Tail, days: Days, usual: Singles, gauges: Flags) -> Flags:
     """Moves the level to the median of its steps, but not for a fault that is still getting worse.
 
     Returns which series are moving away from their centre.
@@ -123,7 +123,7 @@ def settle(level: Level, tail: Tail, days: Days, usual: Singles) -> Flags:
     free = np.flatnonzero(~(receding & (level.faulty > 0)))
     level.level[free] = median(level.steps[free])
     level.centre[free], level.trend[free] = days.centre[free], days.trend[free]
-    tail.size[free] = _size(known(np.where(days.known > 1, days.centre, level.level[:, PLAIN])), tail)[free]
+    tail.size[free] = _size(known(np.where(days.known > 1, days.centre, level.level[:, PLAIN])), tail, gauges)[free]
     # A short fault raises the mean of three steps too, but not all of them, and not the last one most.
     moved = (steps[:, -3:] - earlier[:, None]) * away[:, None]
     still: Flags = receding & (moved.min(axis=1) > TUNING.receding / 2 * usual) & (moved[:, -1] > moved.mean(axis=1))
@@ -131,7 +131,7 @@ def settle(level: Level, tail: Tail, days: Days, usual: Singles) -> Flags:
     return still
 
 
-def _size(level: Singles, tail: Tail) -> Singles:
+def _size(level: Singles, tail: Tail, gauges: Flags) -> Singles:
     """Returns what a change is compared with, to see whether it matters. For most series that is the level.
 
     A success rate that falls from 100% to 97% has changed as much as an error rate that rises from 0 to 3%, so its size
@@ -139,7 +139,7 @@ def _size(level: Singles, tail: Tail) -> Singles:
     """
     whole = np.where(level > 1, np.float32(100), np.float32(1))
     least = TUNING.least_shortfall * whole
-    succeeds = (tail.success | (level == whole)) & (tail.floor + tail.swing <= whole) & (level <= whole)
+    succeeds = gauges & (tail.success | (level == whole)) & (tail.floor + tail.swing <= whole) & (level <= whole)
     return np.minimum(np.abs(level), np.where(succeeds, np.maximum(whole - level, least), np.inf))
 
 

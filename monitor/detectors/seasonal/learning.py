@@ -68,7 +68,7 @@ class Learner:
         watch.sums[:], watch.peak[:] = 0, 0
 
         days = forecasting.last_days(state.past, slots, forecast.hour.astype(np.intp))
-        receding = forecasting.settle(level, tail, days, held)
+        receding = forecasting.settle(level, tail, days, held, gauges)
         # The ratio of a share is to its total, and no factor of its usual day.
         forecast.ratio = np.where(kinds >= SHARE, level.level[:, forecasting.RATIO], np.nan)
         lag = self._step * TUNING.level_steps / 2 / DAY
