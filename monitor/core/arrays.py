@@ -18,7 +18,7 @@ GOLDEN = (5**0.5 - 1) / 2  # its multiples fall evenly, and in step with no peri
 
 
 def known(values: NDArray[_Numbers]) -> NDArray[_Numbers]:
-    """Returns the values with 0 for each NaN. It costs a fifth of np.nan_to_num."""
+    """Returns the values with 0 for each NaN. Unlike np.nan_to_num, it leaves infinities alone."""
     return np.where(np.isnan(values), 0, values)
 
 

@@ -50,4 +50,4 @@ def places(values: np.ndarray, among: np.ndarray) -> Indices:
 
 def grouped(groups: Indices, count: int) -> Indices:
     """Returns the stable order that brings each of so many groups together. For few it is a radix sort."""
-    return np.argsort(groups.astype(np.uint16) if count <= 1 << 16 else groups, kind="stable")
+    return np.argsort(groups.astype(np.min_scalar_type(count)), kind="stable")

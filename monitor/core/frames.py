@@ -67,3 +67,9 @@ def first_of(columns: Iterable[pl.Series]) -> pl.Series:
 def copied(text: _Text) -> _Text:
     """Copies strings. A few that are picked from a column keep all of its memory alive until they are copied."""
     return text + ""
+
+
+def detached(frame: pl.DataFrame) -> pl.DataFrame:
+    """Copies some rows, which would otherwise keep alive the memory of all the rows that they were taken from."""
+    rows = pl.Series(np.arange(len(frame), dtype=np.uint32))
+    return frame_of([copied(column) if column.dtype == pl.String else column[rows] for column in frame])

@@ -5,7 +5,7 @@ import polars as pl
 
 from monitor.core import codec
 from monitor.core.arrays import GOLDEN
-from monitor.core.frames import copied, frame_of, kept
+from monitor.core.frames import detached, frame_of, kept
 from monitor.core.records import LINE, TIME, Samples
 from monitor.core.time import DAY
 from monitor.features.samples import EVIDENCE, slim
@@ -50,7 +50,7 @@ class History:
             while len(self.blocks) > _BLOCKS or sum(map(len, self.blocks.values())) > _BYTES:
                 self._make_room(size)
                 tail = self._thinned(tail)
-        state.tail = slim(_copy(tail)) if tail.n_chunks() > 16 or len(held) + len(samples) >= size else tail
+        state.tail = slim(detached(tail)) if tail.n_chunks() > 16 or len(held) + len(samples) >= size else tail
 
     def _thinned(self, samples: Samples) -> Samples:
         if self.state.share == 1:
@@ -78,9 +78,3 @@ class History:
         elif span > 4 * DAY:  # the stream has slowed down
             state.share = min(1, 2 * state.share)
         del self.blocks[oldest], state.times[oldest]
-
-
-def _copy(samples: Samples) -> Samples:
-    """A slice would keep the whole chunk alive."""
-    rows = pl.Series(np.arange(len(samples), dtype=np.uint32))
-    return frame_of([copied(column) if column.dtype == pl.String else column[rows] for column in samples])

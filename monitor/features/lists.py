@@ -6,7 +6,7 @@ import polars as pl
 
 from monitor.core.arrays import Indices
 from monitor.core.distinct import grouped
-from monitor.core.frames import copied, frame_of
+from monitor.core.frames import frame_of
 
 ROW = "row"  # of the sample
 
@@ -29,11 +29,6 @@ def nest(flat: pl.DataFrame, name: str, rows: int) -> pl.Series:
     buffers = [np.packbits(offsets[1:] > offsets[:-1], bitorder="little"), offsets]
     lists = nanoarrow.c_array_from_buffers(nanoarrow.large_list(inner.schema), rows, buffers, children=[inner])
     return pl.Series(lists).alias(name)
-
-
-def own_copy(entries: pl.DataFrame) -> pl.DataFrame:
-    """Copies the strings of some entries, so that they do not keep the memory of all the others."""
-    return frame_of([copied(column) if column.dtype == pl.String else column for column in entries])
 
 
 def ranks(groups: Indices) -> Indices:

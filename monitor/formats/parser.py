@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from monitor.config.settings import Settings
 from monitor.core import limits
 from monitor.core.arrays import Flags, Indices
-from monitor.core.frames import copied, filled, frame_of, stacked
+from monitor.core.frames import detached, filled, frame_of, stacked
 from monitor.core.records import (
     BODY,
     KEY,
@@ -177,7 +177,7 @@ class InputParser:
             state.input_format = replace(state.input_format, names=names, first_line=1)
             yield from self._growing(rows, None, job, release=True)
         if len(held):
-            state.last_record = _copy(held)
+            state.last_record = detached(held)
 
     def _growing(self, lines: pl.DataFrame, whole: Lines | None, job: _Job, *, release: bool) -> Iterator[Records]:
         """Reads the lines up to each change, makes the change, and goes on. `whole` may have the lines' bytes."""
@@ -245,7 +245,7 @@ class InputParser:
             rows, held = traces.join(rows, goes_on, rejects, gathered, release=release)
             if len(held):
                 start = int(np.argmax(lines[LINE].to_numpy() == held[LINE][0]))
-                job.state.last_record = _copy(lines.slice(start, len(held)))
+                job.state.last_record = detached(lines.slice(start, len(held)))
         for pattern in self._settings.ignore:
             rows = rejects.without(rows, rows[TEXT].str.contains(pattern), "ignored", pl.col(TEXT))
         if OWN in rows:
@@ -376,12 +376,6 @@ class InputParser:
 
 def _frame(columns: Columns) -> pl.DataFrame:
     return frame_of([column.alias(name) for name, column in columns.items()])
-
-
-def _copy(lines: pl.DataFrame) -> pl.DataFrame:
-    """Copies a few lines, which would otherwise keep the memory of their whole chunk alive."""
-    at = pl.Series(np.arange(len(lines), dtype=np.uint32))
-    return frame_of([copied(each) if each.dtype == pl.String else each[at] for each in lines.get_columns()])
 
 
 def _merged(read: list[Records]) -> list[Records]:

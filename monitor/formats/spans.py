@@ -59,7 +59,7 @@ def places_of(data: bytes, character: bytes) -> Indices:
     return np.asarray(some.take(bits >> 3) << 3 | bits & 7)
 
 
-def ranks(places: Indices, bounds: Indices) -> Indices:
+def counts_before(places: Indices, bounds: Indices) -> Indices:
     """Counts the places before each bound, as np.searchsorted does. Most logs have as many in each line."""
     lines = len(bounds) - 1
     if lines and len(places) and not len(places) % lines:

@@ -18,7 +18,7 @@ from monitor.core.distinct import distinct
 from monitor.core.records import TEXT, InputFormat
 from monitor.formats.lines import Cells, Lines, NewFields, Spans, cut_fields
 from monitor.formats.names import admitted, usual
-from monitor.formats.spans import eight_bytes, places_of, ranks
+from monitor.formats.spans import counts_before, eight_bytes, places_of
 
 QUOTED = r'"(?:[^"\\]|\\.)*"'
 PAIR = rf'[^\t ="]+=(?:{QUOTED}|[^\t "]*)'
@@ -46,7 +46,7 @@ class Words:
         self.starts, self.ends = gaps[:-1] + 1, gaps[1:]
         if separator == " " and not (some := self.ends > self.starts).all():
             self.starts, self.ends = self.starts[some], self.ends[some]
-        bounds = ranks(self.starts, between + 1)
+        bounds = counts_before(self.starts, between + 1)
         self.firsts, self.stops = bounds[:-1], bounds[1:]  # each line has the words from its first up to its stop
         self.height = len(lines.text)
 
@@ -99,7 +99,7 @@ class Pairs:
         if ord(sign) not in words.data:
             return
         signs = places_of(words.data, sign.encode())
-        first = ranks(signs, np.append(words.starts, len(words.data)))[:-1]
+        first = counts_before(signs, np.append(words.starts, len(words.data)))[:-1]
         signs = np.append(signs, len(words.data))[first]
         self.at = ((signs < words.ends) & (words.raw[words.starts] != QUOTE)).nonzero()[0]
         self._signs, self._rows = (
@@ -185,7 +185,7 @@ def without_escapes(data: bytes) -> bytes:
 
 def _outside_quotes(data: bytes, between: Indices) -> np.ndarray:
     quotes = places_of(data, b'"')
-    before = ranks(quotes, between)
+    before = counts_before(quotes, between)
     # A line's last quote may have no partner, and must not reach into the next line.
     if (odd := np.diff(before) & 1 == 1).any():
         quotes = np.delete(quotes, before[1:][odd] - 1)

@@ -51,4 +51,4 @@ def test_a_character_is_found_on_both_sides_of_a_block_s_end():
 @pytest.mark.parametrize("places", [[], [0, 9, 10, 19], [0, 1, 2, 19], [0, 10, 11, 12], [0, 10, 20, 21], [5]])
 def test_places_are_counted_whether_or_not_each_line_has_as_many(places):
     bounds = np.array([0, 10, 20])
-    assert spans.ranks(np.array(places, np.intp), bounds).tolist() == np.searchsorted(places, bounds).tolist()
+    assert spans.counts_before(np.array(places, np.intp), bounds).tolist() == np.searchsorted(places, bounds).tolist()

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from monitor.core.arrays import Floats, Indices
+from monitor.core.distinct import grouped
 from monitor.detectors.density.kmeans import kmeans
 from monitor.detectors.density.mixture import Mixture
 
@@ -68,8 +69,7 @@ class Moments:
 def _members(labels: Indices) -> list[Indices]:
     """Returns the places of each label that occurs."""
     counts = np.bincount(labels)
-    order = np.argsort(labels.astype(np.min_scalar_type(len(counts))), kind="stable")  # small integers sort in one pass
-    return np.split(order, counts[counts > 0].cumsum()[:-1])
+    return np.split(grouped(labels, len(counts)), counts[counts > 0].cumsum()[:-1])
 
 
 def principal_axes(z: Floats) -> tuple[Floats, Floats]:

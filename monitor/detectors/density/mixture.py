@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from monitor.core.arrays import Flags, Floats, Indices
 from monitor.core.blocks import blocks, highest
+from monitor.core.distinct import grouped
 
 _BAND_ROWS = 256  # a smaller product is not worth its call
 _MANY_GROUPS = 12
@@ -162,7 +163,7 @@ class Mixture(msgspec.Struct, frozen=True, dict=True):
         """
         # Sorted by group, the rows of each are a slice. Small integers sort in one pass.
         counts = np.bincount(group, minlength=len(self.weights))
-        order = np.argsort(group.astype(np.min_scalar_type(len(counts))), kind="stable")
+        order = grouped(group, len(counts))
         means = self.means.T.repeat(counts, axis=1)
         residuals = self.fill(z, group).T.take(order, axis=1) - means
         surprises = residuals

@@ -100,9 +100,8 @@ def _hashes(keys: pl.Series, names: np.ndarray) -> np.ndarray:
 
 def _named(names: pl.DataFrame, pattern: str) -> Flags:
     """Finds the series whose key or feature matches."""
-    return names.select(pl.any_horizontal(pl.col("key", "name").str.contains(pattern).fill_null(False)))[
-        :, 0
-    ].to_numpy()
+    matches = pl.any_horizontal(pl.col("key", "name").str.contains(pattern).fill_null(False))
+    return names.select(matches).to_series().to_numpy()
 
 
 def _add(state: SeasonalState, names: pl.DataFrame, kinds: Indices, times: Floats) -> None:

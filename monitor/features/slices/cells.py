@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from monitor.core.arrays import Flags, Floats, Indices
 from monitor.core.distinct import combined, distinct, places
-from monitor.core.frames import copied, filled, frame_of, placed, stacked
+from monitor.core.frames import copied, detached, filled, frame_of, placed, stacked
 from monitor.core.records import BODY, LEVELS, LINE, SOURCE, TEXT
-from monitor.features.lists import ROW, nest, own_copy, ranks
+from monitor.features.lists import ROW, nest, ranks
 from monitor.features.projection import FIELD, LATENCY, Projection, level_numbers, repeats
 from monitor.features.samples import RAW_IN_CELLS, SAMPLE, SLICES, STATUS
 from monitor.features.slices.values import ADDRESS, CLIENT, FILE, PATH, SliceNames, as_written, group_of, least_latency
@@ -210,14 +210,14 @@ class Cells:
         # Only the order within a group is the same however the records were cut. Those that stay open come first.
         order = np.argsort(row << 32 | cells["group"].to_numpy().take(at), kind="stable")
         staying, order = np.split(order, [np.count_nonzero(row < 0)])
-        self._parts = [own_copy(cells[at.take(staying)])]
+        self._parts = [detached(cells[at.take(staying)])]
         cells.drop_in_place(SAMPLE)
         return nest(cells[at.take(order)].hstack([pl.Series(ROW, row.take(order))]), SLICES, len(samples))
 
     def merge(self) -> None:
         """Frees memory, by adding up the cells that different batches had in common."""
         cells, at = self._added_up()
-        self._parts = [own_copy(cells[at])]
+        self._parts = [detached(cells[at])]
 
     def snapshot(self) -> CellsState:
         """Returns the open cells, with the secrets in their lines masked. Call `merge` first."""

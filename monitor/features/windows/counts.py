@@ -6,9 +6,9 @@ import polars as pl
 
 from monitor.core.arrays import Floats, Indices
 from monitor.core.distinct import distinct, places
-from monitor.core.frames import copied, filled, frame_of, kept, present
+from monitor.core.frames import copied, detached, filled, frame_of, kept, present
 from monitor.core.records import LEVELS, TEXT
-from monitor.features.lists import ROW, nest, own_copy, ranks
+from monitor.features.lists import ROW, nest, ranks
 from monitor.features.projection import Projection, level_numbers, repeats
 from monitor.features.samples import (
     ALWAYS,
@@ -101,7 +101,7 @@ class Counts:
         closes = places(self._counts[SAMPLE].to_numpy(), samples) >= 0
         counts, self._counts = self._merged(kept(self._counts, closes)), kept(self._counts, ~closes)
         if 2 * len(self._counts) < len(closes):
-            self._counts = own_copy(self._counts)
+            self._counts = detached(self._counts)
 
         counts = counts.hstack([pl.Series(ROW, places(counts[SAMPLE].to_numpy(), samples))])
         places_in_order = 2 * counts[ROW].to_numpy() + (counts["column"].to_numpy() >= _STATUSES)
@@ -129,8 +129,8 @@ class Counts:
         return found[peaks["column"].arg_sort()]
 
     def merge(self) -> None:
-        self._counts = own_copy(self._merged(self._counts))
-        self._peaks = own_copy(_highest(self._peaks))
+        self._counts = detached(self._merged(self._counts))
+        self._peaks = detached(_highest(self._peaks))
         self._drop_unused_texts()
 
     def _drop_unused_texts(self) -> None:

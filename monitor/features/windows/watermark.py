@@ -19,7 +19,7 @@ import numpy as np
 import polars as pl
 
 from monitor.core.arrays import Floats
-from monitor.core.frames import copied, frame_of
+from monitor.core.frames import detached
 from monitor.core.records import TIME
 from monitor.features.state import OriginState, WatermarkState
 from monitor.features.windows import clock
@@ -218,7 +218,7 @@ class Watermark:
             rises = np.diff(clocks, prepend=origin.clock) if origin.shift else clocks[:0]
             returns = np.flatnonzero(rises > origin.shift / 2)
             done = int(returns[0]) if len(returns) else len(clocks)
-            rest = _detached(frame[done:]) if done >= _ENOUGH else frame[done:]
+            rest = detached(frame[done:]) if done >= _ENOUGH else frame[done:]
             origin.held = [rest] if len(rest) else []
             if done:
                 origin.drops, origin.median = _drops(origin, votes[:done]), float(smooth[done - 1])
@@ -294,12 +294,6 @@ def _forget_time(origin: OriginState) -> None:
 def _drops(origin: OriginState, votes: Floats) -> list[float]:
     drops = -np.diff(votes, prepend=origin.recent[-1:] or votes[:1])
     return [*origin.drops, *drops[drops > FAR][-_DROPS:].tolist()][-_DROPS:]
-
-
-def _detached(frame: pl.DataFrame) -> pl.DataFrame:
-    """Copies a few records, so that they do not keep the memory of their whole chunk."""
-    rows = pl.Series(np.arange(len(frame), dtype=np.uint32))
-    return frame_of([copied(each) if each.dtype == pl.String else each[rows] for each in frame.get_columns()])
 
 
 def joined(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:

@@ -20,7 +20,7 @@ from monitor.core.frames import filled, first_of, placed
 from monitor.core.records import TEXT, InputFormat
 from monitor.formats.lines import Cells, Lines, NewFields, Spans, cut_fields, ends_of
 from monitor.formats.logs import requests
-from monitor.formats.spans import cut, eight_bytes, places_of, ranks
+from monitor.formats.spans import counts_before, cut, eight_bytes, places_of
 from monitor.formats.words import Pairs, Words, without_escapes
 
 _USUAL = ("client", "time", "method", "path", "status", "bytes", "agent", "host")
@@ -73,7 +73,7 @@ class _Usual:
         self._escaped = plain is not data
         starts, ends = between[:-1] + 1, between[1:]
         quotes = places_of(plain, b'"')
-        first, quotes = ranks(quotes, between)[:-1], np.concatenate((quotes, np.full(8, between[-1])))
+        first, quotes = counts_before(quotes, between)[:-1], np.concatenate((quotes, np.full(8, between[-1])))
         first += 2 * (raw[quotes[first] - 2] != ord("]"))  # Apache writes an empty user name in quotes
         opening, closing, referrer_end, agent_end = (np.minimum(quotes[i:][first], ends) for i in (0, 1, 3, 5))
 
